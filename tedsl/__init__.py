@@ -1,0 +1,54 @@
+"""tedsl: write a computation, schedule it, compile it for this CPU."""
+
+from importlib import import_module
+from typing import Any
+
+from tedsl.errors import (
+    ArgumentError,
+    BoundsError,
+    DefinitionError,
+    DTypeError,
+    FileError,
+    ScheduleError,
+    ShapeError,
+    TargetError,
+    TedslError,
+)
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that running a saved kernel does not import the compiler.
+_HOMES = {
+    "build": "tedsl.driver",
+    "const": "tedsl.lang",
+    "convert": "tedsl.lang",
+    "lower": "tedsl.driver",
+}
+_MODULES = ("compat", "graph", "te")
+
+__all__ = [
+    "ArgumentError",
+    "BoundsError",
+    "DTypeError",
+    "DefinitionError",
+    "FileError",
+    "ScheduleError",
+    "ShapeError",
+    "TargetError",
+    "TedslError",
+    *_HOMES,
+    *_MODULES,
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"tedsl.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tedsl' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,257 @@
+"""Nodes as the Python that a person would have written, in the user's names."""
+
+import keyword
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from tedsl.ir import dtypes
+from tedsl.ir.expr import (
+    TRUE,
+    ZERO,
+    Binary,
+    Buffer,
+    Cast,
+    Checked,
+    Compare,
+    Const,
+    DataSize,
+    Expr,
+    Failure,
+    Load,
+    Range,
+    Reduced,
+    Select,
+    Unary,
+    Var,
+)
+from tedsl.ir.node import Node
+from tedsl.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Block,
+    Check,
+    For,
+    If,
+    Invoke,
+    Let,
+    Prefetch,
+    Program,
+    Stmt,
+    Store,
+    Timed,
+    Views,
+)
+from tedsl.ir.traverse import Recursive, unwind
+
+# Python's precedences, loosest first.
+_TERNARY, _OR, _AND, _NOT, _COMPARE, _BOR, _XOR, _BAND, _SHIFT, _SUM, _TERM, _SIGN, _ATOM = range(13)
+_INFIX = {
+    "add": ("+", _SUM),
+    "sub": ("-", _SUM),
+    "mul": ("*", _TERM),
+    "div": ("/", _TERM),
+    "floordiv": ("//", _TERM),
+    "mod": ("%", _TERM),
+    "and": ("&", _BAND),
+    "or": ("|", _BOR),
+    "xor": ("^", _XOR),
+    "shl": ("<<", _SHIFT),
+    "shr": (">>", _SHIFT),
+}
+_LOGICAL = {"and": ("and", _AND), "or": ("or", _OR)}
+_RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_MIRRORED = {**_RELATIONS, "lt": ">", "le": ">="}
+_LONGEST = 100_000  # Shared subexpressions would otherwise print exponentially long.
+
+
+class Names:
+    """Distinct Python identifiers, as close to the wanted names as possible."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._given: dict[object, str] = {}
+        self._taken = set(reserved)
+
+    def of(self, thing: object, wanted: str) -> str:
+        if thing not in self._given:
+            stem = re.sub(r"\W+", "_", wanted)
+            if not stem.isidentifier() or keyword.iskeyword(stem):
+                stem = "_" + "".join(c for c in stem if f"_{c}".isidentifier())
+            name, count = stem, 1
+            while name in self._taken:
+                count += 1
+                name = f"{stem}_{count}"
+            self._given[thing] = name
+            self._taken.add(name)
+        return self._given[thing]
+
+    @contextmanager
+    def scope(self, *things: object) -> Iterator[None]:
+        """Free the names of `things` afterwards."""
+        yield
+        for thing in things:
+            self._taken.discard(self._given.pop(thing, ""))
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names = Names()
+        self.lines: list[str] = []
+        self.budget = _LONGEST
+
+    def name(self, thing: Var | Buffer) -> str:
+        return self.names.of(thing, thing.name)
+
+    def text(self, *exprs: Expr) -> str:
+        self.budget = _LONGEST
+        return unwind(self.listed(exprs))
+
+    def listed(self, exprs: Iterable[Expr]) -> Recursive[str]:
+        parts = []
+        for expr in exprs:
+            parts.append((yield self.operand(expr, _TERNARY)))
+        return ", ".join(parts)
+
+    def operand(self, expr: Expr, needed: int) -> Recursive[str]:
+        self.budget -= 1
+        text, precedence = (yield self.expr(expr)) if self.budget > 0 else ("...", _ATOM)
+        return str(text) if precedence >= needed else f"({text})"
+
+    def expr(self, expr: Expr) -> Recursive[tuple[str, int]]:
+        match expr:
+            case Const(value, dtype):
+                text = str(np.dtype(dtype).type(value))
+                return text, _SIGN if text.startswith("-") else _ATOM
+            case Var():
+                return self.name(expr), _ATOM
+            case Load(buffer, indices):
+                return f"{self.name(buffer)}[{(yield self.listed(indices)) or '()'}]", _ATOM
+            case Binary(op, a, b) if op in _INFIX:
+                sign, level = (expr.dtype == dtypes.BOOL and _LOGICAL.get(op)) or _INFIX[op]
+                left, right = (yield self.operand(a, level)), (yield self.operand(b, level + 1))
+                return f"{left} {sign} {right}", level
+            case Compare(op, a, b):
+                signs, a, b = (_MIRRORED, b, a) if isinstance(a, Const) else (_RELATIONS, a, b)
+                left, right = (yield self.operand(a, _BOR)), (yield self.operand(b, _BOR))
+                return f"{left} {signs[op]} {right}", _COMPARE
+            case Unary("not", a) if a.dtype == dtypes.BOOL:
+                return f"not {(yield self.operand(a, _NOT))}", _NOT
+            case Unary("neg" | "not" as op, a):
+                return ("-" if op == "neg" else "~") + (yield self.operand(a, _SIGN)), _SIGN
+            case Select(condition, a, b):
+                taken, test = (yield self.operand(a, _OR)), (yield self.operand(condition, _OR))
+                return f"{taken} if {test} else {(yield self.operand(b, _TERNARY))}", _TERNARY
+            case Reduced():
+                return (yield self.reduced(expr)), _ATOM
+            case Binary(function, a, b):
+                arguments: tuple[Expr, ...] = (a, b)
+            case Unary(function, a) | Cast(a, function):
+                arguments = (a,)
+            case Checked(condition, _, value):
+                function, arguments = "checked", (condition, value)
+            case DataSize(value):
+                function, arguments = "size", (value,)
+        return f"{function}({(yield self.listed(arguments))})", _ATOM
+
+    def reduced(self, expr: Reduced) -> Recursive[str]:
+        reduction = expr.reduction
+        with self.names.scope(*reduction.bound):
+            items = reduction.sources or reduction.step
+            text = yield self.listed(items)
+            text = f"({text})" if len(items) > 1 else text
+            for each in reduction.ranges:
+                text += f" for {self.name(each.var)} in range({(yield self.bounds(each))})"
+            if reduction.where is not TRUE:
+                text += f" if {(yield self.operand(reduction.where, _OR))}"
+            if not reduction.operands:
+                text = f"({text})"
+                for var, init in zip(reduction.state, reduction.init, strict=True):
+                    text += f", {self.name(var)}={(yield self.listed([init]))}"
+        return f"{reduction.name}({text})" + (f"[{expr.index}]" if len(items) > 1 else "")
+
+    def bounds(self, loop: Range | For) -> Recursive[str]:
+        return self.listed([loop.stop] if loop.start is ZERO else [loop.start, loop.stop])
+
+    def message(self, failure: Failure) -> str:
+        parts = [
+            p.replace("{", "{{").replace("}", "}}") if isinstance(p, str) else f"{{{self.text(p)}}}"
+            for p in failure.message
+        ]
+        return f"{failure.error}(f{''.join(parts)!r})"
+
+    def line(self, depth: int, text: str) -> None:
+        self.lines.append("    " * depth + text)
+
+    def suite(self, head: str, body: Stmt, depth: int) -> Recursive[None]:
+        self.line(depth, f"{head}:")
+        if body is NOTHING:
+            self.line(depth + 1, "pass")
+        yield self.stmt(body, depth + 1)
+
+    def stmt(self, stmt: Stmt, depth: int) -> Recursive[None]:
+        match stmt:
+            case Block(stmts):
+                for each in stmts:
+                    yield self.stmt(each, depth)
+            case For(var, _, _, body, kind):
+                with self.names.scope(var):
+                    head = f"for {self.name(var)} in {kind.value}({unwind(self.bounds(stmt))})"
+                    yield self.suite(head, body, depth)
+            case If(condition, then, otherwise):
+                yield self.suite(f"if {self.text(condition)}", then, depth)
+                if otherwise is not NOTHING:
+                    yield self.suite("else", otherwise, depth)
+            case Store((target,), (Binary("add" | "mul" as op, old, value),)) if old is target:
+                self.line(depth, f"{self.text(target)} {_INFIX[op][0]}= {self.text(value)}")
+            case Store(targets, values):
+                self.line(depth, f"{self.text(*targets)} = {self.text(*values)}")
+            case Let(var, value, body):
+                self.line(depth, f"{self.name(var)} = {self.text(value)}")
+                yield self.stmt(body, depth)
+            case Allocate(buffer, shape, body):
+                with self.names.scope(buffer):
+                    sizes = self.text(*shape) + "," * (len(shape) == 1)
+                    self.line(depth, f"{self.name(buffer)} = empty(({sizes}), {buffer.dtype})")
+                    yield self.stmt(body, depth)
+            case Views(views, body):
+                for view in views:
+                    place = f"{self.name(view.base)}, {self.text(view.offset)}"
+                    self.line(depth, f"{self.name(view.buffer)} = view({place})")
+                yield self.stmt(body, depth)
+            case Check(condition, failure):
+                self.line(depth, f"assert {self.text(condition)}, {self.message(failure)}")
+            case Prefetch(element):
+                self.line(depth, f"prefetch({self.text(element)})")
+            case Invoke(callee, buffers, scalars):
+                given = ", ".join([*map(self.name, buffers), *map(self.text, scalars)])
+                self.line(depth, f"{self.names.of(callee, callee.name)}({given})")
+            case Timed(counter, body):
+                yield self.suite(f"with timer({self.text(counter)})", body, depth)
+
+
+def show(node: Node) -> str:
+    """An expression or statement as text."""
+    printer = _Printer()
+    if isinstance(node, Expr):
+        return printer.text(node)
+    if isinstance(node, Stmt):
+        unwind(printer.stmt(node, 0))
+        return "\n".join(printer.lines)
+    fields = ", ".join(repr(getattr(node, name)) for name in node.__match_args__)
+    return f"{type(node).__name__}({fields})"
+
+
+def show_program(program: Program) -> str:
+    """A program as a function definition."""
+    printer = _Printer()
+    names = [printer.name(param) for param in program.params]
+    params = [
+        f"{name}: {p.dtype}" + (f"[{printer.text(*p.shape) or '()'}]" if isinstance(p, Buffer) else "")
+        for name, p in zip(names, program.params, strict=True)
+    ]
+    head = f"def {Names().of(program, program.name)}({', '.join(params)})"
+    body = Block((*program.requirements, program.body)) if program.requirements else program.body
+    unwind(printer.suite(head, body, 0))
+    return "\n".join(printer.lines)

@@ -1,0 +1,192 @@
+"""Statement nodes: the loop IR that lowering produces and code generation consumes."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tedsl.ir.expr import Buffer, Expr, Failure, Load, Var
+from tedsl.ir.node import Node
+
+
+class Stmt(Node):
+    """Something to do."""
+
+
+class LoopKind(enum.Enum):
+    """How a loop runs. The value is the name that stands for `range` in printed code."""
+
+    SERIAL = "range"
+    UNROLLED = "unrolled"
+    VECTOR = "vectorized"
+    PARALLEL = "parallel"
+
+
+class For(Stmt):
+    """Run `body` for `var` = `start`, ..., `stop` - 1, with both bounds evaluated once.
+
+    The iterations of a vector or parallel loop are independent. A vector loop has constant bounds
+    and runs its body once, with a lane for each iteration. It holds serial loops, whose bounds
+    may differ by lane, but no other kind of loop.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Stmt
+    kind: LoopKind = LoopKind.SERIAL
+
+    def _derived(self) -> dict[str, Any]:
+        return {"variables": self.variables - {self.var}}
+
+
+class Store(Stmt):
+    """`targets = values`, as in Python: everything is evaluated before anything is written."""
+
+    targets: tuple[Load, ...]
+    values: tuple[Expr, ...]
+
+
+class Block(Stmt):
+    """Statements in order. Make one with `block`."""
+
+    stmts: tuple[Stmt, ...]
+
+
+NOTHING = Block(())
+
+
+def block(stmts: Iterable[Stmt]) -> Stmt:
+    """The statements in order, with inner blocks spliced in."""
+    flat = [s for stmt in stmts for s in (stmt.stmts if isinstance(stmt, Block) else [stmt])]
+    return flat[0] if len(flat) == 1 else Block(tuple(flat))
+
+
+class If(Stmt):
+    """Run one of two branches. In a vector loop, the condition may differ by lane."""
+
+    condition: Expr
+    then: Stmt
+    otherwise: Stmt = NOTHING
+
+
+class Let(Stmt):
+    """Evaluate `value` once, and call it `var` in `body`."""
+
+    var: Var
+    value: Expr
+    body: Stmt
+
+    def _derived(self) -> dict[str, Any]:
+        return {"variables": self.variables - {self.var}}
+
+
+class Allocate(Stmt):
+    """Give `buffer` uninitialised memory of `shape` elements for the length of `body`.
+
+    If the buffer is one of the program's outputs, its shape depends on data, and the memory
+    outlives the call as that result.
+    """
+
+    buffer: Buffer
+    shape: tuple[Expr, ...]
+    body: Stmt
+
+
+class View(Node):
+    """`buffer` is the part of `base` that starts `offset` bytes in."""
+
+    buffer: Buffer
+    base: Buffer
+    offset: Expr
+
+
+class Views(Stmt):
+    """Name parts of buffers for the length of `body`. A graph carves up its arena so."""
+
+    views: tuple[View, ...]
+    body: Stmt
+
+
+class Check(Stmt):
+    """Stop the kernel with `failure` unless `condition` holds."""
+
+    condition: Expr
+    failure: Failure
+
+    def _derived(self) -> dict[str, Any]:
+        return {"reads": True}
+
+
+class Prefetch(Stmt):
+    """Hint that `element` is needed soon. It may lie outside its buffer."""
+
+    element: Load
+
+
+class Invoke(Stmt):
+    """Run the body of another program, whose failure is this one's too.
+
+    `buffers` stand for its buffer parameters, and `scalars` for its `Program.scalars`. Shapes
+    are not checked against each other, and what it writes overlaps nothing else that it is given.
+    """
+
+    callee: Program
+    buffers: tuple[Buffer, ...]
+    scalars: tuple[Expr, ...]
+
+
+class Timed(Stmt):
+    """Run `body`, and add the nanoseconds it took to the int64 `counter`, atomically."""
+
+    counter: Load
+    body: Stmt
+
+
+@dataclass(frozen=True)
+class Binding:
+    """How a call learns a size: `var = (buffer's size on axis - offset) // scale`.
+
+    `offset` and `scale` use only scalar parameters and sizes bound earlier.
+    """
+
+    var: Var
+    buffer: Buffer
+    axis: int
+    offset: Expr
+    scale: Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A whole kernel.
+
+    A call binds sizes by `bindings`, in order, checks that each is nonnegative and that every
+    argument has its declared shape, tests `requirements`, and only then allocates any outputs
+    that were left out and runs `body`. An output whose shape depends on data is the exception:
+    `body` has an `Allocate` for it. No output overlaps another buffer while `body` runs.
+    """
+
+    name: str
+    params: tuple[Buffer | Var, ...]
+    outputs: tuple[Buffer, ...]
+    bindings: tuple[Binding, ...]
+    requirements: tuple[Check, ...]
+    body: Stmt
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return tuple(p for p in self.params if isinstance(p, Buffer))
+
+    @property
+    def scalars(self) -> tuple[Var, ...]:
+        """The variables that `body` may use: scalar parameters, then bound sizes."""
+        listed = [p for p in self.params if isinstance(p, Var)]
+        return (*listed, *(binding.var for binding in self.bindings))
+
+    def __repr__(self) -> str:
+        from tedsl.ir.printer import show_program
+
+        return show_program(self)
