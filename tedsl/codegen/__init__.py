@@ -1,0 +1,1 @@
+"""From loop IR to machine code: targets, LLVM IR, vector maths and the entry point."""
