@@ -1,0 +1,43 @@
+"""Each algorithm becomes one LLVM function per module and type, however often it is used."""
+
+from collections.abc import Callable
+
+from tedsl.codegen.maths.lanes import Float
+
+Algorithm = Callable[..., Float]
+
+_OUTLINED_BITS = 512
+"""Wider vectors go through an outlined function in parts, which bounds the code to compile."""
+
+
+def _call(algorithm: Algorithm, attributes: str, *args: Float) -> Float:
+    caller, type = args[0].builder, args[0].value.type
+    name = f"tedsl.maths.{algorithm.__name__}.{type.suffix}"
+    if name not in caller.module:
+        body = caller.module.function(name, type, [type] * len(args), attributes)
+        # An inactive lane may be poison, and a branch on that would be undefined.
+        body.ret(
+            algorithm(*(Float(body, body.emit(type, f"freeze {p}")) for p in body.params)).value
+        )
+    return args[0].like(caller.call(name, type, *(arg.value for arg in args)))
+
+
+def call_inlined(algorithm: Algorithm, *args: Float) -> Float:
+    return _call(algorithm, "alwaysinline", *args)
+
+
+def call_outlined(algorithm: Algorithm, *args: Float) -> Float:
+    builder, type = args[0].builder, args[0].value.type
+    if not type.lanes:
+        return _call(algorithm, "noinline", *args)
+    width = min(1 << (type.lanes - 1).bit_length(), _OUTLINED_BITS // type.bits)
+    parts = []
+    for start in range(0, type.lanes, width):
+        picks = [min(lane, type.lanes - 1) for lane in range(start, start + width)]
+        part = (arg.like(builder.shuffle(arg.value, picks)) for arg in args)
+        parts.append(_call(algorithm, "noinline", *part).value)
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.lanes)
+        pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
+        parts = [builder.shuffle(first, both, second) for first, second in pairs]
+    return args[0].like(builder.shuffle(parts[0], range(type.lanes)))
