@@ -1,8 +1,63 @@
 """The intermediate representation: dtypes, expressions, loops, and ways to walk and print them."""
 
 from tedsl.ir import dtypes
-from tedsl.ir.expr import FALSE, ONE, TRUE, ZERO, Binary, Buffer, Cast, Checked, Compare, Const, DataSize, Expr, Failure, Load, Range, Reduced, Reduction, Select, Unary, Var, all_of, any_of, conjuncts, new_var, within
+from tedsl.ir.expr import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Binary,
+    Buffer,
+    Cast,
+    Checked,
+    Compare,
+    Const,
+    DataSize,
+    Expr,
+    Failure,
+    Load,
+    Range,
+    Reduced,
+    Reduction,
+    Select,
+    Unary,
+    Var,
+    all_of,
+    any_of,
+    conjuncts,
+    new_var,
+    within,
+)
 from tedsl.ir.node import Node
 from tedsl.ir.printer import Names, show
-from tedsl.ir.stmt import NOTHING, Allocate, Binding, Block, Check, For, If, Invoke, Let, LoopKind, Prefetch, Program, Stmt, Store, Timed, View, Views, block
-from tedsl.ir.traverse import Recursive, find, loads, rename_bound, rewrite, rewrite_reads, substitute, unwind, walk
+from tedsl.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Binding,
+    Block,
+    Check,
+    For,
+    If,
+    Invoke,
+    Let,
+    LoopKind,
+    Prefetch,
+    Program,
+    Stmt,
+    Store,
+    Timed,
+    View,
+    Views,
+    block,
+)
+from tedsl.ir.traverse import (
+    Recursive,
+    find,
+    loads,
+    rename_bound,
+    rewrite,
+    rewrite_reads,
+    substitute,
+    unwind,
+    walk,
+)

@@ -76,7 +76,9 @@ def convert(value: Any, dtype: str) -> Any:
     if value.dtype.kind == "f" and dtypes.is_integer(dtype):
         wide = "uint64" if dtype == "uint64" and value >= 0 else "int64"
         low, high = dtypes.limits(wide)
-        value = np.dtype(wide).type(0 if np.isnan(value) else int(max(low, min(float(value), high))))
+        value = np.dtype(wide).type(
+            0 if np.isnan(value) else int(max(low, min(float(value), high)))
+        )
     return value.astype(dtype)
 
 

@@ -164,7 +164,7 @@ class DataSize(Expr):
     value: Expr
 
     def _derived(self) -> dict[str, Any]:
-        return {"dtype": INDEX}
+        return {"dtype": INDEX, "reads": False}
 
 
 class Failure(Node):

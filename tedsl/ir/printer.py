@@ -47,7 +47,9 @@ from tedsl.ir.stmt import (
 from tedsl.ir.traverse import Recursive, unwind
 
 # Python's precedences, loosest first.
-_TERNARY, _OR, _AND, _NOT, _COMPARE, _BOR, _XOR, _BAND, _SHIFT, _SUM, _TERM, _SIGN, _ATOM = range(13)
+_TERNARY, _OR, _AND, _NOT, _COMPARE, _BOR, _XOR, _BAND, _SHIFT, _SUM, _TERM, _SIGN, _ATOM = range(
+    13
+)
 _INFIX = {
     "add": ("+", _SUM),
     "sub": ("-", _SUM),
@@ -248,7 +250,8 @@ def show_program(program: Program) -> str:
     printer = _Printer()
     names = [printer.name(param) for param in program.params]
     params = [
-        f"{name}: {p.dtype}" + (f"[{printer.text(*p.shape) or '()'}]" if isinstance(p, Buffer) else "")
+        f"{name}: {p.dtype}"
+        + (f"[{printer.text(*p.shape) or '()'}]" if isinstance(p, Buffer) else "")
         for name, p in zip(names, program.params, strict=True)
     ]
     head = f"def {Names().of(program, program.name)}({', '.join(params)})"

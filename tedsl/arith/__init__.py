@@ -1,0 +1,7 @@
+"""Arithmetic on indices and sizes: a normal form, proofs of inequalities, intervals."""
+
+from tedsl.arith.facts import Facts, comparisons
+from tedsl.arith.intervals import highest, lowest
+from tedsl.arith.polynomial import Polynomial, exact, polynomial
+from tedsl.arith.simplify import at_least_zero, simplify
+from tedsl.arith.sizes import cancel, solve

@@ -1,0 +1,67 @@
+"""The range of an index as some loops run, in terms of the loops that stand still."""
+
+from collections.abc import Set
+
+from tedsl.arith.division import divide, extreme
+from tedsl.arith.facts import Facts, natural_range
+from tedsl.arith.polynomial import Polynomial, exact
+from tedsl.ir import Binary, Expr, Select, Var
+
+_DEEPEST = 40
+
+
+def lowest(value: Polynomial, running: Set[Var], facts: Facts) -> Polynomial | None:
+    """A lower bound of `value` that reads no memory and has no `running` variable, if any."""
+    return _bound(value, -1, running, facts, _DEEPEST)
+
+
+def highest(value: Polynomial, running: Set[Var], facts: Facts) -> Polynomial | None:
+    """An upper bound, like `lowest`."""
+    return _bound(value, 1, running, facts, _DEEPEST)
+
+
+def _bound(
+    value: Polynomial, side: int, running: Set[Var], facts: Facts, depth: int
+) -> Polynomial | None:
+    while moving := {(a,): 1 for a in value.atoms() if _moves(a, running)}:
+        depth -= 1
+        atom = facts.innermost(Polynomial(moving))
+        factor, rest = value.collect(atom)
+        sign = 1 if facts.nonnegative(factor) else -1 if facts.nonnegative(-factor) else 0
+        end = _atom_bound(atom, side * sign, running, facts, depth) if sign and depth > 0 else None
+        if end is None:
+            return None
+        value = factor * end + rest
+    return value
+
+
+def _moves(atom: Expr, running: Set[Var]) -> bool:
+    return atom.reads or any(var in running or var.kind == "data" for var in atom.variables)
+
+
+def _atom_bound(
+    atom: Expr, side: int, running: Set[Var], facts: Facts, depth: int
+) -> Polynomial | None:
+    def bound(expr: Expr) -> Polynomial | None:
+        return _bound(exact(expr), side, running, facts, depth)
+
+    outward = "max" if side > 0 else "min"
+    match atom:
+        case Var() if atom in facts.loops:
+            start, stop = facts.loops[atom]
+            return exact(stop) - 1 if side > 0 else exact(start)
+        case Binary("floordiv", a, b) if not _moves(b, running) and facts.nonnegative(exact(b)):
+            top = bound(a)
+            return top and divide(top, exact(b), facts)[0]
+        case Binary("mod", _, b) if facts.nonnegative(exact(b)):
+            zero = Polynomial.number(0)
+            last = bound(b) if side > 0 else zero
+            return last and extreme("max", last - 1, zero, facts)
+        case Binary("min" | "max", a, b) | Select(_, a, b):
+            op = atom.op if isinstance(atom, Binary) else outward
+            left, right = bound(a), bound(b)
+            if left and right:
+                return extreme(op, left, right, facts)
+            return None if op == outward else left or right
+    known = natural_range(atom)
+    return Polynomial.number(known[side > 0]) if known else None

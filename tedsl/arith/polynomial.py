@@ -1,0 +1,232 @@
+"""The normal form of int64 expressions: a sum of products of atoms.
+
+An atom is whatever is not a sum or a product: a variable, a load, a quotient, a minimum. Sums and
+products commute with int64 wrap-around, so the form is right even for data that overflows.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterator
+from functools import reduce
+
+from tedsl.ir import Binary, Cast, Const, DataSize, Expr, Node, Select, Unary, Var, dtypes, walk
+
+Monomial = tuple[Expr, ...]
+MOST_TERMS = 64
+_TYPICAL_INDEX = 2.0**30
+
+
+class Polynomial:
+    """Integer coefficients by monomial. The constant term has the empty monomial."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+
+    @staticmethod
+    def number(value: int) -> Polynomial:
+        return Polynomial({(): value} if value else {})
+
+    @staticmethod
+    def atom(expr: Expr) -> Polynomial:
+        return Polynomial({(expr,): 1})
+
+    @property
+    def constant(self) -> int:
+        return self.terms.get((), 0)
+
+    @property
+    def value(self) -> int | None:
+        """The value, if there is only a constant term."""
+        return self.constant if len(self.terms) <= (() in self.terms) else None
+
+    @property
+    def lone_atom(self) -> Expr | None:
+        """The atom, if that is all there is."""
+        if len(self.terms) == 1:
+            ((monomial, coefficient),) = self.terms.items()
+            if coefficient == 1 and len(monomial) == 1:
+                return monomial[0]
+        return None
+
+    def atoms(self) -> Iterator[Expr]:
+        return (atom for monomial in self.terms for atom in monomial)
+
+    def __add__(self, other: Polynomial | int) -> Polynomial:
+        return self._plus(other, 1)
+
+    def __sub__(self, other: Polynomial | int) -> Polynomial:
+        return self._plus(other, -1)
+
+    def _plus(self, other: Polynomial | int, sign: int) -> Polynomial:
+        terms = self.terms.copy()
+        for monomial, coefficient in (
+            {(): other} if isinstance(other, int) else other.terms
+        ).items():
+            if total := terms.get(monomial, 0) + sign * coefficient:
+                terms[monomial] = total
+            else:
+                terms.pop(monomial, None)
+        return Polynomial(terms)
+
+    def __neg__(self) -> Polynomial:
+        return self * -1
+
+    def __mul__(self, other: Polynomial | int) -> Polynomial:
+        if isinstance(other, int):
+            return Polynomial({m: c * other for m, c in self.terms.items()} if other else {})
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                product = tuple(sorted(left + right, key=order)) if left and right else left + right
+                terms[product] = terms.get(product, 0) + a * b
+        return Polynomial({m: c for m, c in terms.items() if c})
+
+    def collect(self, atom: Expr) -> tuple[Polynomial, Polynomial]:
+        """`(factor, rest)` such that this is `factor * atom + rest`."""
+        factor, rest = {}, {}
+        for monomial, coefficient in self.terms.items():
+            if atom in monomial:
+                at = monomial.index(atom)
+                factor[monomial[:at] + monomial[at + 1 :]] = coefficient
+            else:
+                rest[monomial] = coefficient
+        return Polynomial(factor), Polynomial(rest)
+
+    def exact(self) -> Polynomial:
+        """This value as a polynomial that cannot overflow, if need be as one unknown atom."""
+        return self if magnitude(self) < 2**63 or self.lone_atom else Polynomial.atom(self.expr())
+
+    def expr(self) -> Expr:
+        """The expression as people write it: large strides first, the constant last."""
+        terms = [(m, wrapped(c)) for m, c in self.terms.items() if wrapped(c)]
+        terms.sort(
+            key=lambda t: (t[1] < 0 or not t[0], not t[0], -len(t[0]), -abs(t[1]), *_keys(t[0]))
+        )
+        if len(terms) > 1 and terms[0][1] < 0 and not terms[-1][0] and terms[-1][1] > 0:
+            terms.insert(0, terms.pop())
+        total: Expr | None = None
+        for monomial, coefficient in terms:
+            subtract = total is not None and -(2**63) < coefficient < 0
+            scale = -coefficient if subtract else coefficient
+            factors = [*monomial, Const(scale)] if scale != 1 or not monomial else monomial
+            term = reduce(Expr.__mul__, factors)
+            total = term if total is None else total - term if subtract else total + term
+        return total or Const(0)
+
+
+def wrapped(value: int) -> int:
+    """An integer as int64 arithmetic leaves it."""
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def _keys(monomial: Monomial) -> list[tuple[int, int]]:
+    return [order(atom) for atom in monomial]
+
+
+def order(expr: Expr) -> tuple[int, int]:
+    """A sort key that is the same in every process, so that generated code is too."""
+    if "_order" not in expr.__dict__:
+        for node in walk(expr, enter=lambda n: "_order" not in n.__dict__):
+            keys = [child.__dict__["_order"] for child in node.children]
+            # Loop indices go before sizes, and within each kind the older variable goes first.
+            age = node.serial + (node.kind == "size") * 2**60 if isinstance(node, Var) else -1
+            words = [f for f in node.__dict__.values() if type(f) is str]
+            value = node.value if isinstance(node, Const) else None
+            digest = zlib.crc32(ascii((words, value, [key[1] for key in keys])).encode())
+            node.__dict__["_order"] = (max([age, *(key[0] for key in keys)]), digest)
+    return expr.__dict__["_order"]
+
+
+def is_arithmetic(node: Node) -> bool:
+    """Whether a node is an int64 sum, difference, product or negation."""
+    return (
+        isinstance(node, Binary | Unary)
+        and node.op in ("add", "sub", "mul", "neg")
+        and node.dtype == dtypes.INDEX
+    )
+
+
+def combine(op: str, a: Polynomial, b: Polynomial | None = None) -> Polynomial:
+    """One arithmetic operation. A result with too many terms stays a single atom."""
+    if b is None:
+        return -a
+    count = len(a.terms) * len(b.terms) if op == "mul" else len(a.terms) + len(b.terms)
+    degree = max(map(len, a.terms), default=0) + max(map(len, b.terms), default=0)
+    if count > MOST_TERMS or (op == "mul" and degree > MOST_TERMS):
+        return Polynomial.atom(Binary(op, a.expr(), b.expr()))
+    return a * b if op == "mul" else a + b if op == "add" else a - b
+
+
+def polynomial(expr: Expr) -> Polynomial:
+    """An int64 expression in normal form, with its atoms left as they are."""
+    if isinstance(expr, Const):
+        return Polynomial.number(expr.value)
+    if not is_arithmetic(expr):
+        return Polynomial.atom(expr)
+    if "_polynomial" not in expr.__dict__:
+        for node in walk(
+            expr, enter=lambda n: is_arithmetic(n) and "_polynomial" not in n.__dict__
+        ):
+            assert isinstance(node, Binary | Unary)
+            operands = [polynomial(child) for child in node.children if isinstance(child, Expr)]
+            node.__dict__["_polynomial"] = combine(node.op, *operands)
+    return expr.__dict__["_polynomial"]
+
+
+def exact(expr: Expr) -> Polynomial:
+    """`polynomial`, in a form on which reasoning about whole numbers is sound."""
+    return polynomial(expr).exact()
+
+
+def magnitude(value: Polynomial) -> float:
+    """An estimate of the largest absolute value; infinite if data can make it anything."""
+    return sum(
+        math.prod([float(min(abs(c), 2**64)), *(max(1.0, *_reach(atom)) for atom in monomial)])
+        for monomial, c in value.terms.items()
+    )
+
+
+def _reach(expr: Expr) -> tuple[float, float]:
+    """How far below and above zero an int64 expression can go."""
+    if "_reach" not in expr.__dict__:
+        for node in walk(expr, enter=_lacks_reach):
+            node.__dict__["_reach"] = _reach_from_operands(node)
+    return expr.__dict__["_reach"]
+
+
+def _lacks_reach(node: Node) -> bool:
+    return isinstance(node, Expr) and node.dtype == dtypes.INDEX and "_reach" not in node.__dict__
+
+
+def _reach_from_operands(node: Node) -> tuple[float, float]:
+    match node:
+        case Const(value):
+            return float(max(-value, 0)), float(max(value, 0))
+        case Var(kind="size") | DataSize():
+            return 0.0, 1.0
+        case Var(kind="index"):
+            return _TYPICAL_INDEX, _TYPICAL_INDEX
+        case Cast(value) if not dtypes.is_float(value.dtype) and dtypes.itemsize(value.dtype) < 8:
+            low, high = dtypes.limits(value.dtype)
+            return float(-low), float(high)
+        case Unary("bit_length"):
+            return 0.0, 64.0
+        case Unary("neg" | "abs", a) | Binary("floordiv", a, _) | Binary("mod", _, a):
+            far = max(_reach(a))
+        case Binary("add" | "sub", a, b):
+            far = max(_reach(a)) + max(_reach(b))
+        case Binary("mul", a, b):
+            far = max(1.0, *_reach(a)) * max(1.0, *_reach(b))
+        case Binary("min", a, b):
+            return max(_reach(a)[0], _reach(b)[0]), min(_reach(a)[1], _reach(b)[1])
+        case Binary("max", a, b):
+            return min(_reach(a)[0], _reach(b)[0]), max(_reach(a)[1], _reach(b)[1])
+        case Select(_, a, b):
+            far = max(*_reach(a), *_reach(b))
+        case _:
+            far = math.inf
+    return far, far

@@ -1,0 +1,189 @@
+"""The expression simplifier. Index arithmetic is put in normal form; floats are only folded."""
+
+from typing import Any
+
+from tedsl.arith.division import divide, extreme, recombine
+from tedsl.arith.facts import Facts, negated
+from tedsl.arith.polynomial import Polynomial, combine, is_arithmetic, magnitude, polynomial
+from tedsl.ir import (
+    FALSE,
+    TRUE,
+    Binary,
+    Cast,
+    Checked,
+    Compare,
+    Const,
+    DataSize,
+    Expr,
+    Node,
+    Range,
+    Recursive,
+    Reduction,
+    Select,
+    Unary,
+    Var,
+    dtypes,
+    unwind,
+)
+from tedsl.ir.evaluate import fold
+from tedsl.ir.traverse import N
+
+_MOST_CONDITIONS = 24  # Deeper nests of selects learn nothing more, and so share their work.
+
+
+def simplify(node: N, facts: Facts | None = None) -> N:
+    """An equal, simpler expression, given `facts`."""
+    return unwind(_visit(node, facts or Facts()))
+
+
+def _visit(node: Any, facts: Facts) -> Recursive[Any]:
+    if isinstance(node, Const | DataSize):
+        return node
+    if node not in facts.memo:
+        facts.memo[node] = yield _simplified(node, facts)
+    return facts.memo[node]
+
+
+def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
+    if isinstance(node, Expr) and (is_arithmetic(node) or _is_index_operation(node)):
+        return (yield _index(node, facts)).expr()
+    match node:
+        case Var():
+            return node
+        case Select(condition, a, b, eager):
+            condition = yield _visit(condition, facts)
+            if isinstance(condition, Const):
+                return (yield _visit(a if condition.value else b, facts))
+            a = yield _visit(a, _given(facts, condition, True))
+            b = yield _visit(b, _given(facts, condition, False))
+            if a is b and not condition.reads:
+                return a
+            return condition if (a, b) == (TRUE, FALSE) else Select(condition, a, b, eager)
+        case Checked(condition, failure, value):
+            condition = yield _visit(condition, facts)
+            value = yield _visit(value, facts)
+            if condition is TRUE:
+                return value
+            return Checked(condition, (yield _visit(failure, facts)), value)
+        case Reduction():
+            return (yield _reduction(node, facts))
+    done = {}
+    for child in node.children:
+        done[child] = yield _visit(child, facts)
+    node = node.map_children(done.__getitem__)
+    return _local(node, facts) if isinstance(node, Binary | Compare | Unary | Cast) else node
+
+
+def _given(facts: Facts, condition: Expr, holds: bool) -> Facts:
+    if condition.reads or len(facts.conditions) >= _MOST_CONDITIONS:
+        return facts
+    if (condition, holds) not in facts.memo:
+        facts.memo[condition, holds] = facts.given(condition, holds)
+    return facts.memo[condition, holds]
+
+
+def _is_index_operation(node: Expr) -> bool:
+    return (
+        isinstance(node, Binary)
+        and node.dtype == dtypes.INDEX
+        and node.op in ("floordiv", "mod", "truncdiv", "truncmod", "min", "max")
+    )
+
+
+def _index(node: Expr, facts: Facts) -> Recursive[Polynomial]:
+    if isinstance(node, Const | Var):
+        return polynomial(node)
+    if not (is_arithmetic(node) or _is_index_operation(node)):
+        return polynomial((yield _visit(node, facts)))
+    if (key := ("index", node)) in facts.memo:
+        return facts.memo[key]
+    assert isinstance(node, Binary | Unary)
+    a = yield _index(node.a, facts)
+    b = (yield _index(node.b, facts)) if isinstance(node, Binary) else None
+    if b is None or is_arithmetic(node):
+        result = combine(node.op, a, b)
+        if node.op == "add":
+            result = recombine(result, facts)
+    elif node.op in ("min", "max"):
+        result = extreme(node.op, a, b, facts)
+    elif node.op in ("floordiv", "mod") or all(facts.nonnegative(x.exact()) for x in (a, b)):
+        result = divide(a, b, facts)[node.op.endswith("mod")]
+    else:
+        result = polynomial(fold(Binary(node.op, a.expr(), b.expr())))
+    facts.memo[key] = result
+    return result
+
+
+def _reduction(node: Reduction, facts: Facts) -> Recursive[Reduction]:
+    init, ranges, sources, step = [], [], [], []
+    for value in node.init:
+        init.append((yield _visit(value, facts)))
+    for each in node.ranges:
+        start, stop = (yield _visit(each.start, facts)), (yield _visit(each.stop, facts))
+        ranges.append(Range(each.var, start, stop))
+        facts = facts.inside(each.var, start, stop)
+    where = yield _visit(node.where, facts)
+    facts = _given(facts, where, True)
+    for value in node.sources:
+        sources.append((yield _visit(value, facts)))
+    for value in node.step:
+        step.append((yield _visit(value, facts)))
+    return node.replace(
+        init=tuple(init),
+        ranges=tuple(ranges),
+        where=where,
+        sources=tuple(sources),
+        step=tuple(step),
+    )
+
+
+def _local(node: Expr, facts: Facts) -> Expr:
+    """The rules for one operation whose operands are simplified."""
+    match node := fold(node):
+        case Compare(op, a, b) if a.dtype == dtypes.INDEX:
+            return _compare(op, a, b, facts)
+        case Binary("and" | "or" as op, a, b) if node.dtype == dtypes.BOOL:
+            for side, other in ((a, b), (b, a)):
+                if isinstance(side, Const):
+                    return other if side.value == (op == "and") else side
+            return a if a is b else node
+        case Unary("not", Unary("not", inner)):
+            return inner
+        case Unary("not", Compare(_, a, _) as inner) if a.dtype == dtypes.INDEX:
+            return negated(inner)
+        case Cast(value, dtype) if value.dtype == dtype:
+            return value
+        case Cast(Select(condition, Const() as a, Const() as b), dtype):
+            return Select(condition, fold(Cast(a, dtype)), fold(Cast(b, dtype)))
+    return node
+
+
+def _compare(op: str, a: Expr, b: Expr, facts: Facts) -> Expr:
+    gap = polynomial(b).exact() - polynomial(a).exact()
+    if op in ("eq", "ne"):
+        if facts.nonnegative(gap) and facts.nonnegative(-gap):
+            return Const(op == "eq", dtypes.BOOL)
+        known = Compare("ne", a, b) in facts.conditions or Compare("ne", b, a) in facts.conditions
+        if known or facts.nonnegative(gap - 1) or facts.nonnegative(-gap - 1):
+            return Const(op == "ne", dtypes.BOOL)
+        return Compare(op, a, b)
+    slack = gap - (op == "lt")
+    if facts.nonnegative(slack):
+        return TRUE
+    if facts.nonnegative(-slack - 1):
+        return FALSE
+    return at_least_zero(slack) if magnitude(slack) < 2**63 else Compare(op, a, b)
+
+
+def at_least_zero(value: Polynomial) -> Expr:
+    """`value >= 0`, written with positive terms on both sides."""
+    small = Polynomial({m: -c for m, c in value.terms.items() if m and c < 0})
+    large = Polynomial({m: c for m, c in value.terms.items() if m and c > 0})
+    constant = value.constant
+    if not small.terms:
+        return fold(Compare("le", Const(-constant), large.expr()))
+    if not large.terms or constant > 0:
+        return Compare("lt", small.expr(), (large + constant + 1).expr())
+    if constant == -1:
+        return Compare("lt", small.expr(), large.expr())
+    return Compare("le", (small - constant).expr(), large.expr())

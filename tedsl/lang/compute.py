@@ -1,0 +1,118 @@
+"""Defining tensors element by element."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from tedsl.errors import DefinitionError, DTypeError
+from tedsl.ir import ZERO, Expr, Load, Range, dtypes, new_var
+from tedsl.lang.definition import Definition, Write
+from tedsl.lang.sizes import as_shape, check_name, claim_requirements, requirements
+from tedsl.lang.tensor import Operation, Output, Tensor
+from tedsl.lang.value import Axis, as_value
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -> Tensor:
+    """An input of a kernel.
+
+    >>> from tedsl import te
+    >>> te.placeholder((te.var("n"), 3), name="points")
+    Tensor('points', (n, 3), float32)
+    """
+    buffer = Output(check_name(name), as_shape(shape, name), dtypes.canonical(dtype))
+    return Operation(name, [buffer]).output(0)
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+) -> Any:
+    """The tensor whose element `[i, j, ...]` is `fcompute(i, j, ...)`; several, for a tuple.
+
+    >>> from tedsl import te
+    >>> x = te.placeholder((8,), name="x")
+    >>> te.compute((7,), lambda i: x[i + 1] - x[i], name="steps")
+    Tensor('steps', (7,), float32)
+    """
+    axes = axes_for(fcompute, as_shape(shape, check_name(name)), name)
+    result = fcompute(*map(Axis, axes))
+    several = isinstance(result, tuple | list)
+    if result is None or (several and not result):
+        raise DefinitionError(f"the function of {name} must return a value, but gave {result!r}")
+    values = [as_value(value).expr for value in (result if several else [result])]
+    op = define_compute(name, axes, values, tag, attrs)
+    claim_requirements([op])
+    tensors = tuple(buffer.tensor for buffer in op.buffers)
+    return tensors if several else tensors[0]
+
+
+def define_compute(
+    name: str,
+    axes: tuple[Range, ...],
+    values: Sequence[Expr],
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+) -> Operation:
+    """The operation that holds `values` at each point of `axes`."""
+    shape, index = tuple(axis.stop for axis in axes), tuple(axis.var for axis in axes)
+    names = [name] if len(values) == 1 else [f"{name}.{n}" for n in range(len(values))]
+    buffers = [Output(n, shape, value.dtype) for n, value in zip(names, values, strict=True)]
+    writes = tuple(Write(Load(b, index), value) for b, value in zip(buffers, values, strict=True))
+    return Operation(name, buffers, checked(Definition("compute", axes, writes), name), tag, attrs)
+
+
+def checked(definition: Definition, name: str) -> Definition:
+    """The definition, once it is sure that each of its indices belongs to a loop."""
+    own = {axis.var for part in (definition, *definition.fills) for axis in part.axes}
+    if stray := sorted(v.name for v in definition.variables - own if v.kind == "index"):
+        raise DefinitionError(
+            f"{name} uses the index {stray[0]}, which is neither one of its own nor the axis of "
+            f"a reduction around it, as in te.sum(..., axis={stray[0]})"
+        )
+    return definition
+
+
+def axes_for(function: Any, shape: tuple[Expr, ...], name: str, skip: int = 0) -> tuple[Range, ...]:
+    """An axis for each size, named after the function's parameters beyond the first `skip`."""
+    if not callable(function):
+        raise DTypeError(f"{name} needs a function of its indices, but got {function!r}")
+    signature = inspect.signature(function)
+    try:
+        bound = signature.bind(*range(skip + len(shape))).arguments
+    except TypeError:
+        raise DefinitionError(
+            f"{name} has shape {shape}, so its function must take {skip + len(shape)} "
+            f"arguments, but it takes {signature}"
+        ) from None
+    names = [parameter for parameter, given in bound.items() if isinstance(given, int)][skip:]
+    names += [f"i{n}" for n in range(len(names), len(shape))]
+    return tuple(Range(new_var(n), ZERO, size) for n, size in zip(names, shape, strict=True))
+
+
+def keeping_requirements(function: F) -> F:
+    """Make all that `function` requires hold for each tensor that it returns, and for no other."""
+
+    @wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        with requirements() as checks:
+            result = function(*args, **kwargs)
+
+        def attach(item: Any) -> Any:
+            if isinstance(item, tuple | list):
+                return (list if isinstance(item, list) else tuple)(map(attach, item))
+            if not isinstance(item, Tensor) or set(checks) <= set(item.op.requirements):
+                return item
+            # The tensor may be older than the call, and must not carry its checks elsewhere.
+            copy = compute(item.shape, lambda *index: item[index], name=item.name)
+            copy.op.requirements = tuple(checks)
+            return copy
+
+        return attach(result) if checks else result
+
+    return cast(F, traced)

@@ -1,0 +1,172 @@
+"""One form for every kind of computation: a loop nest that writes elements in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tedsl.ir import (
+    TRUE,
+    ZERO,
+    Buffer,
+    Checked,
+    Compare,
+    DataSize,
+    Expr,
+    Load,
+    Node,
+    Range,
+    Reduction,
+    Select,
+    Unary,
+    all_of,
+    any_of,
+    walk,
+    within,
+)
+
+
+class Write(Node):
+    """`if when: target = value`."""
+
+    target: Load
+    value: Expr
+    when: Expr = TRUE
+
+
+class Fill(Node):
+    """`for axes: target = value`, to give a scatter or a scan its initial contents."""
+
+    axes: tuple[Range, ...]
+    target: Load
+    value: Expr
+
+
+class Definition(Node):
+    """Do the `fills`, then for each point of `axes`, in row-major order, the `writes`.
+
+    `kind` is "compute", "recurrence", "scatter" or "scan". A compute writes each element once
+    and reads none of its own. With `commutes`, writes to one element may swap places.
+    """
+
+    kind: str
+    axes: tuple[Range, ...]
+    writes: tuple[Write, ...]
+    fills: tuple[Fill, ...] = ()
+    commutes: bool = False
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        return tuple(write.target.buffer for write in self.writes)
+
+    @property
+    def values(self) -> tuple[Expr, ...]:
+        return tuple(write.value for write in self.writes)
+
+
+def buffers_read(*roots: Node) -> list[Buffer]:
+    """The buffers that the nodes load from, for their sizes too, in order of appearance."""
+    return list(dict.fromkeys(n.buffer for n in walk(*roots) if isinstance(n, Load)))
+
+
+def outer_reductions(*roots: Node, conditional: bool = True) -> list[Reduction]:
+    """The reductions not inside another one; without `conditional`, only those that always run."""
+    found: dict[Reduction, None] = {}
+    pending, seen = list(roots[::-1]), set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Reduction):
+            found[node] = None
+        elif node.reads and node not in seen:
+            seen.add(node)
+            lazy = isinstance(node, Select | Checked) and not conditional
+            pending += node.children[:1] if lazy else node.children[::-1]
+    return list(found)
+
+
+def main_reduction(definition: Definition) -> Reduction | None:
+    """The reduction whose axes are loops of the stage: a compute's only one, if it always runs."""
+    found = outer_reductions(*definition.values) if definition.kind == "compute" else []
+    if len(found) == 1 and found[0].operands:
+        return next(iter(outer_reductions(*definition.values, conditional=False)), None)
+    return None
+
+
+@dataclass(frozen=True)
+class Access:
+    """A load, with the conditions under which it runs, those of enclosing reductions included."""
+
+    load: Load
+    conditions: tuple[Expr, ...]
+
+
+def domain(ranges: tuple[Range, ...]) -> tuple[Expr, ...]:
+    """The conditions for a point to lie in the ranges."""
+    return tuple(within(r.var, r.start, r.stop) for r in ranges)
+
+
+def accesses(
+    root: Node, wanted: set[Buffer], conditions: tuple[Expr, ...] = ()
+) -> Iterator[Access]:
+    """Each load from a `wanted` buffer under `root`."""
+    relevant: set[Node] = set()
+    for node in walk(root, enter=lambda n: n.reads and not isinstance(n, DataSize)):
+        if (isinstance(node, Load) and node.buffer in wanted) or relevant.intersection(
+            node.children
+        ):
+            relevant.add(node)
+    pending, seen = [(root, conditions)], set()
+    while pending:
+        item = node, known = pending.pop()
+        if node not in relevant or item in seen:
+            continue
+        seen.add(item)
+        if isinstance(node, Load) and node.buffer in wanted:
+            yield Access(node, known)
+        for child, extra in reversed(guarded_children(node)):
+            pending.append((child, known + extra))
+
+
+def guarded_children(node: Node) -> list[tuple[Node, tuple[Expr, ...]]]:
+    """The children of a node, each with what is known to hold when it is evaluated."""
+    match node:
+        case Select(condition, a, b) if _mentions_indices(condition):
+            return [(condition, ()), (a, (condition,)), (b, (Unary("not", condition),))]
+        case Checked(condition, failure, value):
+            return [(condition, ()), (failure, ()), (value, (condition,))]
+        case Write(target, value, when):
+            return [(when, ()), *((index, (when,)) for index in target.indices), (value, (when,))]
+        case Reduction(init=init, ranges=ranges, where=where):
+            inside = domain(ranges)
+            return [
+                *((value, ()) for value in init),
+                *((each, inside[:n]) for n, each in enumerate(ranges)),
+                (where, inside),
+                *((value, (*inside, where)) for value in (*node.sources, *node.step)),
+            ]
+    return [(child, ()) for child in node.children]
+
+
+def _mentions_indices(condition: Expr) -> bool:
+    """Whether a condition compares int64s, the only kind that can keep a read in bounds."""
+    tests = walk(condition, enter=lambda n: isinstance(n, Expr) and n.dtype == "bool")
+    return any(isinstance(test, Compare) and test.a.dtype == "int64" for test in tests)
+
+
+def earlier(first: tuple[Expr, ...], second: tuple[Expr, ...]) -> Expr:
+    """Whether `first` comes before `second` in row-major order."""
+    pairs = list(zip(first, second, strict=True))
+    return any_of(
+        *(all_of(same(first[:n], second[:n]), Compare("lt", *pair)) for n, pair in enumerate(pairs))
+    )
+
+
+def same(first: tuple[Expr, ...], second: tuple[Expr, ...]) -> Expr:
+    """Whether two index tuples are equal."""
+    return all_of(*(Compare("eq", a, b) for a, b in zip(first, second, strict=True)))
+
+
+def in_bounds(load: Load) -> Expr:
+    """Whether a load lies inside its buffer."""
+    sizes = zip(load.indices, load.buffer.shape, strict=True)
+    return all_of(*(within(index, ZERO, size) for index, size in sizes))

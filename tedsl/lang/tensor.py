@@ -1,0 +1,188 @@
+"""Tensors and the operations that produce them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+from tedsl.errors import DTypeError, ShapeError
+from tedsl.ir import Buffer, Check, Expr, Load
+from tedsl.lang.definition import Definition, buffers_read, main_reduction
+from tedsl.lang.value import Axis, Operand, Value, as_index, size_value
+
+
+class Output(Buffer):
+    """The buffer behind a tensor."""
+
+    op: Operation
+    tensor: Tensor
+
+
+class Operation:
+    """What produces one or more tensors: a definition, or for a placeholder none."""
+
+    def __init__(
+        self,
+        name: str,
+        buffers: Iterable[Output],
+        definition: Definition | None = None,
+        tag: str = "",
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.buffers = tuple(buffers)
+        self.definition = definition
+        self.tag = tag
+        self.attrs = dict(attrs or {})
+        self.requirements: tuple[Check, ...] = ()
+        for buffer in self.buffers:
+            buffer.op, buffer.tensor = self, Tensor(buffer)
+
+    @cached_property
+    def axis(self) -> tuple[Axis, ...]:
+        """The loops of the definition, outermost first."""
+        return tuple(map(Axis, self.definition.axes)) if self.definition else ()
+
+    @cached_property
+    def reduce_axis(self) -> tuple[Axis, ...]:
+        """The axes of a compute's reduction, if it has just one that is not nested in another."""
+        reduction = self.definition and main_reduction(self.definition)
+        return tuple(map(Axis, reduction.ranges)) if reduction else ()
+
+    @property
+    def inputs(self) -> list[Output]:
+        """The buffers that must exist before this runs."""
+        sizes = [size for buffer in self.buffers for size in buffer.shape]
+        roots = [*filter(None, [self.definition]), *sizes, *self.requirements]
+        return [b for b in buffers_read(*roots) if isinstance(b, Output) and b.op is not self]
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return [buffer.tensor for buffer in self.inputs]
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.buffers)
+
+    def output(self, index: int) -> Tensor:
+        return self.buffers[index].tensor
+
+    def __repr__(self) -> str:
+        return f"{self.definition.kind if self.definition else 'placeholder'}({self.name!r})"
+
+
+class Tensor(Operand):
+    """An array whose contents are defined, not yet computed. Index it to read an element."""
+
+    def __init__(self, buffer: Output) -> None:
+        self.buffer = buffer
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def dtype(self) -> str:
+        return self.buffer.dtype
+
+    @cached_property
+    def shape(self) -> tuple[Any, ...]:
+        """A Python int for each static size, and an expression for each other one."""
+        return tuple(map(size_value, self.buffer.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.buffer.shape)
+
+    @property
+    def op(self) -> Operation:
+        return self.buffer.op
+
+    def __getitem__(self, indices: Any) -> Any:
+        return _index(self, (), indices)
+
+    def __call__(self, *indices: Any) -> Any:
+        return self[indices]
+
+    def __iter__(self) -> Any:
+        raise DTypeError(f"{self.name} is one tensor, and cannot be unpacked or looped over")
+
+    def as_value(self) -> Value:
+        return _Row(self, ()).as_value()
+
+    def __bool__(self) -> bool:
+        return bool(self.as_value()) if self.ndim == 0 else True
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: Any) -> Any:
+        return _Identity(self is other) if self._is_lookup(other) else super().__eq__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return _Identity(self is not other) if self._is_lookup(other) else super().__ne__(other)
+
+    def _is_lookup(self, other: Any) -> bool:
+        """Whether `==` comes from something like `tensor in tensors` and not from arithmetic."""
+        if isinstance(other, Tensor):
+            return bool(self.ndim or other.ndim)
+        return not isinstance(other, Operand | int | float) and not hasattr(other, "dtype")
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, {self.shape}, {self.dtype})"
+
+
+class _Identity:
+    """Whether two tensors are one. It is not a bool, so that it cannot slip into a formula."""
+
+    def __init__(self, truth: bool) -> None:
+        self.truth = truth
+
+    def __bool__(self) -> bool:
+        return self.truth
+
+    def __repr__(self) -> str:
+        return f"<{self.truth}: == on two tensors asks if they are one; topi.equal compares values>"
+
+
+class _Row(Operand):
+    """A tensor with its first indices given, so that `A[i][j]` reads as `A[i, j]`."""
+
+    def __init__(self, tensor: Tensor, indices: tuple[Expr, ...]) -> None:
+        self.tensor, self.indices = tensor, indices
+
+    def __getitem__(self, indices: Any) -> Any:
+        return _index(self.tensor, self.indices, indices)
+
+    __iter__ = None
+
+    def as_value(self) -> Value:
+        if len(self.indices) != self.tensor.ndim:
+            raise ShapeError(
+                f"{self.tensor.name} has shape {self.tensor.shape}, so reading an element takes "
+                f"{self.tensor.ndim} indices, but it was given {len(self.indices)}"
+            )
+        return Value(Load(self.tensor.buffer, self.indices))
+
+
+def _index(tensor: Tensor, given: tuple[Expr, ...], indices: Any) -> Value | _Row:
+    indices = indices if isinstance(indices, tuple | list) else (indices,)
+    given += tuple(as_index(index, f"an index of {tensor.name}") for index in indices)
+    row = _Row(tensor, given)
+    return row if len(given) < tensor.ndim else row.as_value()
+
+
+def producers_first(ops: Iterable[Operation]) -> list[Operation]:
+    """The operations and all that they depend on, each after what it reads."""
+    done: dict[Operation, None] = {}
+    started: set[Operation] = set()
+    pending = [(op, False) for op in ops][::-1]
+    while pending:
+        op, ready = pending.pop()
+        if ready:
+            done[op] = None
+        elif op not in started:
+            started.add(op)
+            pending += [(op, True), *((buffer.op, False) for buffer in op.inputs[::-1])]
+    return list(done)
