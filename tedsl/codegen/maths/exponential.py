@@ -5,7 +5,10 @@ clamps and `r` to the result, so it needs no instruction of its own.
 """
 
 import math
+from collections.abc import Callable
 
+from tedsl.codegen.builder import I32, Type, const
+from tedsl.codegen.maths.functions import in_parts
 from tedsl.codegen.maths.lanes import Float, horner, muladd, where
 
 LN2 = math.log(2)
@@ -38,14 +41,24 @@ def exp_range(x: Float) -> tuple[float, float]:
     return -(x.format.bias + _SHIFT - 4) * LN2, (x.format.bias + 2) * LN2
 
 
-def scaled(p: Float, power: Float, sign: Float) -> Float:
-    """`p * 2**n`, rounded once, even where `nearest_multiple`'s `power` has wrapped around.
+def _vscalef(p: Float, n: Float) -> Float:
+    type = p.value.type
+    name = f"llvm.x86.avx512.mask.scalef.{'ps' if type.bits == 32 else 'pd'}.512"
+    every_lane, usual_rounding = const(Type(f"i{type.lanes}"), -1), const(I32, 4)
+    return p.like(p.builder.call(name, type, p.value, n.value, p.value, every_lane, usual_rounding))
 
-    `sign` has the sign of `n`, unless that is 0.
+
+def exp_from(x: Float, reduced: Callable[[Float], Float]) -> Float:
+    """`reduced(n) * 2**n`, rounded once, for `x` within `exp_range`.
+
+    `2**n` may be no float. AVX-512 has an instruction that copes; two factors give the same bits.
     """
-    last = where(sign.negative, p.constant(2.0**-_SHIFT), 2.0**_SHIFT)
-    first = power.bits + p.constant(1).bits - last.bits
-    return p * first.as_float * last
+    n, biased_twice = nearest_multiple(x, LN2, x.format.bias)
+    p, type = reduced(n), x.value.type
+    if type.lanes * type.bits >= 512 and "+avx512f" in x.builder.module.attributes:
+        return in_parts(_vscalef, 512 // type.bits, p, n)
+    last = where(x.negative, x.constant(2.0**-_SHIFT), 2.0**_SHIFT)
+    return p * (biased_twice.bits - last.bits).as_float * last
 
 
 def _exp_reduced(r: Float) -> Float:
@@ -56,8 +69,7 @@ def _exp_reduced(r: Float) -> Float:
 
 def exp(x: Float) -> Float:
     x = x.clamped(*exp_range(x))
-    n, power = nearest_multiple(x, LN2)
-    return scaled(_exp_reduced(minus_ln2s(x, n)), power, x)
+    return exp_from(x, lambda n: _exp_reduced(minus_ln2s(x, n)))
 
 
 def expm1(x: Float) -> Float:

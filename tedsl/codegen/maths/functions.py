@@ -1,6 +1,8 @@
 """Each algorithm becomes one LLVM function per module and type, however often it is used."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import zip_longest
 
 from tedsl.codegen.maths.lanes import Float
 
@@ -27,17 +29,21 @@ def call_inlined(algorithm: Algorithm, *args: Float) -> Float:
 
 
 def call_outlined(algorithm: Algorithm, *args: Float) -> Float:
-    builder, type = args[0].builder, args[0].value.type
+    call, type = partial(_call, algorithm, "noinline"), args[0].value.type
     if not type.lanes:
-        return _call(algorithm, "noinline", *args)
+        return call(*args)
     width = min(1 << (type.lanes - 1).bit_length(), _OUTLINED_BITS // type.bits)
+    return in_parts(call, width, *args)
+
+
+def in_parts(algorithm: Algorithm, width: int, *args: Float) -> Float:
+    """Apply an algorithm to `width` lanes at a time. The last lane pads the last part."""
+    builder, lanes = args[0].builder, args[0].value.type.lanes
     parts = []
-    for start in range(0, type.lanes, width):
-        picks = [min(lane, type.lanes - 1) for lane in range(start, start + width)]
-        part = (arg.like(builder.shuffle(arg.value, picks)) for arg in args)
-        parts.append(_call(algorithm, "noinline", *part).value)
+    for start in range(0, lanes, width):
+        picks = [min(lane, lanes - 1) for lane in range(start, start + width)]
+        parts.append(algorithm(*(x.like(builder.shuffle(x.value, picks)) for x in args)).value)
     while len(parts) > 1:
         both = range(2 * parts[0].type.lanes)
-        pairs = zip(parts[::2], [*parts[1::2], None], strict=False)
-        parts = [builder.shuffle(first, both, second) for first, second in pairs]
-    return args[0].like(builder.shuffle(parts[0], range(type.lanes)))
+        parts = [builder.shuffle(a, both, b) for a, b in zip_longest(parts[::2], parts[1::2])]
+    return args[0].like(builder.shuffle(parts[0], range(lanes)))

@@ -3,7 +3,7 @@
 import math
 
 from tedsl.codegen.maths import exact
-from tedsl.codegen.maths.exponential import LN2, exp_range, nearest_multiple, scaled
+from tedsl.codegen.maths.exponential import exp_from, exp_range, nearest_multiple
 from tedsl.codegen.maths.lanes import Float, Mask, horner, muladd, where
 from tedsl.codegen.maths.logarithm import with_log_limits
 
@@ -53,13 +53,14 @@ def _in_pairs(a: Float, y: Float) -> Float:
     bounded = product.clamped(*exp_range(a))
     tail = where(bounded.equals(product), muladd(y, log_tail, tail), 0)
 
-    n, power = nearest_multiple(bounded, LN2)
-    ln2, ln2_tail = a.format.tables["ln2"]
-    r, r_tail = exact.two_sum(muladd(n, -ln2, bounded), muladd(n, -ln2_tail, tail))
-    # Only the last addition rounds by much, so a result that is a float, as 10**2 is, is exact.
-    head, lost = exact.two_sum(a.constant(1), r)
-    rest = muladd(r * r, horner(r, a.format.tables["expm1"]), muladd(r_tail, head, lost))
-    return scaled(head + rest, power, bounded)
+    def reduced(n: Float) -> Float:
+        ln2, ln2_tail = a.format.tables["ln2"]
+        r, r_tail = exact.two_sum(muladd(n, -ln2, bounded), muladd(n, -ln2_tail, tail))
+        # Only the last addition rounds by much, so a result such as 10**2 comes out exact.
+        head, lost = exact.two_sum(a.constant(1), r)
+        return head + muladd(r * r, horner(r, a.format.tables["expm1"]), muladd(r_tail, head, lost))
+
+    return exp_from(bounded, reduced)
 
 
 def _is_whole(x: Float) -> Mask:
