@@ -1,0 +1,104 @@
+"""Axes, sizes and indices, as operators of every kind need them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tedsl import te
+from tedsl.errors import ArgumentError, DTypeError, ShapeError
+from tedsl.ir import dtypes
+from tedsl.lang import Tensor, as_value, simplified
+from topi.signature import Axes
+
+
+def normalize_axis(axis: int, rank: int, role: str = "axis") -> int:
+    """An axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ShapeError(f"{role} {axis} is out of range for a tensor of rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Axes, rank: int, role: str = "axis") -> tuple[int, ...]:
+    """Distinct axes counted from the front, in the order given. None means all."""
+    if axes is None:
+        return tuple(range(rank))
+    listed = [axes] if isinstance(axes, int) else axes
+    result = tuple(normalize_axis(axis, rank, role) for axis in listed)
+    if len(set(result)) < len(result):
+        raise ArgumentError(f"{role} {axes} names an axis twice")
+    return result
+
+
+def check_rank(tensor: Tensor, rank: int, role: str) -> None:
+    if tensor.ndim != rank:
+        raise ShapeError(f"{role} must have rank {rank}, but has shape {tensor.shape}")
+
+
+def check_integer(tensor: Tensor, role: str) -> None:
+    if not dtypes.is_integer(tensor.dtype):
+        raise DTypeError(f"{role} must hold integers, but holds {tensor.dtype}")
+
+
+def accumulator(dtype: str) -> str:
+    """The dtype in which to add up values of `dtype`: float16 would lose most of a long sum."""
+    return "float32" if dtype == "float16" else dtype
+
+
+def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
+    """A shape or an index with entry `axis` (not negative) replaced by any number of others."""
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
+def product(sizes: Sequence[Any]) -> Any:
+    """The number of elements in a shape."""
+    return simplified(math.prod(sizes))
+
+
+def same_size(sizes: Sequence[Any], message: str) -> Any:
+    """Require that the sizes are equal, and give the one that says most: a static one, if any."""
+    best = next((size for size in sizes if isinstance(size, int)), sizes[0])
+    for size in sizes:
+        te.require(size == best, message)
+    return best
+
+
+def ravel(index: Sequence[Any], shape: Sequence[Any]) -> Any:
+    """The row-major position of an element."""
+    position: Any = 0
+    for entry, size in zip(index, shape, strict=True):
+        position = position * size + entry
+    return simplified(position)
+
+
+def unravel(position: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
+    """The index of the element at a row-major position."""
+    index = []
+    for size in shape[:0:-1]:
+        index.append(position % size)
+        position = position // size
+    return (position, *index[::-1]) if shape else ()
+
+
+def size_from(size: Any, role: str) -> Any:
+    """A `DynamicSize` as an int, or as an int64 expression that may read a tensor."""
+    if isinstance(size, Tensor):
+        check_integer(size, role)
+        if any(not isinstance(n, int) or n != 1 for n in size.shape):
+            raise ShapeError(f"{role} must be a single number, but has shape {size.shape}")
+        size = size[(0,) * size.ndim]
+    if not dtypes.is_integer(as_value(size).dtype):
+        raise DTypeError(f"{role} must be an integer, but got {size!r}")
+    return simplified(size)
+
+
+def sizes_from(sizes: Any, role: str) -> tuple[Any, ...]:
+    """`DynamicSizes` as a tuple of what `size_from` gives. A None in it is kept."""
+    if isinstance(sizes, Tensor) and sizes.ndim:
+        check_integer(sizes, role)
+        if sizes.ndim > 1 or not isinstance(sizes.shape[0], int):
+            raise ShapeError(
+                f"{role} must be a vector of static length, but has shape {sizes.shape}"
+            )
+        sizes = [sizes[n] for n in range(sizes.shape[0])]
+    listed = sizes if isinstance(sizes, Sequence) else [sizes]
+    return tuple(None if size is None else size_from(size, role) for size in listed)
