@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from fractions import Fraction
+from functools import cache
 
 import mpmath
 import numpy as np
@@ -72,6 +74,17 @@ def _any_bits(rng, dtype, count):
     return np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype)
 
 
+@cache
+def _closest_to_right_angles(dtype):
+    """For each exponent, the float that comes closest to a multiple of pi / 2."""
+    info = np.finfo(dtype)
+    with mpmath.workprec(1400):
+        two_over_pi = Fraction(int(mpmath.ldexp(2 / mpmath.pi, 1300)), 2**1300)
+    spacings = [Fraction(2) ** e for e in range(-info.nmant, info.maxexp - info.nmant)]
+    limit = 2 ** (info.nmant + 1) - 1
+    return [float((s * two_over_pi).limit_denominator(limit).denominator * s) for s in spacings]
+
+
 def _unary_arguments(op, dtype, rng, count):
     info = np.finfo(dtype)
     limits = -np.log(info.smallest_subnormal) + np.log(2), -np.log(info.tiny), np.log(info.max)
@@ -86,8 +99,7 @@ def _unary_arguments(op, dtype, rng, count):
     if op in ("sin", "cos"):
         multiples = np.round(2 ** rng.uniform(0, 45, count // 10))
         yield _neighbours((multiples * np.pi / 2).astype(dtype), 1)
-        # The floats that come closest to a multiple of pi / 2.
-        yield [16367173 * 2.0**72 if dtype == "float32" else 6381956970095103 * 2.0**797]
+        yield _closest_to_right_angles(dtype)
 
 
 def _binary_arguments(op, dtype, rng, count):

@@ -1,7 +1,7 @@
 """Written by `python -m tedsl.codegen.maths.derive`. Lowest powers come first."""
 
 FLOAT32 = {
-    # ln 2, with a head short enough to multiply by any exponent; error 2.4e-12
+    # ln 2; the head times any exponent is exact; error 2.4e-12
     "ln2": [
         0.693115234375,
         3.194618329871446e-05,
@@ -78,7 +78,7 @@ FLOAT32 = {
 }
 
 FLOAT64 = {
-    # ln 2, with a head short enough to multiply by any exponent; error 2.8e-31
+    # ln 2; the head times any exponent is exact; error 2.8e-31
     "ln2": [
         0.6931471805601177,
         -1.7239444525614835e-13,

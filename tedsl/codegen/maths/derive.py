@@ -5,6 +5,7 @@ a time, lowest power first, and those that remain are fitted again to make up fo
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +66,10 @@ def _minimax(columns: Sequence[np.ndarray], target: np.ndarray, digits: int) -> 
 
 
 def polynomial(
+    digits: int,
     function: Function,
     interval: tuple[Any, Any],
     powers: range,
-    bits: int,
     start: Function = lambda x: 0,
     unit: Function | None = None,
 ) -> Fit:
@@ -77,10 +78,10 @@ def polynomial(
     exact = _sample(function, x)
     units = _sample(unit, x) if unit else exact
     target = (exact - _sample(start, x)) / units
-    return _minimax([x**power / units for power in powers], target, _SIGNIFICAND[bits])
+    return _minimax([x**power / units for power in powers], target, digits)
 
 
-def erf_odds(above: int, below: int, stop: float, bits: int) -> Fit:
+def erf_odds(above: int, below: int, stop: float, digits: int) -> Fit:
     """Fit `erf(x) = n / (n + r)`, with `n = x + x * P(x)` and `r = 1 + x * R(x)`: P, then R."""
     x = _grid(mp.mpf(0), stop)
     erf = _sample(mp.erf, x)
@@ -92,9 +93,7 @@ def erf_odds(above: int, below: int, stop: float, bits: int) -> Fit:
         columns = [x ** (power + 1) * erfc / units for power in range(above)]
         columns += [-(x ** (power + 1)) * erf / units for power in range(below)]
         order = np.argsort([*range(above), *range(below)], kind="stable")
-        found, _ = _minimax(
-            [columns[i] for i in order], (erf - x * erfc) / units, _SIGNIFICAND[bits]
-        )
+        found, _ = _minimax([columns[i] for i in order], (erf - x * erfc) / units, digits)
         fitted = [found[i] for i in np.argsort(order)]
         numerator = x + x * np.polyval(fitted[:above][::-1], x)
         denominator = numerator + 1 + x * np.polyval(fitted[above:][::-1], x)
@@ -109,95 +108,59 @@ def pieces(number: Any, *digits: int) -> Fit:
     return found, float(abs(mp.fsum(found) / number - 1))
 
 
+def _log_ratio(s: Any) -> Any:
+    """log((1 + s) / (1 - s))."""
+    return 2 * mp.atanh(s)
+
+
 def fits(bits: int) -> Iterator[tuple[str, str, Fit]]:
     """The name, meaning and coefficients of each approximation for floats of a width."""
     single, digits = bits == 32, _SIGNIFICAND[bits]
     # Intervals are a little wide, as the multiple that reduces an argument is itself rounded.
-    half_ln2, quarter_pi = mp.ln2 / 2 * 1.0001, mp.pi / 4 * 1.02
-    around_zero = (-half_ln2, half_ln2)
-    ratios = (mp.mpf(0), (3 - 2 * mp.sqrt(2)) * 1.0001)
+    half_ln2 = mp.ln2 / 2 * 1.0001
+    exponents, angles = (-half_ln2, half_ln2), (0, mp.pi / 4 * 1.02)
+    ratios = (0, (3 - 2 * mp.sqrt(2)) * 1.0001)
+    fit = partial(polynomial, digits)
 
-    def fit(f: Function, interval: Any, first: int, step: int, terms: int, **more: Any) -> Fit:
-        return polynomial(f, interval, range(first, first + step * terms, step), bits, **more)
-
-    def log_ratio(s: Any) -> Any:
-        return 2 * mp.atanh(s)
-
-    def exp_spacing(r: Any) -> Any:
-        return 1 if r < 0 else 2
-
-    yield (
-        "ln2",
-        "ln 2, with a head short enough to multiply by any exponent",
-        pieces(mp.ln2, digits - 12, digits),
-    )
+    yield "ln2", "ln 2; the head times any exponent is exact", pieces(mp.ln2, digits - 12, digits)
     yield "half_pi", "pi / 2", pieces(mp.pi / 2, digits, digits, digits)
-    yield (
-        "exp",
-        "exp(r) = 1 + r P(r)",
-        fit(mp.exp, around_zero, 1, 1, 5 if single else 11, start=lambda r: 1, unit=exp_spacing),
-    )
-    yield (
-        "expm1",
-        "expm1(r) = r + r^2 P(r)",
-        fit(mp.expm1, around_zero, 2, 1, 5 if single else 10, start=lambda r: r),
-    )
-    yield (
-        "tanh",
-        "tanh(r) = r + r^3 P(r^2)",
-        fit(mp.tanh, (0, half_ln2 / 2), 3, 2, 2 if single else 6, start=lambda r: r),
-    )
-    yield (
-        "log",
-        "2 atanh(s) = 2 s + s^3 P(s^2)",
-        fit(log_ratio, ratios, 3, 2, 3 if single else 7, start=lambda s: 2 * s),
-    )
-    yield (
-        "sin",
-        "sin(r) = r + r^3 P(r^2)",
-        fit(mp.sin, (0, quarter_pi), 3, 2, 3 if single else 6, start=lambda r: r),
-    )
-    yield (
-        "cos",
-        "cos(r) = 1 + r^2 P(r^2)",
-        fit(mp.cos, (0, quarter_pi), 2, 2, 4 if single else 7, start=lambda r: 1),
-    )
+
+    # Floats are twice as far apart above 1, so the error there may be twice as large.
+    powers = range(1, 6 if single else 12)
+    found = fit(mp.exp, exponents, powers, lambda r: 1, unit=lambda r: 1 if r < 0 else 2)
+    yield "exp", "exp(r) = 1 + r P(r)", found
+    found = fit(mp.expm1, exponents, range(2, 7 if single else 12), lambda r: r)
+    yield "expm1", "expm1(r) = r + r^2 P(r)", found
+    found = fit(mp.tanh, (0, half_ln2 / 2), range(3, 6 if single else 14, 2), lambda r: r)
+    yield "tanh", "tanh(r) = r + r^3 P(r^2)", found
+    found = fit(_log_ratio, ratios, range(3, 8 if single else 16, 2), lambda s: 2 * s)
+    yield "log", "2 atanh(s) = 2 s + s^3 P(s^2)", found
+    found = fit(mp.sin, angles, range(3, 8 if single else 14, 2), lambda r: r)
+    yield "sin", "sin(r) = r + r^3 P(r^2)", found
+    found = fit(mp.cos, angles, range(2, 9 if single else 15, 2), lambda r: 1)
+    yield "cos", "cos(r) = 1 + r^2 P(r^2)", found
+
     stop = 3.92 if single else 5.93
     yield "erf_stop", "Where erf rounds to 1", ([stop], float(mp.erfc(stop)))
     if single:
-        both, error = erf_odds(8, 5, stop, bits)
+        both, error = erf_odds(8, 5, stop, digits)
         yield "erf_above", "erf(x) / erfc(x) = (x + x P(x)) / (1 + x R(x)): P", (both[:8], error)
         yield "erf_below", "R of the same", (both[8:], error)
         return
-    yield "erf", "erf(x) = x + x P(x^2)", fit(mp.erf, (0, mp.mpf(1)), 1, 2, 12, start=lambda x: x)
-    yield (
-        "log_erfc",
-        "log(erfc(1 + x)) = P(x)",
-        fit(
-            lambda x: mp.log(mp.erfc(1 + x)),
-            (0, mp.mpf(stop) - 1),
-            0,
-            1,
-            17,
-            unit=lambda x: 1 / mp.erfc(1 + x),
-        ),
+    yield "erf", "erf(x) = x + x P(x^2)", fit(mp.erf, (0, 1), range(1, 24, 2), lambda x: x)
+    tail = (0, mp.mpf(stop) - 1)
+    found = fit(
+        lambda x: mp.log(mp.erfc(1 + x)), tail, range(17), unit=lambda x: 1 / mp.erfc(1 + x)
     )
-    yield (
-        "short_log2",
-        "2 atanh(s) / ln 2 = s P(s^2), for float32's pow",
-        fit(lambda s: log_ratio(s) / mp.ln2, ratios, 1, 2, 5),
-    )
-    yield (
-        "short_exp2",
-        "2^r = 1 + r P(r), for float32's pow",
-        fit(lambda r: 2**r, (mp.mpf(-0.5), 0.5), 1, 1, 6, start=lambda r: 1),
-    )
+    yield "log_erfc", "log(erfc(1 + x)) = P(x)", found
+
+    found = fit(lambda s: _log_ratio(s) / mp.ln2, ratios, range(1, 10, 2))
+    yield "short_log2", "2 atanh(s) / ln 2 = s P(s^2), for float32's pow", found
+    found = fit(lambda r: 2**r, (-0.5, 0.5), range(1, 7), lambda r: 1)
+    yield "short_exp2", "2^r = 1 + r P(r), for float32's pow", found
     yield "two_thirds", "2 / 3", pieces(mp.mpf(2) / 3, digits, digits)
-    yield (
-        "long_log",
-        "2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2), for float64's pow",
-        fit(log_ratio, ratios, 5, 2, 7, start=lambda s: 2 * s + 2 * s**3 / 3),
-    )
+    found = fit(_log_ratio, ratios, range(5, 18, 2), lambda s: 2 * s + 2 * s**3 / 3)
+    yield "long_log", "2 atanh(s) = 2 s + 2/3 s^3 + s^5 P(s^2), for float64's pow", found
 
 
 def source() -> str:
