@@ -1,0 +1,15 @@
+"""Operators on images, on graph values: one for each function of `topi.image`."""
+
+from typing import Any
+
+from tedsl.graph.registry import family_member, operator_names
+
+__all__ = operator_names("image")
+
+
+def __getattr__(name: str) -> Any:
+    return family_member("image", name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,15 @@
+"""Operators of neural networks, on graph values: one for each function of `topi.nn`."""
+
+from typing import Any
+
+from tedsl.graph.registry import family_member, operator_names
+
+__all__ = operator_names("nn")
+
+
+def __getattr__(name: str) -> Any:
+    return family_member("nn", name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,86 @@
+"""Operators by name. Each function that topi exports is one; users add theirs."""
+
+import itertools
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import topi
+from tedsl.errors import ArgumentError, DTypeError
+from tedsl.graph.errors import GraphError
+from tedsl.graph.op import Op
+from tedsl.graph.weights import WEIGHT_RULES
+from tedsl.lang.sizes import check_name
+
+FAMILIES = ("nn", "image", "vision")
+
+_users_ops: dict[str, Op] = {}
+
+
+def operator_names(family: str = "") -> list[str]:
+    """The names of the built-in operators at the top level, or in a family such as nn."""
+    home = getattr(topi, family) if family else topi
+    return [name for name in home.__all__ if name not in FAMILIES]
+
+
+@cache
+def _builtin(name: str) -> Op | None:
+    family, dot, short = name.rpartition(".")
+    if (dot and family not in FAMILIES) or short not in operator_names(family):
+        return None
+    function = getattr(getattr(topi, family) if family else topi, short)
+    if function.__name__ != short and function.__name__ in operator_names(family):
+        return _builtin(f"{family}{dot}{function.__name__}")
+    return Op(name, function, WEIGHT_RULES.get(name))
+
+
+def get_op(name: str) -> Op:
+    """The operator of this name, such as "nn.conv2d"."""
+    op = _users_ops.get(name) or _builtin(name)
+    if op is None:
+        raise GraphError(f"there is no operator {name!r}; add it with graph.register_op")
+    return op
+
+
+def family_member(family: str, name: str) -> Op:
+    """What `graph.add` or `graph.nn.relu` stands for."""
+    op = _builtin(f"{family}.{name}" if family else name)
+    if op is None:
+        module = ".".join(filter(None, ["tedsl.graph", family]))
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return op
+
+
+def register_op(fn: Callable[..., Any], name: str | None = None) -> Op:
+    """Turn a function of `te` tensors into an operator on graph values. Also a decorator.
+
+    Arguments that are graph values reach it as tensors, and the others as they are. Its types and
+    how it fuses follow from what it computes. Registering a name again replaces its meaning in text.
+
+    >>> from tedsl import graph, te
+    >>> @graph.register_op
+    ... def steps(x, lag=1):
+    ...     return te.compute((x.shape[0] - lag,), lambda i: x[i + lag] - x[i])
+    >>> graph.type_of(steps(graph.var("x", (8,)), lag=2))
+    Tensor[(6,), float32]
+    """
+    if not callable(fn) or isinstance(fn, Op):
+        raise DTypeError(f"register_op needs a function of te tensors, but got {fn!r}")
+    if name is None:
+        name = _name_for(fn)
+    elif _builtin(check_name(name)):
+        raise ArgumentError(f"{name} is a built-in operator; choose another name")
+    _users_ops[name] = Op(name, fn)
+    return _users_ops[name]
+
+
+def _name_for(fn: Callable[..., Any]) -> str:
+    own = getattr(fn, "__name__", "")
+    stem = own if own.isidentifier() else "op"
+    # A plain function that is defined again is a new draft. Lambdas and closures are new functions.
+    replaces = stem == own and not getattr(fn, "__closure__", None)
+    for name in itertools.chain([stem], (f"{stem}_{n}" for n in itertools.count(2))):
+        taken = name in _users_ops and _users_ops[name].function is not fn and not replaces
+        if not taken and not _builtin(name):
+            break
+    return name

@@ -1,0 +1,63 @@
+"""The type relation of every operator: its function, run on placeholders."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tedsl import ir, lang
+from tedsl.graph.attrs import attr_key
+from tedsl.graph.errors import TypeCheckError
+from tedsl.graph.expr import Call
+from tedsl.graph.op import Op, with_literals
+from tedsl.graph.types import ANY, TensorType, TupleType, Type, size_variables
+
+_MOST_REMEMBERED = 20_000
+_results: dict[Any, Type] = {}
+
+
+def result_type(call: Call, operands: Sequence[Type]) -> Type:
+    """The type of a call to an operator, given those of its operands."""
+    given = with_literals(call.args, [_unpacked(operand) for operand in operands])
+    key = (call.op, attr_key(tuple(given)), attr_key(call.attrs))
+    if (result := _results.get(key)) is None:
+        if len(_results) > _MOST_REMEMBERED:
+            _results.clear()
+        result = _results[key] = _relate(call.op, given, call.attrs)
+    return result
+
+
+def _unpacked(operand: Type) -> Any:
+    if isinstance(operand, TupleType):
+        return tuple(map(_unpacked, operand.fields))
+    if not isinstance(operand, TensorType):
+        raise TypeCheckError(f"an operator takes tensors, but got {operand}")
+    return operand
+
+
+def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Type:
+    known = set(size_variables(*operands, *attrs.values()))
+
+    def stand_in(operand: Any, name: str) -> Any:
+        if isinstance(operand, tuple):
+            return tuple(stand_in(field, f"{name}[{n}]") for n, field in enumerate(operand))
+        if not isinstance(operand, TensorType):
+            return operand
+        shape = [lang.var("?") if size is ANY else size for size in operand.shape]
+        return lang.placeholder(shape, operand.dtype, name)
+
+    def type_of_result(result: Any) -> Type:
+        if isinstance(result, tuple):
+            return TupleType(map(type_of_result, result))
+        pairs = zip(result.shape, result.buffer.shape, strict=True)
+        return TensorType([s if _within(e, known) else ANY for s, e in pairs], result.dtype)
+
+    names = [
+        name
+        for name, position in op.arguments(range(len(operands)), attrs).items()
+        if name not in attrs
+        for _ in (position if isinstance(position, tuple) else [position])
+    ]
+    return type_of_result(op.run(list(map(stand_in, operands, names)), attrs))
+
+
+def _within(size: ir.Expr, known: set[ir.Var]) -> bool:
+    return size.variables <= known and not ir.find(ir.DataSize, size)

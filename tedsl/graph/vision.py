@@ -1,0 +1,15 @@
+"""Operators of object detection, on graph values: one for each function of `topi.vision`."""
+
+from typing import Any
+
+from tedsl.graph.registry import family_member, operator_names
+
+__all__ = operator_names("vision")
+
+
+def __getattr__(name: str) -> Any:
+    return family_member("vision", name)
+
+
+def __dir__() -> list[str]:
+    return __all__
