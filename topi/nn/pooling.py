@@ -1,0 +1,118 @@
+"""Pooling over any number of spatial axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from tedsl import te
+from tedsl.ir import dtypes
+from tedsl.lang import Axis, Tensor, Value, exact_quotient, simplified
+from topi.layout import Layout
+from topi.nn.padding import pad_axes
+from topi.nn.windows import (
+    Ints,
+    Sizes,
+    Window,
+    per_axis,
+    spatial_axes,
+    spatial_positions,
+    windows,
+    with_spatial,
+)
+from topi.shapes import accumulator
+
+Kind: TypeAlias = Literal["max", "avg"]
+
+
+def _pooled(kind: Kind, x: Value, taps: Sequence[Axis], count: Any) -> Value:
+    """The maximum of `x`, or its sum over `count`, which for integers is rounded towards zero."""
+    if kind == "max":
+        return te.max(x, axis=taps)
+    if dtypes.is_float(x.dtype):
+        return (te.sum(x.astype(accumulator(x.dtype)), axis=taps) / count).astype(x.dtype)
+    wide = "uint64" if x.dtype == "uint64" else "int64"
+    return te.truncdiv(te.sum(x.astype(wide), axis=taps), count.astype(wide)).astype(x.dtype)
+
+
+def _counted_taps(window: Window, place: Value, start: Any, stop: Any) -> Any:
+    """How many taps of the window at `place` lie from `start` up to `stop` in the padded axis."""
+    first, last = (
+        (bound - window.cell(place, 0) + window.dilation - 1) // window.dilation
+        for bound in (start, stop)
+    )
+    return te.maximum(te.minimum(last, window.size) - te.maximum(first, 0), 0)
+
+
+def pool(
+    kind: Kind,
+    rank: int,
+    data: Tensor,
+    geometry: tuple[Sizes, Ints, Sizes, Ints],
+    layout: str,
+    ceil_mode: bool,
+    count_include_pad: bool = False,
+) -> Tensor:
+    """Pool over a sliding window, whose `geometry` is its size, strides, padding and dilation."""
+    name, positions = f"{kind}_pool{rank}d", spatial_positions(data, layout, rank)
+    window = windows(per_axis(geometry[0], spatial_axes(rank), "pool_size"), *geometry[1:])
+    shape = with_spatial(data.shape, positions, lambda a, n: window[a].count(n, ceil_mode))
+    widths, counted = {}, {}
+    for axis, w in window.items():
+        length, places = data.shape[positions[axis]], shape[positions[axis]]
+        beyond = simplified(w.cell(places - 1, 0) + w.span - w.before - length)
+        most = w.after + (w.stride - 1) * ceil_mode
+        widths[axis] = w.before, max(beyond, 0) if isinstance(beyond, int) else most
+        counted[axis] = (
+            (0, w.before + length + w.after) if count_include_pad else (w.before, w.before + length)
+        )
+    fill = te.min_value(data.dtype) if kind == "max" else 0
+    padded = pad_axes(data, Layout(layout), widths, fill, f"{name}_pad")
+    taps = {a: te.reduce_axis((0, w.size), name=f"k{a.lower()}") for a, w in window.items()}
+    all_count = padded is data or (count_include_pad and not ceil_mode)
+
+    def element(*index: Axis) -> Value:
+        x = padded[with_spatial(index, positions, lambda a, at: window[a].cell(at, taps[a]))]
+        count = math.prod(
+            w.size if all_count else _counted_taps(w, index[positions[a]], *counted[a])
+            for a, w in window.items()
+        )
+        return _pooled(kind, x, list(taps.values()), te.maximum(count, 1))
+
+    return te.compute(shape, element, name=name)
+
+
+def _cell(place: Axis, length: Any, places: Any, name: str) -> tuple[Any, Axis]:
+    """The cells that one output of adaptive pooling covers: an index, and the axis it runs over."""
+    step = exact_quotient(length, places)
+    if isinstance(rest := simplified(length - step * places), int) and rest == 0:
+        tap = te.reduce_axis((0, step), name=name)
+        return tap if isinstance(places, int) and places == 1 else place * step + tap, tap
+    stop = te.minimum(((place + 1) * length + places - 1) // places, length)
+    tap = te.reduce_axis((te.maximum(place * length // places, 0), stop), name=name)
+    return tap, tap
+
+
+def adaptive_pool(
+    kind: Kind, rank: int, data: Tensor, output_size: Sizes | None, layout: str, name: str
+) -> Tensor:
+    """Pool over windows that spread evenly over the input, to give a result of `output_size`."""
+    positions = spatial_positions(data, layout, rank)
+    lengths = {axis: data.shape[position] for axis, position in positions.items()}
+    sizes = lengths
+    if output_size is not None:
+        sizes = per_axis(output_size, spatial_axes(rank), "output_size", least=0)
+    for axis, length in lengths.items():
+        te.require((length > 0) | (sizes[axis] == 0), f"axis {axis} of {data.shape} is empty")
+
+    def element(*index: Axis) -> Value:
+        cells = {
+            axis: _cell(index[position], lengths[axis], sizes[axis], f"k{axis.lower()}")
+            for axis, position in positions.items()
+        }
+        x = data[with_spatial(index, positions, lambda axis, _: cells[axis][0])]
+        taps = [tap for _, tap in cells.values()]
+        return _pooled(kind, x, taps, te.maximum(math.prod(tap.extent for tap in taps), 1))
+
+    return te.compute(
+        with_spatial(data.shape, positions, lambda a, _: sizes[a]), element, name=name
+    )
