@@ -40,6 +40,7 @@ from topi.nn.linear import (
     scaled_dot_product_attention,
 )
 from topi.nn.normalization import batch_norm, group_norm, l2_normalize, layer_norm, lrn, rms_norm
+from topi.nn.packed import contrib_dense_pack, contrib_dense_weight_pack
 from topi.nn.padding import pad
 from topi.nn.resampling import upsampling
 from topi.nn.sliding_pools import (
@@ -73,6 +74,8 @@ __all__ = [
     "contrib_conv2d_nchwc",
     "contrib_conv2d_winograd_weight_transform",
     "contrib_conv2d_winograd_without_weight_transform",
+    "contrib_dense_pack",
+    "contrib_dense_weight_pack",
     "contrib_depthwise_conv2d_nchwc",
     "conv1d",
     "conv1d_transpose",

@@ -1,0 +1,65 @@
+"""A fully connected layer whose weight has been laid out, ahead of time, in the order it is read."""
+
+from tedsl import te
+from tedsl.errors import ArgumentError, ShapeError
+from tedsl.lang import Tensor, Value
+from topi.nn.rows import sum_of_products
+from topi.shapes import check_rank, same_size
+from topi.signature import DType, Size, operator
+
+
+@operator
+def contrib_dense_weight_pack(weight: Tensor, block: int) -> Tensor:
+    """Prepare the weight of `contrib_dense_pack`: (U, K) becomes panels (ceil(U/block), K, block).
+
+    Element `[p, k, j]` is `weight[p * block + j, k]`, or 0 past the last row.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.nn.contrib_dense_weight_pack)(np.array([[1], [2], [3]]), 2).tolist()
+    [[[1, 2]], [[3, 0]]]
+    """
+    check_rank(weight, 2, "weight")
+    if block < 1:
+        raise ArgumentError(f"block must be at least 1, but got {block}")
+    units, depth = weight.shape
+
+    def element(panel: Value, k: Value, j: Value) -> Value:
+        row = panel * block + j
+        return te.if_then_else(row < units, weight[row, k], te.const(0, weight.dtype))
+
+    return te.compute(((units + block - 1) // block, depth, block), element, name="dense_panels")
+
+
+@operator
+def contrib_dense_pack(
+    data: Tensor, weight: Tensor, units: Size | None = None, out_dtype: DType = ""
+) -> Tensor:
+    """`dense` with a weight from `contrib_dense_weight_pack`: (..., K) gives (..., units).
+
+    `units` is the number of rows that the weight had, and by default fills the last panel. The
+    operands are cast to `out_dtype` first; by default the result has the data's dtype.
+
+    >>> import numpy as np, tedsl, topi
+    >>> panels = np.array([[[1, 2]], [[3, 0]]])
+    >>> tedsl.jit(topi.nn.contrib_dense_pack)(np.array([10]), panels, units=3)
+    array([10, 20, 30])
+    """
+    check_rank(weight, 3, "weight")
+    panels, depth, block = weight.shape
+    if data.ndim < 1 or not isinstance(block, int) or block < 1:
+        raise ShapeError(
+            f"data must have an axis, and weight a static last size of 1 or more, "
+            f"but they have shapes {data.shape} and {weight.shape}"
+        )
+    units = panels * block if units is None else units
+    te.require(
+        (units + block - 1) // block == panels, f"units is {units}, but weight is {weight.shape}"
+    )
+    message = f"the last size of data {data.shape} must be the middle one of weight {weight.shape}"
+    k = te.reduce_axis((0, same_size([data.shape[-1], depth], message)), name="k")
+
+    def element(*index: Value) -> Value:
+        *row, j = index
+        return sum_of_products(data[(*row, k)], weight[j // block, k, j % block], [k], out_dtype)
+
+    return te.compute((*data.shape[:-1], units), element, name="dense")
