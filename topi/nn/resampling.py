@@ -141,7 +141,7 @@ def _scaled(size: Any, scale: float, role: str) -> Any:
     ratio = Fraction(scale)
     if ratio.denominator < 2**16 and decided(size % ratio.denominator == 0):
         return simplified(exact_quotient(size, ratio.denominator) * ratio.numerator)
-    return te.round(size.astype("float64") * scale).astype("int64")
+    return simplified(te.round(size.astype("float64") * scale).astype("int64"))
 
 
 @operator

@@ -44,14 +44,15 @@ def multibox_prior(
         raise ArgumentError(f"ratios must be positive, but got {ratios}")
     height, width = data.shape[2:]
     boxes = [(size, 1.0) for size in sizes] + [(sizes[0], math.sqrt(r)) for r in ratios[1:]]
-    half_widths = [te.const(size * root / 2, "float64") for size, root in boxes]
-    half_heights = [te.const(size / root / 2, "float64") for size, root in boxes]
+    half_widths = [size * root / 2 for size, root in boxes]
+    half_heights = [size / root / 2 for size, root in boxes]
 
     def element(_: Axis, anchor: Axis, corner: Axis) -> Value:
         i, j, box = unravel(anchor, (height, width, len(boxes)))
         y, x = _centre(i, height, steps[0], offsets[0]), _centre(j, width, steps[1], offsets[1])
-        dx, dy = pick(box, half_widths) * height / width, pick(box, half_heights)
-        value = pick(corner, [x - dx, y - dy, x + dx, y + dy])
+        dx = pick(box, half_widths, "float64") * height / width
+        dy = pick(box, half_heights, "float64")
+        value = pick(corner, [x - dx, y - dy, x + dx, y + dy], "float64")
         return (te.minimum(te.maximum(value, 0), 1) if clip else value).astype("float32")
 
     return te.compute((1, height * width * len(boxes), 4), element, name="multibox_prior")
