@@ -29,9 +29,9 @@ class Transforms(NamedTuple):
 
 def _with_roots(roots: list[Fraction]) -> list[Fraction]:
     """The coefficients, lowest first, of the monic polynomial with these roots."""
-    terms = [Fraction(1)]
+    terms, zero = [Fraction(1)], [Fraction(0)]
     for root in roots:
-        terms = [low - root * same for low, same in zip([0, *terms], [*terms, 0], strict=True)]
+        terms = [low - root * same for low, same in zip(zero + terms, terms + zero, strict=True)]
     return terms
 
 
