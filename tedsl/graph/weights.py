@@ -1,10 +1,12 @@
 """The shapes of weights, for those that a graph leaves untyped. See `Op` for what a rule gets."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tedsl.errors import ShapeError
 from tedsl.graph.types import ANY, TensorType
+from tedsl.lang.sizes import requirements
 from topi.layout import Layout
 
 Shapes = dict[str, Any]
@@ -27,22 +29,37 @@ def _dense(data: TensorType, units: Any, **_: Any) -> Shapes:
     return {} if units is None else {"weight": (units, _size(data, -1))}
 
 
-def _convolution(transposed: bool = False) -> Callable[..., Shapes]:
-    def rule(data: TensorType, channels: Any, kernel_size: Any, **given: Any) -> Shapes:
-        if channels is None or kernel_size is None or ANY in map(_plain, data.shape[1:2]):
-            return {}
+def _convolution(data: TensorType, transposed: bool = False, **given: Any) -> Shapes:
+    outputs, window, groups = given["channels"], given["kernel_size"], given["groups"]
+    layout, kernel = Layout(given["data_layout"]), Layout(given["kernel_layout"])
+    if outputs is None or window is None:
         return {}
-
-    return rule
-
-
-def _plain(size: Any) -> Any:
-    return size if size is ANY else None
+    if data.ndim != len(layout.axes) or "C" not in layout.axes:
+        raise ShapeError(f"shape {data.shape} does not have the layout {layout}")
+    if (inputs := data.shape[layout.axes.index("C")]) is ANY:
+        return {}
+    inputs *= layout.factors.get("C", 1)
+    spatial = [axis for axis in "DHW" if axis in kernel.axes]
+    window = window if isinstance(window, tuple) else (window,) * len(spatial)
+    sizes = dict(zip(spatial, window, strict=False), O=outputs, I=inputs)
+    if groups < 1 or len(window) != len(spatial) or set(sizes) != set(kernel.primal):
+        raise ShapeError(f"no {kernel} weight has kernel_size={window} and groups={groups}")
+    sizes["O" if transposed else "I"] //= groups
+    with requirements():  # The operator states them again, for its own tensors.
+        return dict.fromkeys(("weight", "kernel"), kernel.physical_shape(sizes))
 
 
 WEIGHT_RULES: dict[str, Callable[..., Shapes]] = {
     "nn.dense": _dense,
     "nn.bias_add": _per_channel("bias"),
+    "nn.prelu": _per_channel("weight", "alpha"),
     "nn.batch_norm": _per_channel("gamma", "beta", "moving_mean", "moving_var"),
     "nn.layer_norm": _per_channel("gamma", "beta"),
+    "nn.group_norm": _per_channel("weight", "bias"),
+    "nn.conv1d": _convolution,
+    "nn.conv2d": _convolution,
+    "nn.conv3d": _convolution,
+    "nn.conv2d_transpose": partial(_convolution, transposed=True),
+    "nn.contrib_conv2d_nchwc": _convolution,
+    "nn.contrib_depthwise_conv2d_nchwc": _convolution,
 }
