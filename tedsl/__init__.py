@@ -22,7 +22,9 @@ _HOMES = {
     "build": "tedsl.driver",
     "const": "tedsl.lang",
     "convert": "tedsl.lang",
+    "get_num_threads": "tedsl.runtime",
     "lower": "tedsl.driver",
+    "set_num_threads": "tedsl.runtime",
 }
 _MODULES = ("compat", "graph", "te")
 

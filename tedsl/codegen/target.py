@@ -189,7 +189,9 @@ def _host_caches() -> dict[str, int]:
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
-            kind, level, size = ((folder / n).read_text().strip() for n in ("type", "level", "size"))
+            kind, level, size = (
+                (folder / n).read_text().strip() for n in ("type", "level", "size")
+            )
             if kind != "Instruction" and int(level) <= 3:
                 sizes[f"l{level}_bytes"] = int(size.removesuffix("K")) << 10
         except (OSError, ValueError):

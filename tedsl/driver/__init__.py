@@ -1,0 +1,5 @@
+"""From a schedule to a kernel."""
+
+from tedsl.driver.pipeline import build, compile_program, lower
+
+__all__ = ["build", "compile_program", "lower"]

@@ -1,0 +1,96 @@
+"""A compiled kernel."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import llvmlite.binding as llvm
+
+from tedsl.errors import ArgumentError, FileError, TargetError
+from tedsl.runtime import native, threads
+from tedsl.runtime.arguments import spell_shape
+from tedsl.runtime.entry import make_function
+from tedsl.runtime.signature import Signature
+
+FORMAT = 1
+"""The version of the signature and of the calling convention that it describes."""
+
+
+class Kernel:
+    """Machine code to call with all its arguments, or with the inputs alone.
+
+    Either way it returns its output, or a tuple of them if there are several.
+    """
+
+    # As a slot, `__call__` holds each kernel's own built-in function, so no Python code runs.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(
+        self, code: bytes, signature: Mapping[str, Any], source: str, format: int = FORMAT
+    ) -> None:
+        """Load an object file, given its signature as plain data and its optimised LLVM IR."""
+        if format != FORMAT:
+            raise FileError(
+                f"this kernel has format {format}, and this release of tedsl reads format "
+                f"{FORMAT}; build it again"
+            )
+        self.parts = code, signature, source, format
+        """The arguments that make this kernel again."""
+        self.signature = Signature.from_data(signature)
+        if obstacle := _obstacle(self.signature):
+            self.__call__ = partial(_refuse, f"{self.name} cannot run here: {obstacle}")
+            return
+        imports = {
+            name: (threads.pool() if name == "tedsl_parallel" else native.services())[name]
+            for name in self.signature.imports
+        }
+        library = native.link(code, ["tedsl_prepare", "tedsl_run"], imports)
+        self.__call__ = make_function(self.signature, library)
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    def get_source(self, format: str = "ll") -> str:
+        """The optimised LLVM IR ("ll") or the assembly ("asm")."""
+        source = self.parts[2]
+        if format == "ll":
+            return source
+        if format != "asm":
+            raise ArgumentError(f'the formats of source are "ll" and "asm", but got {format!r}')
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            return str(native.machine(self.signature.triple).emit_assembly(module))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernel, self.parts
+
+    def __repr__(self) -> str:
+        def spell(params: Any) -> str:
+            shapes = (spell_shape(self.signature, p) if p.is_array else "" for p in params)
+            return ", ".join(f"{p.name}: {p.dtype}{s}" for p, s in zip(params, shapes, strict=True))
+
+        inputs, outputs = spell(self.signature.inputs), spell(self.signature.outputs)
+        return f"<Kernel {self.name}({inputs}) -> {outputs}>"
+
+
+@cache
+def _host_features() -> frozenset[str]:
+    # Every 64-bit CPU has its architecture's first vector unit, though not every system says so.
+    reported = llvm.get_host_cpu_features()
+    return frozenset(["sse2", "neon", *(name for name in reported if reported[name])])
+
+
+def _obstacle(signature: Signature) -> str | None:
+    """Why this machine cannot run the code, if it cannot."""
+    host = llvm.get_process_triple()
+    theirs, ours = llvm.get_triple_parts(signature.triple), llvm.get_triple_parts(host)
+    if (theirs.Arch, theirs.ObjectFormat) != (ours.Arch, ours.ObjectFormat):
+        return f"it was built for {signature.triple}, and this machine is {host}"
+    if missing := [feature for feature in signature.features if feature not in _host_features()]:
+        return f'this CPU lacks {", ".join(missing)}; build it with target="llvm"'
+    return None
+
+
+def _refuse(message: str, /, *args: Any, **named: Any) -> NoReturn:
+    raise TargetError(message)
