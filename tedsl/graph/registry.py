@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
 
-import topi
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.op import Op
@@ -19,8 +19,11 @@ _users_ops: dict[str, Op] = {}
 
 def operator_names(family: str = "") -> list[str]:
     """The names of the built-in operators at the top level, or in a family such as nn."""
-    home = getattr(topi, family) if family else topi
-    return [name for name in home.__all__ if name not in FAMILIES]
+    return [name for name in _home(family).__all__ if name not in FAMILIES]
+
+
+def _home(family: str) -> Any:
+    return import_module(f"topi.{family}" if family else "topi")
 
 
 @cache
@@ -28,7 +31,7 @@ def _builtin(name: str) -> Op | None:
     family, dot, short = name.rpartition(".")
     if (dot and family not in FAMILIES) or short not in operator_names(family):
         return None
-    function = getattr(getattr(topi, family) if family else topi, short)
+    function = getattr(_home(family), short)
     if function.__name__ != short and function.__name__ in operator_names(family):
         return _builtin(f"{family}{dot}{function.__name__}")
     return Op(name, function, WEIGHT_RULES.get(name))

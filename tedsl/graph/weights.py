@@ -12,15 +12,19 @@ from topi.layout import Layout
 Shapes = dict[str, Any]
 
 
+def _listed(value: Any, count: int = 1) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,) * count
+
+
 def _size(data: TensorType, axis: int) -> Any:
     if not -data.ndim <= axis < data.ndim:
         raise ShapeError(f"axis {axis} is out of range for data of rank {data.ndim}")
     return data.shape[axis]
 
 
-def _per_channel(*names: str, axis: int = 1) -> Callable[..., Shapes]:
-    def rule(data: TensorType, **arguments: Any) -> Shapes:
-        return dict.fromkeys(names, (_size(data, arguments.get("axis", axis)),))
+def _per_channel(*names: str) -> Callable[..., Shapes]:
+    def rule(data: TensorType, axis: Any = 1, **_: Any) -> Shapes:
+        return dict.fromkeys(names, tuple(_size(data, a) for a in _listed(axis)))
 
     return rule
 
@@ -40,7 +44,7 @@ def _convolution(data: TensorType, transposed: bool = False, **given: Any) -> Sh
         return {}
     inputs *= layout.factors.get("C", 1)
     spatial = [axis for axis in "DHW" if axis in kernel.axes]
-    window = window if isinstance(window, tuple) else (window,) * len(spatial)
+    window = _listed(window, len(spatial))
     sizes = dict(zip(spatial, window, strict=False), O=outputs, I=inputs)
     if groups < 1 or len(window) != len(spatial) or set(sizes) != set(kernel.primal):
         raise ShapeError(f"no {kernel} weight has kernel_size={window} and groups={groups}")
@@ -52,14 +56,13 @@ def _convolution(data: TensorType, transposed: bool = False, **given: Any) -> Sh
 WEIGHT_RULES: dict[str, Callable[..., Shapes]] = {
     "nn.dense": _dense,
     "nn.bias_add": _per_channel("bias"),
-    "nn.prelu": _per_channel("weight", "alpha"),
+    "nn.prelu": _per_channel("weight"),
     "nn.batch_norm": _per_channel("gamma", "beta", "moving_mean", "moving_var"),
     "nn.layer_norm": _per_channel("gamma", "beta"),
     "nn.group_norm": _per_channel("weight", "bias"),
-    "nn.conv1d": _convolution,
-    "nn.conv2d": _convolution,
-    "nn.conv3d": _convolution,
-    "nn.conv2d_transpose": partial(_convolution, transposed=True),
+    "nn.rms_norm": lambda normalized_shape, **_: {"weight": _listed(normalized_shape)},
+    **{f"nn.conv{rank}d": _convolution for rank in (1, 2, 3)},
+    **{f"nn.conv{rank}d_transpose": partial(_convolution, transposed=True) for rank in (1, 2, 3)},
     "nn.contrib_conv2d_nchwc": _convolution,
     "nn.contrib_depthwise_conv2d_nchwc": _convolution,
 }
