@@ -23,6 +23,7 @@ _HOMES = {
     "const": "tedsl.lang",
     "convert": "tedsl.lang",
     "get_num_threads": "tedsl.runtime",
+    "jit": "tedsl.workbench.jit",
     "lower": "tedsl.driver",
     "set_num_threads": "tedsl.runtime",
 }

@@ -1,13 +1,15 @@
 """Axes, sizes and indices, as operators of every kind need them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, as_value, simplified
+from tedsl.lang import Tensor, Value, as_value, simplified
+from tedsl.lang.sizes import as_size
+from tedsl.lang.value import size_value
 from topi.signature import Axes
 
 
@@ -42,6 +44,13 @@ def check_integer(tensor: Tensor, role: str) -> None:
 def accumulator(dtype: str) -> str:
     """The dtype in which to add up values of `dtype`: float16 would lose most of a long sum."""
     return "float32" if dtype == "float16" else dtype
+
+
+def sum_dtype(dtype: str) -> str:
+    """The dtype of NumPy's sum or product of `dtype`."""
+    if dtypes.is_float(dtype):
+        return dtype
+    return "uint64" if dtype in dtypes.UNSIGNED else "int64"
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
@@ -102,3 +111,52 @@ def sizes_from(sizes: Any, role: str) -> tuple[Any, ...]:
         sizes = [sizes[n] for n in range(sizes.shape[0])]
     listed = sizes if isinstance(sizes, Sequence) else [sizes]
     return tuple(None if size is None else size_from(size, role) for size in listed)
+
+
+def fixed(size: Any) -> Any:
+    """A size as it would stand in a shape: if it reads tensors, they are read once per call."""
+    return size_value(as_size(size))
+
+
+def is_read(size: Any) -> bool:
+    """Whether an integer comes from data, so that it may have any value."""
+    return isinstance(size, Value) and as_value(fixed(size)).raw is not size.raw
+
+
+def named(size: Any, name: str) -> Any:
+    """`fixed`, with a long formula over data in a stage of its own, so that shapes stay short."""
+    size = simplified(size)
+    return fixed(te.compute((), lambda: size, name=name)[()]) if is_read(size) else size
+
+
+def shape_from(shape: Any, name: str, role: str = "shape") -> tuple[Any, ...]:
+    """`DynamicSizes` as a shape. Requires that none is negative."""
+    sizes = sizes_from(shape, role)
+    for size in sizes:
+        te.require(size >= 0, f"{name}: {role} cannot have a negative entry, but got {sizes}")
+    return tuple(map(fixed, sizes))
+
+
+def choose(position: Any, starts: Sequence[Any], branch: Callable[[int], Any]) -> Any:
+    """`branch(n)` for the last n with `starts[n] <= position`, found by halving. `starts` rises."""
+
+    def among(low: int, high: int) -> Any:
+        if high - low == 1:
+            return branch(low)
+        middle = (low + high) // 2
+        return te.if_then_else(position < starts[middle], among(low, middle), among(middle, high))
+
+    return among(0, len(starts))
+
+
+def pick(position: Any, values: Sequence[Any], dtype: str = dtypes.INDEX) -> Any:
+    """`values[position]` for a position that is an expression."""
+    values = values or [0]
+    return choose(position, range(len(values)), lambda n: as_value(values[n]).astype(dtype))
+
+
+def narrowed(tensor: Tensor, dtype: str, name: str) -> Tensor:
+    """A result that was computed in an `accumulator`, in its final dtype."""
+    if tensor.dtype == dtype:
+        return tensor
+    return te.compute(tensor.shape, lambda *index: tensor[index].astype(dtype), name=name)

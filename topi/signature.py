@@ -103,7 +103,13 @@ def operator(function: F) -> F:
                 error.args = (f"{name}: {error}",)
             raise
 
+    checked.__dict__["operator"] = checked
     return cast(F, checked)
+
+
+def is_operator(function: Any) -> bool:
+    """Whether `function` is an operator itself, and not merely a wrapper around one."""
+    return getattr(function, "operator", None) is function
 
 
 def _argument(parameter: str, value: Any, hint: Any) -> Any:
@@ -121,6 +127,8 @@ def _argument(parameter: str, value: Any, hint: Any) -> Any:
 def _conformed(value: Any, hint: Any) -> Any:
     """`value` in the one form that `hint` stands for."""
     origin, members = get_origin(hint), get_args(hint)
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
     if origin in (Union, UnionType):
         if np.dtype in members and value is not None:
             return value if isinstance(value, str) and not value else _dtype(value)
@@ -131,9 +139,7 @@ def _conformed(value: Any, hint: Any) -> Any:
         if isinstance(value, str | int | None) and value in members:
             return value
     elif origin in (Sequence, tuple):
-        if isinstance(value, list | tuple | range) or (
-            isinstance(value, np.ndarray) and value.ndim
-        ):
+        if isinstance(value, list | tuple | range | np.ndarray):
             if origin is Sequence or members[-1] is ...:
                 return tuple(_conformed(item, members[0]) for item in value)
             if len(value) == len(members):
@@ -156,7 +162,7 @@ def _number(value: Any, kind: type) -> Any:
     if isinstance(value, Value):
         with suppress(DTypeError):
             value = simplified(value) if dtypes.is_integer(value.dtype) else value.value
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+    if isinstance(value, np.generic):
         value = value.item()
     if type(value) is kind or (kind is float and type(value) is int):
         return value

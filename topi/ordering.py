@@ -1,0 +1,220 @@
+"""Operators in which order matters: running totals, sorting and compaction."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tedsl import te
+from tedsl.lang import Tensor, Value, as_value, simplified
+from topi.reshaping import along, flattened
+from topi.shapes import (
+    accumulator,
+    fixed,
+    narrowed,
+    normalize_axis,
+    pick,
+    replaced,
+    size_from,
+    sum_dtype,
+    unravel,
+)
+from topi.signature import DType, DynamicSize, operator
+
+
+def _running(data: Tensor, axis: Any, dtype: Any, step: Callable[..., Any], name: str) -> Tensor:
+    data, axis = along(data, axis)
+    dtype = dtype or sum_dtype(data.dtype)
+    wide = accumulator(dtype)
+
+    def element(total: Tensor, *index: Any) -> Any:
+        item = data[index].astype(dtype).astype(wide)
+        before = total[replaced(index, axis, index[axis] - 1)]
+        return te.if_then_else(index[axis] > 0, step(before, item), item)
+
+    return narrowed(te.recurrence(data.shape, wide, element, name=name), dtype, name)
+
+
+@operator
+def cumsum(data: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    """The running total along `axis`, or of the flattened data.
+
+    Without `dtype`, bools and integers give int64, or uint64 if unsigned.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.cumsum)(np.array([1, 2, 3]))
+    array([1, 3, 6])
+    """
+    return _running(data, axis, dtype, lambda a, b: a + b, "cumsum")
+
+
+@operator
+def cumprod(data: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
+    """The running product along `axis`, or of the flattened data.
+
+    Without `dtype`, bools and integers give int64, or uint64 if unsigned.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.cumprod)(np.array([2, 3, 4]))
+    array([ 2,  6, 24])
+    """
+    return _running(data, axis, dtype, lambda a, b: a * b, "cumprod")
+
+
+def _inside(position: Any, size: Any) -> Any:
+    """A position clamped to an axis, so that reading there needs no check."""
+    return te.maximum(te.minimum(position, size - 1), 0)
+
+
+def first_above(rising: Tensor, value: Any) -> Any:
+    """The position of the first element of a sorted vector that is above `value`, by bisection."""
+    (size,) = rising.shape
+    k = te.reduce_axis((0, te.bit_length(size)), name="halving")
+
+    def halve(bounds: tuple[Value, Value]) -> tuple[Any, Any]:
+        low, high = bounds
+        middle = (low + high) >> 1
+        passed = (low < high) & (rising[_inside(middle, size)] <= value)
+        return te.if_then_else(passed, middle + 1, low), te.if_then_else(passed, high, middle)
+
+    return te.fold((te.const(0, "int64"), as_value(size).astype("int64")), halve, axis=k)[0]
+
+
+def _below(a: Value, b: Value) -> Any:
+    """`a < b`, with NaN above everything else."""
+    return (a < b) | (te.isnan(b) & ~te.isnan(a))
+
+
+def _merge_sources(keys: Tensor, descending: bool, name: str) -> Tensor:
+    """For each pass t and position, where in pass t - 1 its element lies.
+
+    Pass t merges neighbouring sorted runs of 2**(t - 1) elements along the last axis.
+    """
+    size = keys.shape[-1]
+
+    def element(source: Tensor, t: Any, *index: Any) -> Any:
+        *line, i = index
+        width = 1 << (t - 1)
+        start = i & (-2 * width)
+        middle, end = te.minimum(start + width, size), te.minimum(start + 2 * width, size)
+        # One run's cursor follows the element last taken. The two cursors add up to i + middle.
+        following = te.if_then_else(i > 0, source[(t, *line, i - 1)] + 1, 0)
+        one = te.if_then_else(i == start, start, following)
+        other = i + middle - one
+        left, right = te.minimum(one, other), te.maximum(one, other)
+        a, b = (keys[(t - 1, *line, _inside(at, size))] for at in (left, right))
+        overtakes = _below(a, b) if descending else _below(b, a)
+        return te.if_then_else((right < end) & ((left >= middle) | overtakes), right, left)
+
+    return te.recurrence(keys.shape, "int64", element, name=f"{name}.source")
+
+
+def _sorted(
+    data: Tensor, axis: int, descending: bool, name: str, order: bool, length: Any = None
+) -> list[Tensor]:
+    """A stable merge sort: the first `length` values, and with `order` where each came from."""
+    size, lines = data.shape[axis], replaced(data.shape, axis)
+    passes = simplified(te.bit_length(te.maximum(size - 1, 0)))
+    first, every = (1, *lines, size), (passes + 1, *lines, size)
+    inits = [
+        te.compute(first, lambda _, *i: data[(*i[:axis], i[-1], *i[axis:-1])], f"{name}.keys"),
+        *([te.compute(first, lambda *index: index[-1], f"{name}.positions")] if order else []),
+    ]
+    states = [te.placeholder(every, init.dtype, f"{init.name}.state") for init in inits]
+    source = _merge_sources(states[0], descending, name)
+
+    def merged(state: Tensor) -> Tensor:
+        def element(t: Any, *index: Any) -> Any:
+            return state[(t - 1, *index[:-1], _inside(source[(t, *index)], size))]
+
+        return te.compute(every, element, name=f"{name}.merged")
+
+    def last_pass(result: Tensor) -> Tensor:
+        return te.compute(
+            replaced(data.shape, axis, size if length is None else length),
+            lambda *index: result[(passes, *replaced(index, axis), index[axis])],
+            name=name,
+        )
+
+    results = te.scan(inits, list(map(merged, states)), states, name=f"{name}.passes")
+    return list(map(last_pass, results))
+
+
+@operator
+def sort(data: Tensor, axis: int | None = -1, descending: bool = False) -> Tensor:
+    """Sort along `axis`, or the flattened data. NaN counts as the largest value.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.sort)(np.array([3.0, np.nan, 1.0, 2.0]))
+    array([ 1.,  2.,  3., nan])
+    """
+    return _sorted(*along(data, axis), descending, "sort", order=False)[0]
+
+
+@operator
+def argsort(data: Tensor, axis: int | None = -1, descending: bool = False) -> Tensor:
+    """The int64 positions that would sort `data` along `axis`, or flattened.
+
+    Equal elements keep their order, in both directions. NaN counts as the largest value.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.argsort)(np.array([3, 1, 3, 2]))
+    array([1, 3, 0, 2])
+    """
+    return _sorted(*along(data, axis), descending, "argsort", order=True)[1]
+
+
+@operator
+def topk(
+    data: Tensor, k: DynamicSize, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The `k` largest or smallest values along `dim`, and their int64 positions, as in PyTorch.
+
+    They come best first, whatever `sorted` says, and of equal ones the earliest. NaN counts as
+    the largest value. `k` may be a rank-0 tensor.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.topk)(np.array([5, 9, 1, 7]), 2)
+    (array([9, 7]), array([1, 3]))
+    """
+    dim, count = normalize_axis(dim, data.ndim, "dim"), size_from(k, "k")
+    size = data.shape[dim]
+    te.require((count >= 0) & (count <= size), f"topk: k must be from 0 to {size}, but is {count}")
+    values, positions = _sorted(data, dim, largest, "topk", order=True, length=fixed(count))
+    return values, positions
+
+
+def true_positions(mask: Tensor, name: str = "compact") -> tuple[Tensor, Tensor]:
+    """For each line along the last axis: how many elements are non-zero, and where they are.
+
+    Both are int64. The positions rise, have the shape of `mask`, and are padded with -1.
+    """
+    chosen = mask if mask.dtype == "bool" else mask.astype("bool")
+    k = te.reduce_axis((0, mask.shape[-1]))
+    counts = te.compute(
+        mask.shape[:-1],
+        lambda *line: te.sum(chosen[(*line, k)].astype("int64"), axis=k),
+        name=f"{name}.count",
+    )
+    ranks = cumsum(chosen, axis=-1)
+    positions = te.scatter(
+        te.compute(mask.shape, lambda *index: te.const(-1, "int64"), name=f"{name}.padding"),
+        mask.shape,
+        lambda *i: ((*i[:-1], _inside(ranks[i] - 1, mask.shape[-1])), i[-1], chosen[i]),
+        name=f"{name}.positions",
+    )
+    return counts, positions
+
+
+@operator
+def argwhere(data: Tensor) -> Tensor:
+    """The int64 indices of the non-zero elements, one row for each, in row-major order.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.argwhere)(np.array([[0, 7], [8, 0]])).tolist()
+    [[0, 1], [1, 0]]
+    """
+    count, positions = true_positions(flattened(data), "argwhere")
+    return te.compute(
+        (count[()], data.ndim),
+        lambda row, axis: pick(axis, unravel(positions[row], data.shape)),
+        name="argwhere",
+    )

@@ -1,0 +1,304 @@
+"""Reductions over any set of axes. Each statistic is a stage of its own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tedsl import te
+from tedsl.ir import dtypes
+from tedsl.lang import Tensor, Value, as_value, decided, simplified
+from topi.arranging import check_broadcasts
+from topi.shapes import (
+    accumulator,
+    narrowed,
+    normalize_axes,
+    product,
+    ravel,
+    shape_from,
+    sum_dtype,
+)
+from topi.signature import Axes, DType, DynamicSizes, operator
+
+
+class _Over:
+    """The axes of a tensor that are reduced, and the stages that reduce them."""
+
+    def __init__(self, data: Tensor, axis: Axes, keepdims: bool, exclude: bool = False) -> None:
+        listed = normalize_axes(axis, data.ndim)
+        inverted = bool(exclude) and axis is not None
+        self.data, self.keepdims = data, keepdims
+        self.axes = [n for n in range(data.ndim) if (n in listed) != inverted]
+        self.sizes = [data.shape[n] for n in self.axes]
+        self.count = product(self.sizes)
+
+    def stage(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str) -> Tensor:
+        """Reduce `term(element, index of the result)`."""
+        data = self.data
+        # With no axis to reduce, one of a single step still gives the reducer's kind of result.
+        ks = [te.reduce_axis((0, size), f"k{n}") for n, size in enumerate(self.sizes or [1])]
+        reduced = dict(zip(self.axes, ks, strict=False))
+        kept = [n for n in range(data.ndim) if self.keepdims or n not in reduced]
+
+        def element(*index: Any) -> Any:
+            at = dict(zip(kept, index, strict=True)) | reduced
+            return reducer(term(data[[at[n] for n in range(data.ndim)]], index), axis=ks)
+
+        return te.compute([1 if n in reduced else data.shape[n] for n in kept], element, name=name)
+
+    def accumulated(self, reducer: Callable[..., Any], dtype: str, name: str) -> Tensor:
+        """Reduce the elements in `dtype`, or in float32 for float16."""
+        return self.stage(reducer, lambda x, _: x.astype(accumulator(dtype)), name)
+
+    def extreme(self, reducer: Callable[..., Any], name: str) -> Tensor:
+        """Reduce by something that has no answer for no elements."""
+        for size in self.sizes:
+            te.require(size > 0, f"{name}: cannot reduce an empty axis of {self.data.shape}")
+        return self.stage(reducer, lambda x, _: x, name)
+
+
+def _mapped(tensor: Tensor, function: Callable[[Value], Any], name: str) -> Tensor:
+    return te.compute(tensor.shape, lambda *index: function(tensor[index]), name=name)
+
+
+def _mean_dtype(dtype: str) -> str:
+    return dtype if dtypes.is_float(dtype) else "float64"
+
+
+@operator
+def sum(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+    """Add up the elements over the listed axes, over all (None), or with `exclude` over the rest.
+
+    `keepdims` leaves reduced axes with size 1. Bools and integers give int64, or uint64 if
+    unsigned. float16 is added in float32.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.sum)(np.array([[1, 2], [3, 4]]), axis=1)
+    array([3, 7])
+    """
+    dtype = sum_dtype(data.dtype)
+    total = _Over(data, axis, keepdims, exclude).accumulated(te.sum, dtype, "sum")
+    return narrowed(total, dtype, "sum")
+
+
+@operator
+def prod(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+    """Multiply the elements over the listed axes, over all (None), or with `exclude` over the rest.
+
+    `keepdims` leaves reduced axes with size 1. Bools and integers give int64, or uint64 if
+    unsigned.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.prod)(np.array([[1, 2], [3, 4]]), axis=0)
+    array([3, 8])
+    """
+    dtype = sum_dtype(data.dtype)
+    total = _Over(data, axis, keepdims, exclude).accumulated(te.prod, dtype, "prod")
+    return narrowed(total, dtype, "prod")
+
+
+@operator
+def mean(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+    """The average over the listed axes, over all (None), or with `exclude` over the rest.
+
+    `keepdims` leaves reduced axes with size 1. Integers give float64, and no elements give NaN.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.mean)(np.array([[1, 2], [3, 4]]), axis=1)
+    array([1.5, 3.5])
+    """
+    over, dtype = _Over(data, axis, keepdims, exclude), _mean_dtype(data.dtype)
+    total = over.accumulated(te.sum, dtype, "mean.sum")
+    return _mapped(total, lambda x: (x / over.count).astype(dtype), "mean")
+
+
+def _spread(over: _Over, dtype: Any, ddof: float, last: Callable[..., Any], name: str) -> Tensor:
+    """`last` of the variance. Subtracting the mean first keeps the digits of a small one."""
+    dtype = dtype or _mean_dtype(over.data.dtype)
+    total = over.accumulated(te.sum, _mean_dtype(dtype), f"{name}.sum")
+    centre = _mapped(total, lambda x: x / over.count, f"{name}.mean")
+    squares = over.stage(
+        te.sum, lambda x, index: (x.astype(centre.dtype) - centre[index]) ** 2, f"{name}.squares"
+    )
+    freedom = te.maximum(over.count - ddof, 0)
+    return _mapped(squares, lambda x: last(x / freedom).astype(dtype), name)
+
+
+@operator
+def variance(
+    data: Tensor,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Tensor:
+    """NumPy's `var`: the sum of squared distances from the mean, over the count less `ddof`.
+
+    It reduces the listed axes, or all (None). Without `dtype`, integers give float64.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.variance)(np.array([1, 3, 5]), ddof=1)
+    array(4.)
+    """
+    return _spread(_Over(data, axis, keepdims), dtype, ddof, lambda x: x, "variance")
+
+
+@operator
+def std(
+    data: Tensor,
+    axis: Axes = None,
+    dtype: DType | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Tensor:
+    """The standard deviation over the listed axes or all (None), dividing by the count less `ddof`.
+
+    Without `dtype`, integers give float64.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.std)(np.array([1, 3, 5]), ddof=1)
+    array(2.)
+    """
+    return _spread(_Over(data, axis, keepdims), dtype, ddof, te.sqrt, "std")
+
+
+@operator
+def max(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+    """The largest element over the listed axes, over all (None), or with `exclude` over the rest.
+
+    `keepdims` leaves reduced axes with size 1. NaN wins, and an empty axis is an error.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.max)(np.array([[1, 5], [3, 4]]), axis=1)
+    array([5, 4])
+    """
+    return _Over(data, axis, keepdims, exclude).extreme(te.max, "max")
+
+
+@operator
+def min(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+    """The smallest element over the listed axes, over all (None), or with `exclude` over the rest.
+
+    `keepdims` leaves reduced axes with size 1. NaN wins, and an empty axis is an error.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.min)(np.array([[1, 5], [3, 4]]), axis=1)
+    array([1, 3])
+    """
+    return _Over(data, axis, keepdims, exclude).extreme(te.min, "min")
+
+
+def _position_of_extreme(over: _Over, largest: bool, name: str) -> Tensor:
+    def holds_against(earlier: Value, later: Value) -> Any:
+        return (earlier >= later if largest else earlier <= later) | te.isnan(earlier)
+
+    def combine(a: tuple[Value, Value], b: tuple[Value, Value]) -> tuple[Any, Any]:
+        first = te.if_then_else(a[1] < b[1], holds_against(a[0], b[0]), ~holds_against(b[0], a[0]))
+        return te.if_then_else(first, a[0], b[0]), te.if_then_else(first, a[1], b[1])
+
+    worst = te.min_value if largest else te.max_value
+    pairs = te.comm_reducer(combine, lambda x, at: (worst(x), te.max_value(at)), name)
+    # Positions as narrow as the values fill as many vector lanes.
+    narrow = "int32" if isinstance(over.count, int) and over.count < 2**31 else "int64"
+
+    def reducer(x: Value, axis: Sequence[Any]) -> Any:
+        position = as_value(ravel(axis, [k.extent for k in axis])).astype(narrow)
+        return pairs((x, position), axis=axis)[1].astype("int64")
+
+    return over.extreme(reducer, name)
+
+
+@operator
+def argmax(
+    data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> Tensor:
+    """The int64 position of the first largest element, or of the first NaN, along the listed axes.
+
+    None lists all, and `exclude` takes the rest. Over several axes, the position is row-major
+    within them. An empty axis is an error.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.argmax)(np.array([[1, 5, 5], [7, 4, 2]]), axis=1)
+    array([1, 0])
+    """
+    return _position_of_extreme(_Over(data, axis, keepdims, exclude), True, "argmax")
+
+
+@operator
+def argmin(
+    data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> Tensor:
+    """The int64 position of the first smallest element, or of the first NaN, along the listed axes.
+
+    None lists all, and `exclude` takes the rest. Over several axes, the position is row-major
+    within them. An empty axis is an error.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.argmin)(np.array([[1, 5, 5], [7, 4, 0]]))
+    array(5)
+    """
+    return _position_of_extreme(_Over(data, axis, keepdims, exclude), False, "argmin")
+
+
+@operator
+def any(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is non-zero, over the listed axes or all (None). False for none.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.any)(np.array([[0, 0], [0, 3]]), axis=1)
+    array([False,  True])
+    """
+    return _Over(data, axis, keepdims).accumulated(te.max, "bool", "any")
+
+
+@operator
+def all(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is non-zero, over the listed axes or all (None). True for none.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.all)(np.array([[1, 2], [0, 3]]), axis=1)
+    array([ True, False])
+    """
+    return _Over(data, axis, keepdims).accumulated(te.min, "bool", "all")
+
+
+def _collapsed(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
+    check_broadcasts(shape, data.shape, name)
+    extra = data.ndim - len(shape)
+    ks = {
+        # A symbolic size may turn out to be 1, and only then is its axis summed.
+        n: te.reduce_axis((0, te.if_then_else(target == 1, size, 1)), f"k{n}")
+        for n, (size, target) in enumerate(zip(data.shape, [1] * extra + [*shape], strict=True))
+        if not decided(size == target) and decided(target == 1) is not False
+    }
+
+    def element(*index: Any) -> Any:
+        at = [simplified(i + ks.get(n, 0)) for n, i in enumerate([0] * extra + [*index])]
+        term = data[at].astype(accumulator(data.dtype))
+        return te.sum(term, axis=list(ks.values())) if ks else term
+
+    return narrowed(te.compute(shape, element, name=name), data.dtype, name)
+
+
+@operator
+def collapse_sum_to(data: Tensor, shape: DynamicSizes) -> Tensor:
+    """Undo a broadcast from `shape`: sum the extra leading axes and those where `shape` has a 1.
+
+    The dtype stays that of the data.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.collapse_sum_to)(np.ones((4, 2, 3)), (2, 1)).tolist()
+    [[12.0], [12.0]]
+    """
+    return _collapsed(data, shape_from(shape, "collapse_sum_to"), "collapse_sum_to")
+
+
+@operator
+def collapse_sum_like(data: Tensor, collapse_type: Tensor) -> Tensor:
+    """Undo a broadcast from the shape of `collapse_type`, by summing the axes that it would add.
+
+    The values of `collapse_type` are not read, and the dtype stays that of the data.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.collapse_sum_like)(np.ones((4, 3)), np.zeros(3))
+    array([4., 4., 4.])
+    """
+    return _collapsed(data, collapse_type.shape, "collapse_sum_like")
