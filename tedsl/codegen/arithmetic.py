@@ -1,5 +1,6 @@
 """The operations of `tedsl.ir.evaluate`, on scalars and vectors alike. None of them traps."""
 
+from tedsl.codegen import maths
 from tedsl.codegen.builder import I1, Builder, Value, const
 from tedsl.codegen.conversions import Conversions
 from tedsl.codegen.target import Cpu
@@ -8,12 +9,6 @@ from tedsl.ir import dtypes
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 _ALL_ONES_NAN = {"float": "0xFFFFFFFFE0000000", "double": "0xFFFFFFFFFFFFFFFF"}
-
-
-def _maths(b: Builder, op: str, *values: Value) -> Value:
-    from tedsl.codegen import maths
-
-    return maths.apply(b, op, *values)
 
 
 class Arithmetic(Conversions):
@@ -50,7 +45,7 @@ class Arithmetic(Conversions):
                 return self.binary("div", dtype, const(x.type, 1), self.unary("sqrt", dtype, x))
         if op in _ROUNDINGS:
             return self._to_whole(op, x)
-        return self.rounded(_maths(b, op, x), dtype)
+        return self.rounded(maths.apply(b, op, x), dtype)
 
     def binary(self, op: str, dtype: str, x: Value, y: Value) -> Value:
         if dtypes.is_float(dtype):
@@ -89,7 +84,7 @@ class Arithmetic(Conversions):
                 return self._float_extreme(op, x, y)
             case "truncdiv":
                 return self._to_whole("trunc", self._float_binary("div", dtype, x, y))
-        return self.rounded(_maths(b, op, *b.unify(x, y)), dtype)
+        return self.rounded(maths.apply(b, op, x, y), dtype)
 
     def _float_extreme(self, op: str, x: Value, y: Value) -> Value:
         b = self.b

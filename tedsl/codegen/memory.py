@@ -108,7 +108,7 @@ class Access:
         return not index.scale and span <= 8 * lanes and 2 * registers <= lanes
 
     def _needs_padding(self, index: Linear) -> bool:
-        """Whether an odd number of lanes is better moved by one masked instruction than in parts."""
+        """Whether there is an odd number of lanes, which one masked instruction can move."""
         odd = len(index.offsets).bit_count() > 1
         return odd and self.has_masked_moves and not self.memory.private
 

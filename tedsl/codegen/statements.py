@@ -44,11 +44,11 @@ from tedsl.ir import (
     walk,
 )
 
-# A function keeps this much on the stack. Register tiles may go further, as the heap would ruin them.
+# What a function may keep on the stack. Register tiles get more, as the heap would ruin them.
 _STACK_BYTES, _STACK_BYTES_WITH_TILES, _TILE_BYTES = 64 << 10, 192 << 10, 4 << 10
 _MAX_BYTES = 2**56
-# LLVM's time grows faster than the length of a function, so long runs of calls are cut up.
-_CALLS_PER_FUNCTION = 32
+# LLVM's time grows faster than the length of a function, so long functions are cut up.
+_CALLS_PER_FUNCTION, _NESTS_PER_FUNCTION = 32, 8
 
 
 def program_function(unit: Unit, program: Program) -> Recursive[str]:
@@ -79,7 +79,7 @@ class Statements(Expressions):
     def __init__(self, unit: Unit, b: Builder, report: Value) -> None:
         super().__init__(unit, b, report)
         self.outputs: tuple[Buffer, ...] = ()
-        self._stack_bytes = 0
+        self._stack_bytes = self._nests = self._depth = 0
 
     def run(self, stmt: Stmt) -> Recursive[Sequence[Value]]:
         b = self.b
@@ -95,14 +95,8 @@ class Statements(Expressions):
                 yield self._block(stmts)
             case For(kind=LoopKind.VECTOR):
                 yield self._vector_loop(stmt)
-            case For(var, start, stop, body, kind):
-                first, last = self.values_of(start, stop)
-                with self.scope():
-                    self.count_loop(first, last, is_index(start) and is_index(stop))
-                    if kind is LoopKind.PARALLEL:
-                        yield self._parallel_loop(stmt, first, last)
-                    else:
-                        yield self.loop(var, first, last, [], lambda _: self.run(body))
+            case For():
+                yield self._for(stmt)
             case If():
                 yield self._if(stmt)
             case Let(var, value, body):
@@ -153,9 +147,27 @@ class Statements(Expressions):
                 yield self.run(stmt)
             return
         for start in range(0, len(stmts), _CALLS_PER_FUNCTION):
-            part = block(stmts[start : start + _CALLS_PER_FUNCTION])
-            name, captured = yield self._outline(part, [])
-            self._call(name, *captured)
+            yield self._run_apart(block(stmts[start : start + _CALLS_PER_FUNCTION]))
+
+    def _run_apart(self, stmt: Stmt) -> Recursive[None]:
+        name, captured = yield self._outline(stmt, [])
+        self._call(name, *captured)
+
+    def _for(self, loop: For) -> Recursive[None]:
+        if loop.kind is LoopKind.SERIAL and not (self._depth or self.lanes):
+            self._nests += 1
+            if self._nests > _NESTS_PER_FUNCTION:
+                yield self._run_apart(loop)
+                return
+        start, stop = self.values_of(loop.start, loop.stop)
+        self._depth += 1
+        with self.scope():
+            self.count_loop(start, stop, is_index(loop.start) and is_index(loop.stop))
+            if loop.kind is LoopKind.PARALLEL:
+                yield self._parallel_loop(loop, start, stop)
+            else:
+                yield self.loop(loop.var, start, stop, [], lambda _: self.run(loop.body))
+        self._depth -= 1
 
     def _if(self, stmt: If) -> Recursive[None]:
         (condition,) = self.values_of(stmt.condition)

@@ -140,12 +140,11 @@ class SlowPath:
         declared = spell_shape(signature, signature.params[position])
         if declared == str(shape):
             return declared
-        sources = [
-            f"{signature.slots[slot]} = {slots[slot]} from axis {axis} of {signature.params[i].name}"
-            for slot, i, axis in signature.bindings
-            if i != position
-            and re.search(rf"(?<!\w){re.escape(signature.slots[slot])}(?!\w)", declared)
-        ]
+        sources = []
+        for slot, source, axis in signature.bindings:
+            size, array = signature.slots[slot], signature.params[source].name
+            if source != position and re.search(rf"(?<!\w){re.escape(size)}(?!\w)", declared):
+                sources.append(f"{size} = {slots[slot]} from axis {axis} of {array}")
         return f"{declared} = {shape}" + (f", with {' and '.join(sources)}" if sources else "")
 
     def _is_usable(self, position: int, arrays: dict[int, np.ndarray]) -> bool:

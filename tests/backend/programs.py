@@ -30,7 +30,8 @@ from tedsl.ir import (
 )
 
 VECTOR, PARALLEL = LoopKind.VECTOR, LoopKind.PARALLEL
-FOREIGN = ["llvm -mcpu=skylake-avx512", "llvm -mtriple=aarch64-linux-gnu"]
+X86, NEON = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu"
+AVX512 = f"{X86} -mcpu=skylake-avx512"
 _HOST = parse_target("llvm")
 TARGETS = ["llvm"] + (["llvm -mcpu=x86-64"] if _HOST.is_x86 else [])
 if "avx512f" in _HOST.features:
