@@ -57,7 +57,7 @@ from tedsl.graph.types import (
 _HOMES = {
     "Prelude": "prelude",
     "StaticTensorArrayOps": "tensor_arrays",
-    "build": "compiler",
+    "build": "executable",
     "get_tensor_array_shape": "tensor_arrays",
     "parse": "text.parser",
     "type_of": "infer",

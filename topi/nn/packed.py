@@ -1,4 +1,4 @@
-"""A fully connected layer whose weight has been laid out, ahead of time, in the order it is read."""
+"""A fully connected layer whose weight is laid out, ahead of time, in the order it is read."""
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError

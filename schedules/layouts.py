@@ -1,0 +1,92 @@
+"""Which layouts and algorithms suit a CPU. A size that is not known until run time is None."""
+
+import math
+from dataclasses import dataclass
+
+from tedsl.codegen.target import Cpu
+
+# Winograd's transforms cost the same for each channel, so only many channels pay for them. Its
+# weights are larger, so each must be used by enough tiles to be worth fetching.
+_WINOGRAD_CHANNELS = 32
+_WINOGRAD_TILES = 16
+_WINOGRAD_GAIN = 1.5
+_TYPICAL_SIDE = 56
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """The logical sizes and the attributes of a 2-D convolution."""
+
+    dtype: str
+    batch: int | None
+    channels: int
+    outputs: int
+    out_size: tuple[int | None, ...]
+    kernel_size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+    constant_weight: bool
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """How to run a convolution. Without `data_block`, its input keeps its layout."""
+
+    data_block: int | None
+    out_block: int
+    depthwise: bool = False
+    winograd_tile: int | None = None
+
+
+def channel_block(channels: int, dtype: str, cpu: Cpu) -> int | None:
+    """The innermost block of a channel axis: two vectors, or one if only that divides it.
+
+    It depends on the channel count alone, so that each convolution reads what the last one wrote.
+    """
+    blocks = (2 * cpu.lanes(dtype), cpu.lanes(dtype))
+    return next((block for block in blocks if channels and channels % block == 0), None)
+
+
+def block_convolution(conv: Convolution, cpu: Cpu) -> Blocking | None:
+    """The blocked form of a convolution, or None if it is better left as it is."""
+    if conv.groups > 1 and conv.groups == conv.channels == conv.outputs:
+        block = channel_block(conv.channels, conv.dtype, cpu)
+        return Blocking(block, block, depthwise=True) if block else None
+    data_block = channel_block(conv.channels // conv.groups, conv.dtype, cpu)
+    out_block = channel_block(conv.outputs // conv.groups, conv.dtype, cpu)
+    if out_block is None:
+        return None
+    tile = winograd_tile(conv) if data_block else None
+    return Blocking(data_block, out_block, winograd_tile=tile)
+
+
+def winograd_tile(conv: Convolution) -> int | None:
+    """The output tile that saves the most multiplications, if Winograd's method is worthwhile."""
+    plain = conv.strides == conv.dilation == (1, 1) and conv.groups == 1
+    if not (plain and conv.kernel_size == (3, 3) and conv.constant_weight):
+        return None
+    # Integers would not stay exact, and float16 has too few digits to lose any.
+    if conv.dtype not in ("float32", "float64"):
+        return None
+    if min(conv.channels, conv.outputs) < _WINOGRAD_CHANNELS:
+        return None
+    sides = [_TYPICAL_SIDE if side is None else side for side in conv.out_size]
+    best, fewest = None, 9 * math.prod(sides) / _WINOGRAD_GAIN
+    for tile in (2, 4):
+        tiles = math.prod(-(-side // tile) for side in sides)
+        products = tiles * (tile + 2) ** 2
+        if tiles * (conv.batch or 1) >= _WINOGRAD_TILES and products < fewest:
+            best, fewest = tile, products
+    return best
+
+
+def panel_width(columns: int, dtype: str, cpu: Cpu) -> int | None:
+    """How many columns of a constant matrix to keep together: the width of a register tile.
+
+    A matrix narrower than a vector would be mostly padding, and is not packed.
+    """
+    lanes = cpu.lanes(dtype)
+    if columns < lanes:
+        return None
+    return lanes * min(cpu.vector_registers // 8, -(-columns // lanes))

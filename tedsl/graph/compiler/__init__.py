@@ -1,0 +1,1 @@
+"""From a straight-line graph to native code: access patterns, groups, memory, one program."""

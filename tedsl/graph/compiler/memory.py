@@ -1,0 +1,87 @@
+"""Planning an arena in which buffers that are never alive together share memory."""
+
+import bisect
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from tedsl.arith import simplify
+from tedsl.ir import ONE, ZERO, Binary, Const, Expr, dtypes, substitute
+
+ALIGNMENT = 64
+_TYPICAL_SIZE = Const(64)
+
+
+def aligned_empty(shape: Sequence[int], dtype: str) -> np.ndarray:
+    """Like `np.empty`, but starting on a cache line."""
+    memory = np.empty(math.prod(shape) * dtypes.itemsize(dtype) + ALIGNMENT, "uint8")
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def aligned(array: np.ndarray, copy: bool = False) -> np.ndarray:
+    """A C-ordered array that starts on a cache line: the one given, if it is one."""
+    if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0 and not copy:
+        return array
+    result = aligned_empty(array.shape, array.dtype.name)
+    result[...] = array
+    return result
+
+
+def elements(shape: Sequence[Expr]) -> Expr:
+    return simplify(reduce(Expr.__mul__, shape, ONE))
+
+
+def typical(size: Expr) -> int:
+    """A guess at a size, for choices that only affect speed or space."""
+    if not isinstance(size, Const):
+        size = simplify(substitute(size, dict.fromkeys(size.variables, _TYPICAL_SIZE)))
+    return size.value if isinstance(size, Const) else _TYPICAL_SIZE.value
+
+
+def padded_bytes(shape: Sequence[Expr], dtype: str) -> Expr:
+    """The size of an array, rounded up so that the next one is aligned too."""
+    size = elements(shape) * dtypes.itemsize(dtype)
+    return simplify((size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT)
+
+
+@dataclass(frozen=True)
+class Lifetime:
+    """`size` bytes are written by step `first` and needed until step `last` has run."""
+
+    size: Expr
+    first: int
+    last: int
+
+
+def plan_arena(lifetimes: Sequence[Lifetime]) -> tuple[list[Expr], Expr]:
+    """The offset of each buffer, and the size of the arena.
+
+    The arena is a row of slots, each as large as the largest buffer that it ever holds. The plan
+    is therefore right for every value of a symbolic size; a guess only picks the slots.
+    """
+    tenants: list[dict[Expr, None]] = []
+    slots = [0] * len(lifetimes)
+    free: list[tuple[int, int]] = []  # (typical size, slot), sorted
+    taken: list[tuple[int, int, int]] = []  # A heap of (last step, typical size, slot)
+    for n in sorted(range(len(lifetimes)), key=lambda n: lifetimes[n].first):
+        buffer, wanted = lifetimes[n], typical(lifetimes[n].size)
+        while taken and taken[0][0] < buffer.first:
+            bisect.insort(free, heapq.heappop(taken)[1:])
+        if free:
+            # The smallest slot that is large enough, or else the one that has to grow least.
+            held, slots[n] = free.pop(min(bisect.bisect(free, (wanted, -1)), len(free) - 1))
+        else:
+            held, slots[n] = 0, len(tenants)
+            tenants.append({})
+        tenants[slots[n]][buffer.size] = None
+        heapq.heappush(taken, (buffer.last, max(held, wanted), slots[n]))
+
+    starts: list[Expr] = [ZERO]
+    for sizes in tenants:
+        largest = reduce(lambda a, b: simplify(Binary("max", a, b)), sizes)
+        starts.append(simplify(starts[-1] + largest))
+    return [starts[slot] for slot in slots], starts[-1]

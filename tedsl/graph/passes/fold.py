@@ -1,0 +1,108 @@
+"""Constant folding, by compiling and running the constant part of a graph."""
+
+import math
+from typing import Any
+
+from tedsl import graph
+from tedsl.codegen.target import parse_target
+from tedsl.errors import TedslError
+from tedsl.graph.compiler.access import Kind, Use
+from tedsl.graph.compiler.assemble import assemble
+from tedsl.graph.compiler.dataflow import Dataflow
+from tedsl.graph.compiler.memory import aligned_empty
+from tedsl.graph.compiler.nested import map_leaves, unpacked
+from tedsl.graph.expr import Call, Constant, Expr, Function, Tuple, Var, as_expr, is_op_call
+from tedsl.graph.infer import type_of
+from tedsl.graph.passes.common import (
+    Constants,
+    graph_pass,
+    operands_of,
+    pattern,
+    projected,
+    with_operands,
+)
+from tedsl.graph.passes.fuse import fuse_ops
+from tedsl.graph.traverse import post_order, rewrite, substitute
+from tedsl.graph.types import ANY, TensorType, tensor_types
+
+# A result with more elements than this, and this many times those of its operands, is a fill or a
+# broadcast: cheaper to compute where it is used than to fetch from memory.
+_SMALL, _GROWTH = 4096, 16
+
+
+@graph_pass
+def fold_constants(function: Expr) -> Expr:
+    """Replace each value that needs no argument by a constant.
+
+        x * sqrt(const(4.0))        ->      x * const(2.0)
+        shape_of(exp(x))            ->      const([2, 3])
+
+    All are computed by one program, in which a kernel serves weights of every size.
+    """
+    function = rewrite(function, _without_kernel)
+    constants, wanted, values = Constants(), {function}, []
+    for node in reversed(list(post_order(function))):
+        if node not in wanted:
+            continue
+        if not isinstance(node, Constant | Tuple) and node in constants and not _expands(node):
+            values.append(node)
+        else:
+            wanted.update(node.children)
+    return substitute(function, _evaluated(values[::-1])) if values else function
+
+
+def _without_kernel(node: Any) -> Expr | None:
+    """The folding that needs no code: a view of a constant, and an operand that is only a shape."""
+    if not is_op_call(node):
+        return projected(node)
+    how, operands, result = pattern(node), operands_of(node), type_of(node)
+    if how.view and isinstance(operands[0], Constant) and _is_static(result):
+        return Constant(operands[0].data.reshape(result.shape))
+    read = {
+        operand for operand, use in zip(operands, how.uses, strict=True) if use is not Use.SHAPE
+    }
+
+    def shape_alone(operand: Expr) -> Expr:
+        type = type_of(operand)
+        if operand in read or isinstance(operand, Constant) or not isinstance(type, TensorType):
+            return operand
+        # A variable with a symbolic size stays, since that may be what tells the size.
+        known = not any(size is ANY for size in type.shape) and not isinstance(operand, Var)
+        return graph.zeros(type.shape, type.dtype) if known or type.is_static else operand
+
+    unread = any(x not in read and not isinstance(x, Constant) for x in operands)
+    return with_operands(node, shape_alone) if unread else None
+
+
+def _is_static(type: Any) -> bool:
+    return isinstance(type, TensorType) and type.is_static
+
+
+def _expands(node: Expr) -> bool:
+    if not isinstance(node, Call) or pattern(node).kind > Kind.MAP:
+        return False
+
+    def count(*values: Expr) -> int:
+        types = tensor_types(type_of(Tuple(values)))
+        return sum(math.prod(type.shape) for type in types if type.is_static)
+
+    read = [x for x, use in zip(operands_of(node), pattern(node).uses, strict=True) if use]
+    return count(node) > max(_SMALL, _GROWTH * count(*read))
+
+
+def _evaluated(values: list[Expr]) -> dict[Expr, Expr]:
+    """The constant for each value. One that fails is left to fail if it is ever reached."""
+    types = [type_of(value) for value in values]
+    try:
+        flow = Dataflow(fuse_ops(Function([], Tuple(values))), any_size=True)
+        region, out = assemble(flow, parse_target()), None
+        if all(map(_is_static, tensors := [t for type in types for t in tensor_types(type)])):
+            out = [aligned_empty(type.shape, type.dtype) for type in tensors]
+        arrays = iter(region(out=out))
+    except TedslError:
+        half = len(values) // 2
+        return _evaluated(values[:half]) | _evaluated(values[half:]) if half else {}
+    return {
+        value: as_expr(map_leaves(lambda _: Constant(next(arrays)), unpacked(type)))
+        for value, type in zip(values, types, strict=True)
+    }

@@ -1,0 +1,182 @@
+"""Fusion: which operators share a kernel.
+
+A value joins a group only if all of its consumers are in that group, so a group has one root,
+holds whole diamonds, and never waits for itself. Whether it may join is decided edge by edge,
+from the way each operator indexes its operands.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tedsl.graph.compiler.access import Kind, Pattern, Use
+from tedsl.graph.expr import Call, Expr, Function, TupleGetItem, Var, is_op_call
+from tedsl.graph.infer import type_of
+from tedsl.graph.passes.common import (
+    GROUP,
+    graph_pass,
+    is_group_call,
+    operands_of,
+    pattern,
+    with_operands,
+)
+from tedsl.graph.traverse import rebuilt, rewrite, substitute, users
+
+LARGEST_GROUP = 64
+"""In operators. The time to compile a group grows faster than its size."""
+_MOST_FIELDS = 16  # Each field that is fused apart traces the whole call again.
+
+
+@dataclass(eq=False)
+class _Unit:
+    """A call to an operator, or one field of such a call."""
+
+    node: Expr
+    call: Call
+    pattern: Pattern
+    consumers: list[tuple[_Unit, Use]]
+    group: _Group = field(init=False)
+    keeps_rows: bool = True
+    """Whether it reaches its group's root by element-wise steps and cheap transposes alone."""
+
+    @property
+    def is_elementwise(self) -> bool:
+        uses = set(self.pattern.uses)
+        plain = Use.SAME in uses and uses.isdisjoint([Use.MOVED, Use.REUSED])
+        return plain and self.pattern.kind <= Kind.MAP and not self.pattern.view
+
+
+class _Group:
+    def __init__(self, root: _Unit) -> None:
+        self.root, self.units = root, [root]
+        self.kind, self.rows = root.pattern.kind, root.pattern.rows
+        root.group = self
+
+    def absorb(self, other: _Group) -> None:
+        self.kind, self.rows = max(self.kind, other.kind), self.rows | other.rows
+        self.units += other.units
+        keeps_rows = _keeps_rows(other.root.consumers)
+        for unit in other.units:
+            unit.group, unit.keeps_rows = self, keeps_rows
+
+
+def _keeps_rows(edges: list[tuple[_Unit, Use]]) -> bool:
+    return all(
+        c.keeps_rows and not c.pattern.view and (use is Use.SAME or c.pattern.keeps_rows)
+        for c, use in edges
+    )
+
+
+@graph_pass
+def fuse_ops(function: Expr, largest: int = LARGEST_GROUP) -> Expr:
+    """Put every operator in a group: a call to a function marked Primitive, which is one kernel.
+
+        a = nn.dense(x, w)              ->      fn(p, q, r) [Primitive] {
+        b = nn.relu(a + bias)                       nn.relu(nn.dense(p, q) + r)
+                                                }(x, w, bias)
+
+    These are fused: element-wise and injective chains; producers into reductions; reductions over
+    the same rows, with what lies between them; the element-wise tail of a contraction; and pure
+    changes of index into its operands. A group has at most `largest` operators.
+    """
+    function = open_groups(function)
+    uses = users(function)
+    units, shared = _units(uses)
+    # Tails come first: one is free in a contraction, but would be read twice by, say, a norm.
+    for may_join in (_is_tail, _is_worth_fusing):
+        for unit in units.values():
+            groups = {consumer.group for consumer, _ in unit.consumers}
+            if unit.group.root is unit and len(groups) == 1 and unit.node not in shared:
+                (group,) = groups
+                if len(group.units) + len(unit.group.units) <= largest and may_join(unit, group):
+                    group.absorb(unit.group)
+
+    members: dict[_Group, list[_Unit]] = defaultdict(list)
+    done: dict[Expr, Expr] = {}
+    for node in uses:
+        if (unit := units.get(node)) is None:
+            if node in shared:
+                done[node] = rebuilt(node, [done[child] for child in node.children])
+            continue
+        inside = [units[x].group for x in operands_of(unit.call) if x in units]
+        if unit.pattern.view and unit.group not in inside:
+            _Group(unit)  # On its own it costs nothing, and its consumers get simpler indices.
+        members[unit.group].append(unit)
+        if unit.group.root is unit:
+            done[node] = _group_call(members.pop(unit.group), done)
+    return done[function]
+
+
+def open_groups(function: Expr) -> Expr:
+    """Put the body of each group in the place of its call, so that a graph can be fused again."""
+
+    def rule(node: Expr) -> Expr | None:
+        if not (isinstance(node, Call) and is_group_call(node)):
+            return None
+        return substitute(node.op.body, dict(zip(node.op.params, node.args, strict=True)))
+
+    return rewrite(function, rule)
+
+
+def _units(uses: dict[Expr, list[Expr]]) -> tuple[dict[Expr, _Unit], set[Expr]]:
+    """The units, consumers first, and the nodes that must go on existing as values of their own."""
+    order = list(uses)[::-1]
+    units: dict[Expr, _Unit] = {}
+    consumers: dict[Expr, list[tuple[_Unit, Use]]] = defaultdict(list)
+    shared = {order[0]}
+    for node in order:
+        if node not in shared and node not in consumers:
+            continue
+        call = node.tuple_value if isinstance(node, TupleGetItem) else node
+        if isinstance(call, Call) and is_op_call(call) and (call is node or _splits(call, uses)):
+            units[node] = unit = _Unit(node, call, pattern(call), consumers[node])
+            _Group(unit)
+            for operand, use in zip(operands_of(call), unit.pattern.uses, strict=True):
+                consumers[operand].append((unit, use))
+        else:
+            shared.update([node, *node.children])
+    return units, shared
+
+
+def _splits(call: Call, uses: dict[Expr, list[Expr]]) -> bool:
+    """Whether each field that is used can be computed on its own, with no work done twice."""
+    few = len(type_of(call).parts) <= _MOST_FIELDS
+    return len(uses[call]) == 1 or (few and pattern(call).separable)
+
+
+def _is_tail(unit: _Unit, group: _Group) -> bool:
+    if not all(use is Use.SAME and c.is_elementwise for c, use in unit.consumers):
+        return False
+    return unit.is_elementwise or (unit.pattern.kind is Kind.CONTRACTION and group.kind <= Kind.MAP)
+
+
+def _is_worth_fusing(unit: _Unit, group: _Group) -> bool:
+    producer = unit.group
+    if Kind.OPAQUE in (producer.kind, group.kind) or group.root.pattern.view:
+        return False
+    if group.kind is Kind.CONTRACTION:
+        # Arithmetic in an operand would be done again at each read.
+        return producer.kind is Kind.MOVE and not unit.pattern.view
+    if producer.kind is Kind.CONTRACTION:
+        return group.kind <= Kind.MAP and _keeps_rows(unit.consumers)
+    if any(use is Use.REUSED for _, use in unit.consumers):
+        return producer.kind is Kind.MOVE
+    return not producer.rows or not group.rows or producer.rows == group.rows
+
+
+def _group_call(units: list[_Unit], done: dict[Expr, Expr]) -> Call:
+    """The call that stands for a group. `done` has the new form of everything before it."""
+    inner: dict[Expr, Expr] = {}
+    params: dict[Expr, Var] = {}
+
+    def inside(operand: Expr) -> Expr:
+        if operand not in inner:
+            inner[operand] = params[operand] = Var(f"p{len(params)}", type_of(operand))
+        return inner[operand]
+
+    for unit in units:
+        call = with_operands(unit.call, inside)
+        inner[unit.node] = call if unit.node is unit.call else unit.node.with_children([call])
+    group = Function(params.values(), inner[units[-1].node], attrs=GROUP)
+    return Call(group, [done[operand] for operand in params])

@@ -1,0 +1,47 @@
+"""The passes that `graph.build` runs, in order."""
+
+from inspect import unwrap
+from typing import Any
+
+from tedsl.codegen.target import Cpu, parse_target
+from tedsl.errors import ArgumentError
+from tedsl.graph.expr import Expr
+from tedsl.graph.passes.alter_layout import alter_op_layout
+from tedsl.graph.passes.canonical import canonicalize_ops, simplify_inference
+from tedsl.graph.passes.common import graph_pass
+from tedsl.graph.passes.eliminate import eliminate_common_subexpressions, eliminate_dead_code
+from tedsl.graph.passes.fold import fold_constants
+from tedsl.graph.passes.fuse import LARGEST_GROUP, fuse_ops, open_groups
+from tedsl.graph.passes.scales import fold_scales
+
+
+def check_opt_level(opt_level: int) -> None:
+    if opt_level not in (0, 1, 2, 3):
+        raise ArgumentError(f"opt_level must be 0, 1, 2 or 3, but got {opt_level!r}")
+
+
+@graph_pass
+def optimize(function: Expr, target: str | Cpu = "llvm", opt_level: int = 3) -> Expr:
+    """The graph as `graph.build` compiles it, with every operator inside a group.
+
+    Level 0 makes each operator a group, as written. Level 1 fuses. Level 2 also simplifies and
+    folds constants. Level 3 also changes weights, layouts and algorithms to suit the target.
+    """
+    check_opt_level(opt_level)
+    passes: list[tuple[Any, ...]] = [
+        (0, open_groups),
+        (1, eliminate_dead_code),
+        (2, simplify_inference),
+        (2, canonicalize_ops),
+        (3, eliminate_common_subexpressions),
+        (3, fold_scales),
+        (3, alter_op_layout, None, parse_target(target)),
+        (2, eliminate_common_subexpressions),
+        # Folding once, at the end, takes each weight to its final form in a single kernel.
+        (2, fold_constants),
+        (0, fuse_ops, LARGEST_GROUP if opt_level else 1),
+    ]
+    for level, change, *options in passes:
+        if level <= opt_level:
+            function = unwrap(change)(function, *options)  # The types are inferred already.
+    return function

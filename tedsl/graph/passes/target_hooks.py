@@ -1,0 +1,96 @@
+"""The default hooks of `alter_op_layout`. What suits a CPU is decided in `schedules.layouts`."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from schedules import layouts
+from tedsl import graph
+from tedsl.codegen.target import Cpu
+from tedsl.graph.expr import Call, Expr
+from tedsl.graph.passes.common import Constants
+from tedsl.graph.passes.layout_rules import WINOGRAD
+from tedsl.graph.registry import get_op
+from tedsl.graph.types import TensorType
+from topi.layout import Layout
+from topi.nn.windows import per_axis, spatial_axes
+
+
+def target_hooks(cpu: Cpu) -> dict[str, Any]:
+    """Hooks that block the channels of convolutions, and pack constant matrices."""
+    constants = Constants()
+    hooks = {f"nn.conv{n}d": partial(_convolution, n, cpu, constants) for n in (1, 2, 3)}
+    return hooks | {name: partial(_dense, name, cpu, constants) for name in ("nn.dense", "matmul")}
+
+
+def _convolution(
+    rank: int,
+    cpu: Cpu,
+    constants: Constants,
+    attrs: Mapping[str, Any],
+    inputs: list[Expr],
+    tinfos: list[TensorType],
+    out_type: TensorType,
+) -> Expr | None:
+    (data, weight), axes, groups = inputs, spatial_axes(rank), attrs["groups"]
+    kernel, result = (
+        Layout(attrs["kernel_layout"]),
+        Layout(attrs["out_layout"] or attrs["data_layout"]),
+    )
+    if kernel.factors or result.factors or Layout(attrs["data_layout"]).factors:
+        return None  # Someone has chosen already.
+    if not tinfos[1].is_static or not isinstance(groups, int):
+        return None
+    filters = dict(zip(kernel.axes, tinfos[1].shape, strict=True))
+    sizes = {
+        a: n if type(n) is int else None for a, n in zip(result.axes, out_type.shape, strict=True)
+    }
+    same_dtype = tinfos[0].dtype == tinfos[1].dtype == out_type.dtype
+    conv = layouts.Convolution(
+        dtype=out_type.dtype,
+        batch=sizes["N"],
+        channels=filters["I"] * groups,
+        outputs=filters["O"],
+        out_size=tuple(sizes[axis] for axis in axes),
+        kernel_size=tuple(filters[axis] for axis in axes),
+        strides=tuple(per_axis(attrs["strides"], axes, "strides").values()),
+        dilation=tuple(per_axis(attrs["dilation"], axes, "dilation").values()),
+        groups=groups,
+        constant_weight=same_dtype and weight in constants,
+    )
+    if (blocking := layouts.block_convolution(conv, cpu)) is None:
+        return None
+
+    inner, outer = blocking.data_block, blocking.out_block
+    attrs = {**attrs, "out_layout": f"NC{axes}{outer}c", "kernel_layout": f"OI{axes}{outer}o"}
+    if inner:
+        attrs["data_layout"] = f"NC{axes}{inner}c"
+        attrs["kernel_layout"] = f"OI{axes}{1 if blocking.depthwise else inner}i{outer}o"
+    if (tile := blocking.winograd_tile) is None:
+        return Call(get_op(f"nn.conv{rank}d"), inputs, attrs)
+    weight = (
+        weight if kernel.name == "OIHW" else graph.layout_transform(weight, kernel.name, "OIHW")
+    )
+    weight = graph.nn.contrib_conv2d_winograd_weight_transform(weight, tile)
+    attrs.update(tile_size=tile, channels=conv.outputs, kernel_size=conv.kernel_size)
+    return Call(get_op(WINOGRAD), [data, weight], attrs | {"kernel_layout": f"HWOI{outer}o"})
+
+
+def _dense(
+    name: str,
+    cpu: Cpu,
+    constants: Constants,
+    attrs: Mapping[str, Any],
+    inputs: list[Expr],
+    tinfos: list[TensorType],
+    out_type: TensorType,
+) -> Expr | None:
+    data, weight = inputs
+    if tinfos[1].ndim != 2 or not tinfos[1].is_static or weight not in constants:
+        return None
+    units = tinfos[1].shape[name == "matmul"]
+    if data in constants or (block := layouts.panel_width(units, out_type.dtype, cpu)) is None:
+        return None
+    weight = graph.transpose(weight) if name == "matmul" else weight
+    panels = graph.nn.contrib_dense_weight_pack(weight, block)
+    return graph.nn.contrib_dense_pack(data, panels, units, attrs.get("out_dtype", out_type.dtype))
