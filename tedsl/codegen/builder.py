@@ -13,7 +13,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple, TypeAlias
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
@@ -105,12 +104,6 @@ def const_vector(element: Type, numbers: Sequence[int | float | None]) -> Value:
     name = element.element
     lanes = (f"{name} {'poison' if n is None else _literal(element, n)}" for n in numbers)
     return Value(Type(name, len(numbers)), f"<{', '.join(lanes)}>")
-
-
-@cache
-def iota(element: Type, lanes: int, step: int = 1) -> Value:
-    """The vector 0, step, 2 * step, ..."""
-    return const_vector(element, [lane * step for lane in range(lanes)])
 
 
 class Module:

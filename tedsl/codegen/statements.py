@@ -207,8 +207,8 @@ class Statements(Expressions):
 
     def _parallel_loop(self, loop: For, start: Value, stop: Value) -> Recursive[None]:
         """The pool calls a task with a closure and a range, and the task calls the loop."""
-        b, bounds = self.b, [new_var("begin"), new_var("end")]
-        name, captured = yield self._outline(For(loop.var, *bounds, loop.body), bounds)
+        b, begin, end = self.b, new_var("begin"), new_var("end")
+        name, captured = yield self._outline(For(loop.var, begin, end, loop.body), [begin, end])
         closure = b.alloca(I64, len(captured))
         task = self.unit.module.function(self.unit.symbol("task"), I32, [PTR, I64, I64])
         unpacked = []
