@@ -69,7 +69,7 @@ class Executable:
 
     def _by_position(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
         if len(args) == 1 and isinstance(args[0], Mapping):
-            args, named = (), {**args[0], **named}
+            named, args = {**args[0], **named}, args[1:]
         rest = self.names[len(args) :]
         if len(args) > len(self.names):
             problem = f"got {len(args)} arguments"

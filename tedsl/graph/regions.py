@@ -1,5 +1,6 @@
 """Compiling a function without control flow. `tedsl.graph.compiler` has the steps."""
 
+from inspect import unwrap
 from typing import Any
 
 from tedsl.codegen.target import Cpu, parse_target
@@ -23,5 +24,5 @@ def compile_region(
     """
     cpu = parse_target(target)
     with shown_on_terminal() as progress:
-        fused = optimize(inline_lets(infer_type(function)), cpu, opt_level)
+        fused = unwrap(optimize)(inline_lets(infer_type(function)), cpu, opt_level)
         return assemble(Dataflow(fused), cpu, log, progress)

@@ -54,7 +54,7 @@ class _Assembler:
 
         self.arrays.update({param: param for param in flow.params})
         dynamic = [step for step in flow.steps if step.group.is_dynamic]
-        late = {output: output for step in dynamic for output in step.outputs}
+        late: dict[Buffer, Any] = {output: output for step in dynamic for output in step.outputs}
         self.arrays.update(late)
         # A result is new memory of its own: never an argument, a constant or another result.
         self.results = [late.pop(b, None) or self._exported(b) for b in leaves(flow.result)]
@@ -164,7 +164,8 @@ class _Assembler:
     def _origins(self, buffers: Sequence[Buffer], others: Iterable[ir.Node]) -> list[Buffer]:
         """The arrays from which to learn the sizes in some shapes and other nodes."""
         nodes = [*others, *(size for buffer in buffers for size in buffer.shape)]
-        pending, found = ir.find(ir.Var, *nodes), {}
+        pending = ir.find(ir.Var, *nodes)
+        found: dict[Buffer, None] = {}
         for var in pending:
             if (origin := self.flow.origins.get(var)) and origin not in found:
                 found[origin] = None

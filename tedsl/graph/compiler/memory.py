@@ -5,7 +5,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -31,8 +31,9 @@ def aligned(array: np.ndarray, copy: bool = False) -> np.ndarray:
     return result
 
 
-def elements(shape: Sequence[Expr]) -> Expr:
-    return simplify(reduce(Expr.__mul__, shape, ONE))
+@lru_cache(maxsize=256)
+def elements(shape: tuple[Expr, ...]) -> Expr:
+    return simplify(reduce(Expr.__mul__, (ONE, *shape)))
 
 
 def typical(size: Expr) -> int:
@@ -42,7 +43,8 @@ def typical(size: Expr) -> int:
     return size.value if isinstance(size, Const) else _TYPICAL_SIZE.value
 
 
-def padded_bytes(shape: Sequence[Expr], dtype: str) -> Expr:
+@lru_cache(maxsize=256)
+def padded_bytes(shape: tuple[Expr, ...], dtype: str) -> Expr:
     """The size of an array, rounded up so that the next one is aligned too."""
     size = elements(shape) * dtypes.itemsize(dtype)
     return simplify((size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT)

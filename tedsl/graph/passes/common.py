@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import wraps
-from typing import Any
+from typing import Any, cast
 
 from tedsl.errors import DTypeError
 from tedsl.graph.attrs import attr_key
@@ -41,10 +41,10 @@ def graph_pass(change: Callable[..., Any]) -> Callable[..., Any]:
             raise DTypeError(
                 f"{change.__name__} takes a module or a function, but got {type(program).__name__}"
             )
-        program = infer_type(program)
-        if isinstance(program, Module):
-            return program.map_functions(lambda function: change(function, *args, **kwargs))
-        return change(program, *args, **kwargs)
+        typed = infer_type(cast(Any, program))
+        if isinstance(typed, Module):
+            return typed.map_functions(lambda function: change(function, *args, **kwargs))
+        return change(typed, *args, **kwargs)
 
     return run
 

@@ -19,6 +19,7 @@ from tedsl.graph.passes.common import (
     operands_of,
     pattern,
     projected,
+    tensor_type,
     with_operands,
 )
 from tedsl.graph.passes.fuse import fuse_ops
@@ -55,9 +56,9 @@ def _without_kernel(node: Any) -> Expr | None:
     """The folding that needs no code: a view of a constant, and an operand that is only a shape."""
     if not is_op_call(node):
         return projected(node)
-    how, operands, result = pattern(node), operands_of(node), type_of(node)
-    if how.view and isinstance(operands[0], Constant) and _is_static(result):
-        return Constant(operands[0].data.reshape(result.shape))
+    how, operands = pattern(node), operands_of(node)
+    if how.view and isinstance(operands[0], Constant) and _is_static(type_of(node)):
+        return Constant(operands[0].data.reshape(tensor_type(node).shape))
     read = {
         operand for operand, use in zip(operands, how.uses, strict=True) if use is not Use.SHAPE
     }

@@ -95,10 +95,11 @@ def fuse_ops(function: Expr, largest: int = LARGEST_GROUP) -> Expr:
     members: dict[_Group, list[_Unit]] = defaultdict(list)
     done: dict[Expr, Expr] = {}
     for node in uses:
-        if (unit := units.get(node)) is None:
+        if node not in units:
             if node in shared:
                 done[node] = rebuilt(node, [done[child] for child in node.children])
             continue
+        unit = units[node]
         inside = [units[x].group for x in operands_of(unit.call) if x in units]
         if unit.pattern.view and unit.group not in inside:
             _Group(unit)  # On its own it costs nothing, and its consumers get simpler indices.

@@ -1,7 +1,7 @@
 """Folding a constant scale for each channel into the weights of the layer next to it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tedsl.graph.infer import type_of
 from tedsl.graph.passes.common import Constants, graph_pass, tensor_type
 from tedsl.graph.passes.layout_rules import declared_layouts
 from tedsl.graph.traverse import rewrite_pairs, users
+from tedsl.graph.types import same_size
 
 _CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
 
@@ -21,6 +22,14 @@ class _Channels:
 
     outside: int
     weight: int
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A call with constant weights, plus perhaps a constant for each channel."""
+
+    call: Call
+    bias: Expr | None = None
 
 
 @graph_pass
@@ -34,78 +43,92 @@ def fold_scales(function: Expr) -> Expr:
     rounding, so float16 and integers are left alone.
     """
     uses, constants = users(function), Constants()
-    layers: dict[Expr, tuple[Call, Expr | None]] = {}
-    """The values, each with one user, that are a layer plus perhaps a bias."""
     used_once: set[Expr] = set()
+    layers: dict[Expr, _Layer] = {}  # Only those with one user, so that no work is repeated.
 
-    def factor(call: Call, channels: _Channels) -> tuple[Expr, Expr] | None:
-        """The operands of a call, if the second is a constant for each channel of the first."""
-        for value, other in [call.args, call.args[::-1]][: 1 if call.op.name == "divide" else 2]:
-            type = tensor_type(call)
-            if type_of(value) != type or other not in constants or isinstance(value, Literal):
-                continue
-            other = const(other.number, type.dtype) if isinstance(other, Literal) else other
-            sizes = enumerate(tensor_type(other).shape, type.ndim - tensor_type(other).ndim)
-            if tensor_type(other).is_static and tensor_type(other).dtype == type.dtype:
-                finite = not isinstance(other, Constant) or np.isfinite(other.data).all()
-                if finite and all(size == 1 for n, size in sizes if n != channels.outside):
-                    return value, other
-        return None
-
-    def folded(node: Any) -> tuple[Call, Expr | None] | None:
-        if (channels := _channels(node)) and node.args[1] in constants:
-            data, inputs = node.args[0], channels[0]
-            scaled = inputs and data in used_once and _is_binary(data, "multiply")
-            if inputs and scaled and (found := factor(data, inputs)):
-                node = _scaled(node.with_children([found[0], node.args[1]]), found[1], inputs)
-            return node, None
-        if not _is_binary(node, "add", "multiply", "divide"):
-            return None
-        for operand in (arg for arg in node.args if arg in layers):
-            layer, bias = layers[operand]
-            _, outputs = _channels(layer) or (None, None)
-            found = outputs and factor(node, outputs)
-            if outputs and found and found[0] is operand:
-                if node.op.name == "add":
-                    return layer, found[1] if bias is None else bias + found[1]
-                scale = 1 / found[1] if node.op.name == "divide" else found[1]
-                return _scaled(layer, scale, outputs), None if bias is None else bias * scale
-        return None
-
-    def rule(old: Expr, new: Expr) -> Expr:
-        if found := folded(new):
-            new = found[0] if found[1] is None else graph.add(*found)
+    def rule(old: Expr, new: Any) -> Expr:
+        layer = None
+        if _channels(new) and new.args[1] in constants:
+            layer = _Layer(_absorbed(new, constants) if new.args[0] in used_once else new)
+        elif _is_binary(new, "add", "multiply", "divide"):
+            found = (_extended(layers[x], x, new, constants) for x in new.args if x in layers)
+            layer = next(filter(None, found), None)
+        if layer:
+            new = layer.call if layer.bias is None else layer.call + layer.bias
         if len(uses[old]) == 1:
             used_once.add(new)
-            layers.update({new: found} if found else {})
+            layers.update({new: layer} if layer else {})
         return new
 
     return rewrite_pairs(function, rule)
+
+
+def _absorbed(call: Call, constants: Constants) -> Call:
+    """The layer, with a scale of its input moved into its weight if there is one."""
+    (product, weight), channels = cast(Any, call.args), _channels(call).get("I")
+    if channels and _is_binary(product, "multiply"):
+        for data in product.args:
+            if (scale := _per_channel(product, data, channels, constants)) is not None:
+                return _scaled(call.with_children([data, weight]), scale, channels)
+    return call
+
+
+def _extended(layer: _Layer, value: Expr, call: Call, constants: Constants) -> _Layer | None:
+    """The layer that also does `call`, a sum, product or quotient of its `value` and a constant."""
+    channels = _channels(layer.call)["O"]
+    if (other := _per_channel(call, value, channels, constants)) is None:
+        return None
+    if call.op.name == "add":
+        return _Layer(layer.call, other if layer.bias is None else layer.bias + other)
+    if call.op.name == "divide" and call.args[0] is not value:
+        return None
+    scale = 1 / other if call.op.name == "divide" else other
+    bias = None if layer.bias is None else layer.bias * scale
+    return _Layer(_scaled(layer.call, scale, channels), bias)
+
+
+def _per_channel(call: Call, value: Expr, channels: _Channels, constants: Constants) -> Expr | None:
+    """The operand beside `value`, if it is a constant for each channel and changes no type."""
+    other, type = call.args[call.args[0] is value], tensor_type(call)
+    if other not in constants or value in constants or type_of(value) != type:
+        return None
+    other = const(other.number, type.dtype) if isinstance(other, Literal) else other
+    # In a weight, an infinity would meet the input's zeros, and 0 as a divisor would make one.
+    if isinstance(other, Constant):
+        divides_by_zero = call.op.name == "divide" and not other.data.all()
+        if divides_by_zero or not np.isfinite(other.data).all():
+            return None
+    found = tensor_type(other)
+    sizes = enumerate(found.shape, type.ndim - found.ndim)
+    fits = found.is_static and all(size == 1 for axis, size in sizes if axis != channels.outside)
+    return other if fits and found.dtype == type.dtype else None
 
 
 def _is_binary(node: Any, *names: str) -> bool:
     return is_op_call(node, *names) and len(node.args) == 2
 
 
-def _channels(node: Any) -> tuple[_Channels | None, _Channels] | None:
-    """For a layer that can take scales, where its input channels lie and where its outputs do."""
+def _channels(node: Any) -> dict[str, _Channels]:
+    """Where a layer's input ("I") and output ("O") channels lie, of those that can take a scale."""
     if not is_op_call(node, "nn.dense", "matmul", *_CONVOLUTIONS):
-        return None
+        return {}
     data, weight, result = map(tensor_type, (*node.args, node))
     if not (data.dtype == weight.dtype == result.dtype in ("float32", "float64")):
-        return None
+        return {}
     if node.op.name in ("nn.dense", "matmul"):
         depth = int(node.op.name == "nn.dense")
-        found = _Channels(data.ndim - 1, depth), _Channels(result.ndim - 1, 1 - depth)
-        return found if weight.ndim == 2 else None
+        found = {"I": _Channels(data.ndim - 1, depth), "O": _Channels(result.ndim - 1, 1 - depth)}
+        return found if weight.ndim == 2 else {}
     (source, kernel), target = declared_layouts(node)
-    grouped = node.attrs["groups"] != 1
     if source.factors or kernel.factors or target.factors:
-        return None
-    if grouped and node.op.name.endswith("transpose"):
-        return None
-    inputs = None if grouped else _Channels(source.axes.index("C"), kernel.axes.index("I"))
-    return inputs, _Channels(target.axes.index("C"), kernel.axes.index("O"))
+        return {}
+    found = {
+        side: _Channels(layout.axes.index("C"), kernel.axes.index(side))
+        for side, layout in (("I", source), ("O", target))
+    }
+    if same_size(node.attrs["groups"], 1):
+        return found
+    return {} if node.op.name.endswith("transpose") else {"O": found["O"]}
 
 
 def _scaled(layer: Any, scale: Expr, channels: _Channels) -> Any:
