@@ -89,6 +89,7 @@ def test_a_call_that_keeps_flat_positions_is_a_view(call, is_view):
         (nn.conv2d(nn.pad(IMAGE, [(0, 0)] * 2 + [(1, 1)] * 2), FILTER), ["pad conv2d"]),
         (nn.dense(nn.dense(X, W), W), ["dense", "dense"]),
         (nn.dense(X, W) + nn.dense(Y, W), ["dense", "dense add"]),
+        (nn.dense(X @ W @ W, W) + (Y @ W + B), ["matmul", "matmul", "matmul add", "dense add"]),
         (graph.transpose(nn.conv2d(IMAGE, FILTER), (0, 2, 1, 3)), ["conv2d transpose"]),
         (graph.transpose(nn.dense(X, W)), ["dense", "transpose"]),
         (graph.reshape(nn.relu(nn.dense(X, W)), (-1,)), ["dense relu", "reshape"]),

@@ -122,7 +122,11 @@ def open_groups(function: Expr) -> Expr:
 
 def _units(uses: dict[Expr, list[Expr]]) -> tuple[dict[Expr, _Unit], set[Expr]]:
     """The units, consumers first, and the nodes that must go on existing as values of their own."""
-    order = list(uses)[::-1]
+    depth: dict[Expr, int] = {}
+    for node in uses:
+        depth[node] = 1 + max((depth[child] for child in node.children), default=0)
+    # Of two contractions that meet in one tail, the one that is ready last should get it.
+    order = sorted(uses, key=depth.__getitem__)[::-1]
     units: dict[Expr, _Unit] = {}
     consumers: dict[Expr, list[tuple[_Unit, Use]]] = defaultdict(list)
     shared = {order[0]}
@@ -149,7 +153,11 @@ def _splits(call: Call, uses: dict[Expr, list[Expr]]) -> bool:
 def _is_tail(unit: _Unit, group: _Group) -> bool:
     if not all(use is Use.SAME and c.is_elementwise for c, use in unit.consumers):
         return False
-    return unit.is_elementwise or (unit.pattern.kind is Kind.CONTRACTION and group.kind <= Kind.MAP)
+    if group.kind <= Kind.MAP:
+        return unit.is_elementwise or unit.pattern.kind is Kind.CONTRACTION
+    # The group has its contraction, and another one should keep its own tail.
+    calls = [x for x in operands_of(unit.call) if isinstance(x, Call) and is_op_call(x)]
+    return unit.is_elementwise and all(pattern(x).kind is not Kind.CONTRACTION for x in calls)
 
 
 def _is_worth_fusing(unit: _Unit, group: _Group) -> bool:
