@@ -55,6 +55,7 @@ from tedsl.graph.types import (
 
 # Loaded on first use.
 _HOMES = {
+    "Data": "vm.values",
     "Prelude": "prelude",
     "StaticTensorArrayOps": "tensor_arrays",
     "build": "executable",

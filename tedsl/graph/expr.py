@@ -15,6 +15,7 @@ import numpy as np
 from tedsl import lang
 from tedsl.errors import DTypeError
 from tedsl.graph.attrs import frozen_attrs
+from tedsl.graph.compiler.memory import aligned_empty
 from tedsl.graph.errors import GraphError
 from tedsl.graph.types import FuncType, GlobalTypeVar, TensorType, Type, TypeVar, as_type
 from tedsl.ir import dtypes
@@ -400,7 +401,10 @@ def const(value: Any, dtype: Any = None) -> Constant:
     dtype = given if dtype is None else dtypes.canonical(dtype)
     if dtype != given and dtypes.is_integer(dtype) and value.size:
         lang.const(value.min(), dtype), lang.const(value.max(), dtype)  # Refuses what would wrap.
-    return Constant(np.array(value, dtype, order="C"))
+    # On a cache line, so that an executable can share the array and need not copy it.
+    copy = aligned_empty(value.shape, dtype)
+    copy[...] = value
+    return Constant(copy)
 
 
 def as_expr(value: Any) -> Expr:

@@ -83,7 +83,13 @@ def function_type(function: Function, parts: list[Type]) -> Type:
 def bind(node: Expr, types: Types) -> None:
     """What a node says of the parts that come before its bodies."""
     if isinstance(node, nodes.Let):
-        unify(types[node.value], types[node.var])
+        value = node.value
+        if value in types:
+            unify(types[value], types[node.var])
+        elif isinstance(value, Function) and (value.ret_type or not value.type_params):
+            # Its body may call it, and must find it to take what it declares.
+            params = [types[param] for param in value.params]
+            unify(FuncType(params, value.ret_type or Hole(), value.type_params), types[node.var])
     elif isinstance(node, nodes.If):
         unify(types[node.cond], _CONDITION)
     elif isinstance(node, Match):

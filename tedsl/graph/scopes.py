@@ -62,10 +62,14 @@ class Scopes:
         self.top = Scope(None, root)
         self.inner: dict[Expr, list[Scope]] = {}
         self.home: dict[Expr, Scope] = {root: self.top}
+        self.let_names: dict[Expr, list[Var]] = {}
+        """For a function that is the value of a `Let`, the variable by which it may call itself."""
         self.order = list(post_order(root))
         for node in reversed(self.order):
             if is_atom(node):
                 continue
+            if isinstance(node, Let) and isinstance(node.value, Function):
+                self.let_names.setdefault(node.value, []).append(node.var)
             beside, bodies = _uses(node)
             placed = [(child, self.home[node]) for child in beside]
             if bodies:

@@ -240,6 +240,8 @@ def _schedule(root: Expr, enter: Callable[[Expr], bool]) -> Iterator[tuple[Expr,
                     steps.insert(1 + sum(len(c.variables) for c in node.clauses), (node, False))
                 elif isinstance(node, nodes.If | nodes.Let):
                     steps.insert(1 if isinstance(node, nodes.If) else 2, (node, False))
+                if isinstance(node, nodes.Let) and isinstance(node.value, Function):
+                    steps[1:1] = [*((p, None) for p in node.value.params), (node, False)]
                 pending += [(node, True), *steps[::-1]]
 
 

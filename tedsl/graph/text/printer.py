@@ -188,7 +188,7 @@ class _Printer(Spelling):
                 return f"{self._target(op)}({', '.join(map(self._simple, args))})"
             case nodes.Call():
                 return self.operator_call(node, self._simple)
-        return self._brief(node)
+        return self.brief(node)
 
     def _target(self, node: Expr) -> str:
         return f"({self._simple(node)})" if isinstance(node, Constant) else self._simple(node)

@@ -167,12 +167,12 @@ class Spelling:
 
     def summary(self, node: Expr, types: Mapping[Expr, Type]) -> list[str]:
         """For an error: a line for the node, and one for each of its parts whose type is given."""
-        parts = [(self._brief(child), child) for child in node.children]
+        parts = [(self.brief(child), child) for child in node.children]
         match node:
             case Call(op, args) if isinstance(op, Expr):
-                head = f"{self._brief(op)}({', '.join(map(self._brief, args))})"
+                head = f"{self.brief(op)}({', '.join(map(self.brief, args))})"
             case Call():
-                head = self.operator_call(node, self._brief)
+                head = self.operator_call(node, self.brief)
                 parts = [(text, x) for text, x in parts if not isinstance(x, nodes.Literal)]
             case nodes.Function(params, body):
                 head = f"fn({', '.join(map(self.var, params))})"
@@ -182,20 +182,20 @@ class Spelling:
                 head = "an if"
                 parts = list(zip(("its condition", "then", "else"), node.children, strict=True))
             case nodes.Match(value, clauses):
-                head = f"match {self._brief(value)}"
+                head = f"match {self.brief(value)}"
                 parts = [
                     parts[0],
                     *((f"{self.pattern(c.pattern)} => ...", c.body) for c in clauses),
                 ]
             case nodes.Let(variable, value):
-                head, parts = f"let {self.var(variable)} = {self._brief(value)}", parts[:2]
+                head, parts = f"let {self.var(variable)} = {self.brief(value)}", parts[:2]
             case nodes.TupleGetItem(value, index):
-                head = f"{self._brief(value)}.{index}"
+                head = f"{self.brief(value)}.{index}"
             case _:
-                head = self._brief(node)
+                head = self.brief(node)
         return [head, *(f"{text}: {self.type(types[x])}" for text, x in parts if x in types)]
 
-    def _brief(self, node: Expr) -> str:
+    def brief(self, node: Expr) -> str:
         match node:
             case Var():
                 return self.var(node)
@@ -204,5 +204,5 @@ class Spelling:
             case Constructor():
                 return self.constructor(node)
             case Call(op) if not isinstance(op, Call):
-                return f"{self._brief(op) if isinstance(op, Expr) else op.name}(...)"
+                return f"{self.brief(op) if isinstance(op, Expr) else op.name}(...)"
         return f"<{type(node).__name__.lower()}>"

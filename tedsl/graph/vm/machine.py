@@ -1,0 +1,102 @@
+"""Running a module that has control flow or data types."""
+
+from collections.abc import Callable, Sequence
+from types import GeneratorType
+from typing import Any
+
+from tedsl.errors import DTypeError
+from tedsl.graph.equality import structural_equal
+from tedsl.graph.errors import GraphError
+from tedsl.graph.expr import Function, is_op_call
+from tedsl.graph.infer import infer_type
+from tedsl.graph.module import Module
+from tedsl.graph.passes.fuse import open_groups
+from tedsl.graph.regions import compile_region
+from tedsl.graph.traverse import post_order
+from tedsl.graph.types import FuncType, walk_type
+from tedsl.graph.vm.boundary import Intake, handed_out
+from tedsl.graph.vm.emit import translate
+from tedsl.graph.vm.plan import plan
+
+MOST_WAITING_CALLS = 2_000_000
+
+
+class VirtualMachine:
+    """A callable for the main function of a module, on values by position. It keeps no state.
+
+    `regions` are the distinct straight-line functions that main reaches, and `compiled` is the code
+    of each. Their order depends only on the structure of `mod`, so `VirtualMachine.restored(mod,
+    compiled)` makes the same machine without compiling. `source` is the Python that calls them.
+    """
+
+    def __init__(
+        self,
+        mod: Module,
+        target: Any = "llvm",
+        opt_level: int = 3,
+        log: Any = None,
+        compile: Callable[[Function], Callable[..., Any]] | None = None,
+    ) -> None:
+        """`compile`, if given, is called on each region in place of `compile_region`."""
+        self.mod = infer_type(mod.reachable()).map_functions(open_groups)
+        main = self.mod["main"]
+        self._types = [param.type_annotation for param in main.params]
+        self._names = [param.name for param in main.params]
+        for part in walk_type(*self._types, main.ret_type):
+            if isinstance(part, FuncType):
+                raise GraphError(f"main cannot take or return a function, such as {part}")
+        self.regions: list[Function] = []
+        self.compiled: list[Callable[..., Any]] = []
+        alike: dict[Any, list[int]] = {}
+
+        def code_of(region: Function) -> Callable[..., Any]:
+            operators = tuple(node.op for node in post_order(region) if is_op_call(node))  # type: ignore[attr-defined]
+            numbers = alike.setdefault(tuple(op.name for op in operators), [])
+            for number in numbers:
+                if structural_equal(self.regions[number], region):
+                    return self.compiled[number]
+            numbers.append(len(self.regions))
+            self.regions.append(region)
+            self.compiled.append(
+                compile(region) if compile else compile_region(region, target, opt_level, log)
+            )
+            return self.compiled[-1]
+
+        self.source, self._main = translate(plan(self.mod), code_of)
+
+    @classmethod
+    def restored(cls, mod: Module, compiled: Sequence[Callable[..., Any]]) -> "VirtualMachine":
+        """The machine that had this `mod` and `compiled`."""
+        remaining = iter(compiled)
+        return cls(mod, compile=lambda _: next(remaining))
+
+    def __call__(self, *args: Any) -> Any:
+        if len(args) != len(self._types):
+            raise DTypeError(f"main takes {len(self._types)} arguments, but got {len(args)}")
+        intake = Intake()
+        result = finish(self._main(*intake.values(args, self._types, self._names)))
+        return handed_out(result, intake.borrowed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.restored, (self.mod, self.compiled)
+
+
+def finish(value: Any) -> Any:
+    """The result of a call, which may have given a generator instead; see `emit`."""
+    waiting: list[Any] = []
+    while True:
+        if type(value) is GeneratorType:
+            waiting.append(value)
+            value = None
+            if len(waiting) > MOST_WAITING_CALLS:
+                raise GraphError(
+                    f"recursion is more than {MOST_WAITING_CALLS:,} calls deep; does it ever end? "
+                    "Tail calls have no such limit"
+                )
+        elif not waiting:
+            return value
+        try:
+            value = waiting[-1].send(value)
+        except StopIteration as finished:
+            waiting.pop()
+            value = finished.value
