@@ -1,5 +1,6 @@
 """The operators, as compute expressions. Tensors go in and come out; `tedsl.jit` takes arrays."""
 
+from topi import image, nn, vision
 from topi.arranging import (
     broadcast_to,
     broadcast_to_like,
@@ -146,6 +147,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "greater_than",
+    "image",
     "isfinite",
     "isinf",
     "isnan",
@@ -171,6 +173,7 @@ __all__ = [
     "multiply",
     "ndarray_size",
     "negative",
+    "nn",
     "not_equal",
     "ones",
     "ones_like",
@@ -208,6 +211,7 @@ __all__ = [
     "triu",
     "trunc",
     "variance",
+    "vision",
     "where",
     "zeros",
     "zeros_like",

@@ -26,7 +26,7 @@ def _as_array(value: Any) -> np.ndarray | None:
         raise DTypeError(f"cannot use this {type(value).__name__} as an array: {error}") from None
 
 
-def describe(value: Any, dynamic: bool, key: list[Any], arrays: list[np.ndarray]) -> None:
+def describe(value: Any, dynamic: bool, key: list[Any], arrays: list[Any]) -> None:
     """Append to `key` all that compiling depends on in an argument, and to `arrays` its arrays.
 
     Equal keys must mean equal kernels, so 1, 1.0 and True differ, as do 0.0 and -0.0.
@@ -49,7 +49,7 @@ def describe(value: Any, dynamic: bool, key: list[Any], arrays: list[np.ndarray]
         key += kind, value.dtype, value.tobytes()
     elif (array := _as_array(value)) is not None:
         key += array.ndim if dynamic else array.shape, array.dtype
-        arrays.append(array)
+        arrays.append(value)
     elif isinstance(value, Value):
         key += Value, value.raw, value.weak
     elif kind is slice:
