@@ -37,15 +37,21 @@ class Module:
 
         The global functions that it uses come along.
         """
+        from tedsl.graph.equality import structural_equal
+
         main = as_expr(expr)
         main = main if isinstance(main, Function) else Function(free_vars(main), main)
         mod, pending = cls(), [main]
         while pending:
             for node in post_order(pending.pop()):
-                if isinstance(node, GlobalVar) and node.name not in mod and node.module is not None:
-                    mod._global_vars[node.name] = node
-                    mod.functions[node.name] = node.module[node]
-                    pending.append(node.module[node])
+                if not isinstance(node, GlobalVar) or node.module is None:
+                    continue
+                function = node.module[node]
+                if node.name not in mod:
+                    mod._global_vars[node.name], mod.functions[node.name] = node, function
+                    pending.append(function)
+                elif mod[node] is not function and not structural_equal(mod[node], function):
+                    raise GraphError(f"this uses two different functions named {node.name!r}")
         if mod.functions.get("main", main) is not main:
             raise GraphError(
                 "this calls another function named main; add it to that module instead"

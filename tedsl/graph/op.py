@@ -40,6 +40,8 @@ class Op:
             given = self.__signature__.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise DTypeError(f"{self.name}: {error}") from None
+        if unlisted := given.keys() - self.parameters.keys():
+            raise DTypeError(f"{self.name} must name its parameters; **{unlisted.pop()} takes none")
         operands: list[Expr] = []
         attrs = {}
         for name, parameter in self.parameters.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from tedsl.errors import DTypeError, TedslError
 from tedsl.graph.expr import Expr, Literal, Tuple, const
-from tedsl.lang import Tensor
+from tedsl.lang import Tensor, Value
 from topi.signature import _argument as conform
 from topi.signature import roles
 
@@ -46,7 +46,7 @@ class Parameter:
             return const(value) if isinstance(value, np.ndarray) else value
         if self.role == "tensor" or (self.role == "optional" and value is not None):
             return self.operand(value)
-        if self.role == "operand" and (isinstance(value, Tensor) or not hasattr(value, "raw")):
+        if self.role == "operand" and not isinstance(value, Value):
             return self.operand(value)
         try:
             return conform(self.name, value, self.hint)
@@ -56,6 +56,10 @@ class Parameter:
     def operand(self, value: Any) -> Expr:
         if isinstance(value, Expr):
             return value
+        if isinstance(value, Value):
+            from tedsl.graph.registry import get_op
+
+            return get_op("full")(value, (), value.dtype)
         if not isinstance(value, np.ndarray | np.generic | int | float):
             advice = "; te tensors go to topi's operators" if isinstance(value, Tensor) else ""
             raise self._error(f"must be a graph value, but got {value!r}{advice}")

@@ -102,7 +102,7 @@ def _is_open(pattern: Pattern) -> bool:
     return isinstance(pattern, PatternWildcard | PatternVar)
 
 
-def _missing(rows: list[tuple[Pattern, ...]], width: int) -> Recursive[list[Pattern] | None]:
+def _missing(rows: list[tuple[Any, ...]], width: int) -> Recursive[list[Pattern] | None]:
     """`width` values that fit no row. It splits on the first column, one constructor at a time."""
     if not rows:
         return [_ANYTHING] * width
@@ -118,7 +118,7 @@ def _missing(rows: list[tuple[Pattern, ...]], width: int) -> Recursive[list[Patt
         opened = [
             (*([_ANYTHING] * count if _is_open(row[0]) else row[0].patterns), *row[1:])
             for row in rows
-            if _is_open(row[0]) or getattr(row[0], "constructor", None) is head
+            if _is_open(row[0]) or head is None or row[0].constructor.name == head.name
         ]
         if (found := (yield _missing(opened, count + width - 1))) is not None:
             fields, rest = found[:count], found[count:]

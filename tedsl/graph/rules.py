@@ -53,8 +53,8 @@ def operator_call(call: Call, operands: list[Type]) -> Type | list[Hole]:
     return holes(*known) or result_type(call, known)
 
 
-def pass_arguments(callee: Type, args: list[Type]) -> tuple[Type, dict[Any, Any]]:
-    """The callee's result type, and what the call makes of its size variables."""
+def pass_arguments(callee: Type, args: list[Type]) -> tuple[FuncType, dict[Any, Any]]:
+    """The callee's type for these arguments, and what the call makes of its size variables."""
     if isinstance(callee, Hole):
         callee = unify(FuncType(args, Hole()), callee)
     signature, fresh = instantiated(callee)
@@ -70,7 +70,7 @@ def pass_arguments(callee: Type, args: list[Type]) -> tuple[Type, dict[Any, Any]
     )
     for actual, expected in pairs:
         unify(actual, expected, fresh)
-    return signature.ret_type, sizes
+    return FuncType(formal, signature.ret_type), sizes
 
 
 def function_type(function: Function, parts: list[Type]) -> Type:

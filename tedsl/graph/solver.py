@@ -77,9 +77,11 @@ class Solver:
                 types[node] = self._start(_Task(node, types, where, self._rule(node, types)))
             untyped = isinstance(node, Var) and node.type_annotation is None
             is_open = type(types[node]) is not TensorType and holes(resolved(types[node]))
-            if untyped or not unsettled.isdisjoint(node.children):
-                unsettled.add(node)
-            elif is_open and isinstance(node, GlobalVar):
+            if (
+                untyped
+                or not unsettled.isdisjoint(node.children)
+                or (is_open and isinstance(node, GlobalVar))
+            ):
                 unsettled.add(node)
             elif not is_open and not isinstance(node, GlobalVar):
                 node.cached_type = resolved(types[node])
@@ -201,12 +203,12 @@ class Solver:
         return result
 
     def _function_call(self, callee: Type, args: list[Type]) -> Callable[[], Type | list[Hole]]:
-        checked: list[tuple[Type, dict[Any, Any]]] = []
+        checked: list[tuple[FuncType, dict[Any, Any]]] = []
 
         def rule() -> Type | list[Hole]:
             if not checked:
                 checked.append(rules.pass_arguments(resolved(callee), args))
-            result, sizes = checked[0]
+            result, sizes = checked[0][0].ret_type, checked[0][1]
             if sizes and isinstance(hole := resolved(result), Hole):
                 self.sizes_change = True
                 return [hole]

@@ -1,6 +1,6 @@
 """The executor for control flow and data types.
 
-plan        each function as blocks of steps
+plan        each function as blocks of `steps`; `place` adds the checks of sizes
 segment     the operators of a block, gathered into as few straight-line regions as can be
 emit        the steps as Python source, which calls the compiled regions
 machine     running that, on a stack of its own

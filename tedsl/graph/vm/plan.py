@@ -1,8 +1,6 @@
 """From the functions of a typed module to routines: only those that main reaches."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,33 +14,15 @@ from tedsl.graph.infer import module_types
 from tedsl.graph.module import Module
 from tedsl.graph.scopes import Scope, Scopes
 from tedsl.graph.text.spelling import Spelling
-from tedsl.graph.types import ANY, FuncType, TensorType, TupleType, Type, same_size, size_variables
-from tedsl.graph.unify import resized, size_bindings, size_pairs
+from tedsl.graph.types import TensorType, TupleType, Type
 from tedsl.graph.vm.natives import NATIVES
-from tedsl.graph.vm.segment import gather_regions
+from tedsl.graph.vm.place import Place, as_type, call
 from tedsl.graph.vm.steps import Block, Routine, Slot, Step
 from tedsl.graph.vm.values import EMPTY, Data, cons, is_list
 from tedsl.ir import Recursive, unwind
 from tedsl.lang import Value
 
 _DEEPEST_BRANCH = 40  # Python refuses source that is indented 100 times, and a match takes two.
-
-
-@dataclass(frozen=True)
-class _Place:
-    """Where steps are being added."""
-
-    routine: Routine
-    steps: list[Step]
-    sizes: dict[ir.Var, Slot]
-    depth: int = 0
-
-    def add(self, kind: Any, inputs: list[Slot], output: Slot, detail: Any = None) -> Slot:
-        self.steps.append(Step(kind, inputs, [output], detail))
-        return output
-
-    def sizes_in(self, *roots: Any) -> dict[ir.Var, Slot]:
-        return {v: self.sizes[v] for v in size_variables(*roots) if v in self.sizes}
 
 
 def plan(mod: Module) -> Routine:
@@ -104,7 +84,7 @@ class _Planner:
             routine.native = NATIVES[native]
             return
         routine.params = [Slot(self.types[p], p.name) for p in function.params]
-        place = _Place(routine, [], dict(sizes))
+        place = Place(routine, [], dict(sizes))
         _learn_sizes(place, leaves([_unpacked(place, slot) for slot in routine.params]))
         bound = dict(zip(function.params, routine.params, strict=True))
         work = self._block(self.scopes.inner[function][0], place, function.ret_type, routine.params)
@@ -112,11 +92,11 @@ class _Planner:
         routine.body.free = [slot for slot in routine.body.free if slot is not routine.itself]
 
     def _block(
-        self, scope: Scope, place: _Place, returns: Any, bound: list[Slot]
+        self, scope: Scope, place: Place, returns: Any, bound: list[Slot]
     ) -> Recursive[Block]:
-        return _finished(place, (yield self._scope(scope, place, returns)), bound)
+        return place.finished((yield self._scope(scope, place, returns)), bound)
 
-    def _scope(self, scope: Scope, place: _Place, returns: Type | None) -> Recursive[Slot]:
+    def _scope(self, scope: Scope, place: Place, returns: Type | None) -> Recursive[Slot]:
         """`returns` is the function's declared type, if the scope's result is the function's.
 
         It is checked in the innermost branches, where that does not spoil a tail call.
@@ -130,9 +110,9 @@ class _Planner:
             else:
                 self.slots[node] = self._simple(node, place)
         result = self.slot(scope.result)
-        return _as_type(place, result, returns, "the result") if returns else result
+        return as_type(place, result, returns, "the result") if returns else result
 
-    def _simple(self, node: Expr, place: _Place) -> Slot:
+    def _simple(self, node: Expr, place: Place) -> Slot:
         inputs, result = [self.slot(child) for child in node.children], self.types[node]
         if isinstance(node, nodes.Tuple):
             return place.add("tuple", inputs, Slot(result, fields=inputs))
@@ -140,7 +120,13 @@ class _Planner:
             return _field(place, inputs[0], node.index)
         assert isinstance(node, Call)
         if isinstance(node.op, Expr):
-            return _call(place, inputs[0], inputs[1:], result, Spelling().brief(node.op))
+            return call(
+                place,
+                inputs[0],
+                inputs[1:],
+                result,
+                [Spelling().brief(child) for child in node.children],
+            )
         operands = [_unpacked(place, slot) for slot in inputs]
         step = Step("operator", leaves(operands), [], (node, operands, result))
         step.sizes = place.sizes_in(*(slot.type for slot in step.inputs), *node.attrs.values())
@@ -155,10 +141,10 @@ class _Planner:
 
         return output(result)
 
-    def _compound(self, node: Expr, place: _Place, returns: Type | None) -> Recursive[Slot]:
+    def _compound(self, node: Expr, place: Place, returns: Type | None) -> Recursive[Slot]:
         inner, result = self.scopes.inner[node], Slot(self.types[node])
         if isinstance(node, nodes.Let):
-            value = _as_type(place, self.slot(node.value), self.types[node.var], repr(node.var))
+            value = as_type(place, self.slot(node.value), self.types[node.var], repr(node.var))
             return (yield self._with({node.var: value}, self._scope(inner[0], place, returns)))
         if isinstance(node, Function) or place.depth >= _DEEPEST_BRANCH:
             return (yield self._closure(node, place, returns))
@@ -179,7 +165,7 @@ class _Planner:
         place.steps.append(step)
         return result
 
-    def _closure(self, node: Expr, place: _Place, returns: Type | None) -> Recursive[Slot]:
+    def _closure(self, node: Expr, place: Place, returns: Type | None) -> Recursive[Slot]:
         """A function as a value; or a branch that lies too deep, as a call to a function of its own."""
         routine = Routine(place.routine.where, place.routine.fails)
         closure = Slot(self.types[node], routine=routine)
@@ -188,8 +174,8 @@ class _Planner:
             names = dict.fromkeys(self.scopes.let_names.get(node, ()), routine.itself)
             yield self._with(names, self.function(node, routine, place.sizes))
         else:
-            inside = _Place(routine, [], place.sizes)
-            routine.body = _finished(inside, (yield self._compound(node, inside, returns)), [])
+            inside = Place(routine, [], place.sizes)
+            routine.body = inside.finished((yield self._compound(node, inside, returns)), [])
         place.add("closure", routine.body.free if routine.body else [], closure, routine)
         return (
             closure
@@ -198,15 +184,7 @@ class _Planner:
         )
 
 
-def _finished(place: _Place, result: Slot, bound: list[Slot]) -> Block:
-    block = Block(place.steps, result)
-    block.prune(bound)
-    gather_regions(block)
-    block.prune(bound)
-    return block
-
-
-def _field(place: _Place, whole: Any, index: int) -> Slot:
+def _field(place: Place, whole: Any, index: int) -> Slot:
     if whole.fields is not None:
         return whole.fields[index]
     return place.add(
@@ -214,14 +192,14 @@ def _field(place: _Place, whole: Any, index: int) -> Slot:
     )
 
 
-def _unpacked(place: _Place, slot: Slot) -> Any:
+def _unpacked(place: Place, slot: Slot) -> Any:
     """A slot, or nested tuples of the slots of its fields."""
     if not isinstance(slot.type, TupleType):
         return slot
     return tuple(_unpacked(place, _field(place, slot, n)) for n in range(len(slot.type.fields)))
 
 
-def _learn_sizes(place: _Place, params: list[Slot]) -> None:
+def _learn_sizes(place: Place, params: list[Slot]) -> None:
     """Give each size variable that the parameters' shapes determine a slot."""
     places = [
         (slot, axis, size.raw)
@@ -237,35 +215,3 @@ def _learn_sizes(place: _Place, params: list[Slot]) -> None:
             case ir.Const(offset), ir.Const(scale) if scale:
                 learnt.add(variable)
                 place.sizes[variable] = place.add("size", [slot], Slot(None), (axis, offset, scale))
-
-
-def _narrows(wanted: Sequence[Type], given: Sequence[Any]) -> bool:
-    """Whether some types state a size that the others leave in doubt."""
-    return any(a is not ANY and not same_size(a, b) for a, b in size_pairs(wanted, given))
-
-
-def _as_type(place: _Place, slot: Any, wanted: Type, name: str) -> Slot:
-    """A slot of the wanted type with the same value, which is checked if it has to be."""
-    if slot.type == wanted or isinstance(wanted, FuncType):
-        return slot
-    checks = (
-        ([wanted], [f"{name} of {place.routine.where}"])
-        if _narrows([wanted], [slot.type])
-        else None
-    )
-    result = place.add("check", [slot], Slot(wanted, slot.name), checks)
-    place.steps[-1].sizes = place.sizes_in(wanted) if checks else {}
-    return result
-
-
-def _call(place: _Place, callee: Any, args: list[Slot], result: Type, name: str) -> Slot:
-    if isinstance(callee.type, FuncType):
-        formal, given = callee.type.arg_types, [slot.type for slot in args]
-        bindings = size_bindings(callee.type, given)  # type: ignore[arg-type]
-        counts = Counter(v for size, _ in size_pairs(formal, formal) for v in size_variables(size))
-        must_agree = any(size is ANY and counts[v] > 1 for v, size in bindings.items())
-        if must_agree or _narrows([resized(type, bindings) for type in formal], given):
-            names = [f"argument {n} of {name}" for n in range(len(args))]
-            place.steps.append(Step("check", args, [Slot(type) for type in given], (formal, names)))
-            args = place.steps[-1].outputs
-    return place.add("call", [callee, *args], Slot(result, f"the result of {name}"))
