@@ -1,5 +1,6 @@
 """Operators that keep the elements in their order and change only the shape."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -112,6 +113,10 @@ def _completed(sizes: list[Any], total: Any, prefix: str) -> list[Any]:
         if not exact or _is(known, 0):
             te.require((count == 0) | (known != 0), f"{prefix}: beside a 0, -1 could be anything")
         sizes = [te.if_then_else(gap, missing, s) for s, gap in zip(sizes, gaps, strict=True)]
+    if any(map(is_read, sizes)):
+        # A product that wraps around could match by accident, so floats check it first.
+        rough = math.prod(as_value(size).astype("float64") for size in sizes)
+        te.require(rough < 2.0**62, f"{prefix}: the numbers of elements differ")
     sizes = [named(size, f"reshape.size{n}") for n, size in enumerate(sizes)]
     te.require(product(sizes) == total, f"{prefix}: the numbers of elements differ")
     return sizes

@@ -1,8 +1,11 @@
 """Run operators on arrays, and compare them with an oracle."""
 
+from functools import partial
+
 import numpy as np
 
 import tedsl
+import topi
 from tedsl import te
 
 TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
@@ -48,3 +51,8 @@ def check(function, oracle, *arrays, dynamic=False, tolerance=None):
     with np.errstate(all="ignore"):
         expected = oracle(*arrays)
     assert_same(run(function, *arrays, dynamic=dynamic), expected, tolerance)
+
+
+def check_like_numpy(calls, *arrays, **options):
+    """`calls(library, *operands)` gives the same with topi on tensors and NumPy on arrays."""
+    check(partial(calls, topi), partial(calls, np), *arrays, **options)

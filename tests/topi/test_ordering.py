@@ -1,0 +1,102 @@
+"""Running totals, sorting and compaction."""
+
+import numpy as np
+import pytest
+
+import tedsl
+import topi
+from tedsl import ShapeError
+from tests.topi.helpers import assert_same, check, check_like_numpy, random, run
+from topi.ordering import true_positions
+
+both = pytest.mark.parametrize("dynamic", [False, True])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((3, 5), "float32"), ((4, 3), "bool"), ((2, 3), "uint8"), ((0, 2), "int8")]
+)
+def test_running_totals_match_numpy(shape, dtype):
+    check_like_numpy(
+        lambda m, x: [m.cumsum(x), m.cumsum(x, 0), m.cumprod(x, -1), m.cumsum(x, 1, "float64")],
+        random(shape, dtype),
+        dynamic=dtype == "float32",
+    )
+
+
+def sorts(x, axis=-1):
+    return [topi.sort(x, axis), topi.argsort(x, axis)]
+
+
+def numpy_sorts(x, axis=-1):
+    return [np.sort(x, axis), np.argsort(x, axis, kind="stable")]
+
+
+def test_one_kernel_sorts_every_length_stably_with_nan_last():
+    compiled = tedsl.jit(sorts, dynamic=True)
+    values = np.array([-np.inf, -1, -0.0, 0, 1, 2, np.inf, np.nan], "float32")
+    for length in [*range(35), 1023, 1024, 1025, 50_000]:
+        x = np.random.default_rng(length).choice(values, length)
+        assert_same(compiled(x), numpy_sorts(x))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "dtype"),
+    [
+        ((3, 21), -1, "float16"),
+        ((9, 2, 3), 0, "int64"),
+        ((2, 8, 3), 1, "uint8"),
+        ((3, 4), None, "bool"),
+        ((3, 1), 1, "float64"),
+        ((2, 0), 1, "int32"),
+    ],
+)
+def test_any_axis_and_dtype_sorts(shape, axis, dtype):
+    check(sorts, numpy_sorts, random(shape, dtype), axis)
+
+
+def test_a_descending_sort_is_stable_with_nan_first():
+    x = np.array([1, 3, np.nan, 1, 3, np.nan, 2])
+    assert run(topi.argsort, x, -1, True).tolist() == [2, 5, 1, 4, 6, 0, 3]
+
+
+@both
+def test_topk_gives_the_best_first_and_the_earliest_of_equals(dynamic):
+    x = random((12, 30), "int32")
+
+    def oracle(k, axis, sign):
+        order = np.argsort(sign * x, axis, kind="stable").take(range(k), axis)
+        return np.take_along_axis(x, order, axis), order
+
+    results = run(
+        lambda x, k: [topi.topk(x, 3), topi.topk(x, k, 0, largest=False), topi.topk(x, 0)],
+        x,
+        np.array(5),
+        dynamic=dynamic,
+    )
+    assert_same(results, [oracle(3, 1, -1), oracle(5, 0, 1), oracle(0, 1, -1)])
+
+
+@pytest.mark.parametrize("k", [-1, 4, np.array(-1), np.array(4)], ids=repr)
+def test_k_must_fit_the_axis(k):
+    with pytest.raises(ShapeError, match="topk: k must be from 0 to 3"):
+        run(topi.topk, random(3), k)
+
+
+@both
+@pytest.mark.parametrize("shape", [(), (0, 2), (40,), (3, 4, 5)])
+def test_argwhere_matches_numpy(shape, dynamic):
+    compiled = tedsl.jit(topi.argwhere, dynamic=dynamic)
+    for x in (random(shape, "bool") * np.array(0.5), np.zeros(shape), np.full(shape, np.nan)):
+        assert_same(compiled(np.asarray(x)), np.argwhere(x))
+
+
+def test_a_result_of_unknown_length_feeds_other_operators():
+    check_like_numpy(
+        lambda m, x: m.sort(m.take(x, m.reshape(m.argwhere(m.greater(x, 0)), -1))), random(50)
+    )
+
+
+def test_true_positions_packs_each_line():
+    counts, positions = run(true_positions, np.array([[0, 1, 1], [0, 0, 0], [5, 0, 7]]))
+    assert counts.tolist() == [2, 0, 2]
+    assert positions.tolist() == [[1, 2, -1], [-1, -1, -1], [0, 2, -1]]
