@@ -68,7 +68,7 @@ class _Outline:
         nodes = list(post_order(root))
         bound = {variable for node in nodes for variable in bound_by(node)}
         labels: dict[Expr, Any] = {}
-        lines = []
+        lines: list[Any] = []
         for node in nodes:
             if isinstance(node, Var) and node not in bound:
                 labels[node] = node

@@ -248,6 +248,11 @@ class Function(Expr):
     def with_body(self, body: Expr) -> Function:
         return self.with_children((*self.params, body))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tedsl.graph.module import Module
+
+        return Module.__getitem__, (Module.from_expr(self), "main")
+
 
 class Let(Expr):
     """`body`, with `var` standing for `value`. If `value` is a `Function`, it may call `var`."""

@@ -71,7 +71,7 @@ def module_types(mod: Module) -> dict[str, Types]:
 
 
 def infer_type(program: P) -> P:
-    """Check a module or function, and give one whose variables and results all state their types."""
+    """Check a module or function, and give one whose variables and results state their types."""
     mod, typed = as_module(program), Module()
     types = module_types(mod)
     names = {name: GlobalVar(name) for name in mod.functions}

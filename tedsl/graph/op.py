@@ -90,7 +90,7 @@ class Op:
 
     def run(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         """The function's tensor, or tuple of them, carrying all that the function required."""
-        bound = inspect.BoundArguments(self.__signature__, self.arguments(operands, attrs))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.__signature__, self.arguments(operands, attrs))
         return self._as_result(keeping_requirements(self.function)(*bound.args, **bound.kwargs))
 
     def _as_result(self, result: Any) -> Any:

@@ -48,8 +48,12 @@ class Parameter:
             return self.operand(value)
         if self.role == "operand" and not isinstance(value, Value):
             return self.operand(value)
+        return self.attribute(value)
+
+    def attribute(self, value: Any) -> Any:
+        """A value that is not a graph value, once it is sure to have the annotated type."""
         try:
-            return conform(self.name, value, self.hint)
+            return value if self.role == "any" else conform(self.name, value, self.hint)
         except TedslError as error:
             raise type(error)(f"{self.op}: {error}") from None
 
@@ -73,7 +77,7 @@ class Parameter:
 def parameters_of(function: Callable[..., Any], op: str) -> dict[str, Parameter]:
     """The parameters of a function of tensors. A `**kwargs` is left out."""
     # Only topi's annotations are sure to mean what topi's checks take them to mean.
-    checked = inspect.isfunction(function) and function.__module__.partition(".")[0] == "topi"
+    checked = inspect.isfunction(function) and str(function.__module__).startswith("topi.")
     role, hints = (roles(function), get_type_hints(function)) if checked else ({}, {})
     return {
         name: Parameter(

@@ -58,7 +58,7 @@ def register_op(fn: Callable[..., Any], name: str | None = None) -> Op:
     """Turn a function of `te` tensors into an operator on graph values. Also a decorator.
 
     Arguments that are graph values reach it as tensors, and the others as they are. Its types and
-    how it fuses follow from what it computes. Registering a name again replaces its meaning in text.
+    how it fuses follow from what it computes. In text, a name means the last one to have it.
 
     >>> from tedsl import graph, te
     >>> @graph.register_op

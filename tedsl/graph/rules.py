@@ -45,7 +45,8 @@ def field(whole: Type, index: int) -> Type | list[Hole]:
 def operator_call(call: Call, operands: list[Type]) -> Type | list[Hole]:
     known = [resolved(operand) for operand in operands]
     if call.op.weights and isinstance(data := known[0], TensorType) and holes(*known):
-        arguments = call.op.arguments(known, call.attrs)
+        attrs = {name: call.op.parameters[name].attribute(x) for name, x in call.attrs.items()}
+        arguments = call.op.arguments(known, attrs)
         for name, shape in call.op.weights(**arguments).items():
             if isinstance(arguments.get(name), Hole):
                 unify(TensorType(shape, data.dtype), arguments[name])

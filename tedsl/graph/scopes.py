@@ -84,7 +84,7 @@ class Scopes:
                 self.home[node].nodes.append(node)
 
     def check_variables(self) -> list[Var]:
-        """The free variables, once it is sure that the others are used only where they are bound."""
+        """The free variables, once it is sure that the others are used only where bound."""
         binders: dict[Var, list[Scope]] = {}
         for node, scopes in self.inner.items():
             if isinstance(node, Match):
@@ -101,8 +101,7 @@ class Scopes:
         uses += [(scope.result, scope) for scopes in self.inner.values() for scope in scopes]
         for variable, scope in uses:
             if variable in binders and not any(
-                scope.ancestor(binder.depth) is binder
-                for binder in binders[variable]  # type: ignore[index]
+                scope.ancestor(binder.depth) is binder for binder in binders[variable]
             ):
                 raise GraphError(
                     f"{variable!r} is used outside the function, Let or clause that binds it, or "

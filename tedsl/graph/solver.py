@@ -165,7 +165,7 @@ class Solver:
                 self._attempt(task)
 
     def _rule(self, node: Expr, types: Types) -> Callable[[], Type | list[Hole]]:
-        """A function that gives the node's type, or the holes to wait for. It may run many times."""
+        """A function that gives the node's type, or the holes to wait for before a new try."""
         parts = [types[child] for child in node.children]
         match node:
             case Var(_, annotation):

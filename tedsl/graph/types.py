@@ -43,6 +43,8 @@ def as_graph_size(size: typing.Any) -> typing.Any:
     """A size in the form that types hold. One that depends on data becomes `ANY`."""
     if size is ANY or (type(size) is int and 0 <= size < 2**63):
         return size
+    if size is None or (isinstance(size, int) and size < 0):
+        raise ShapeError(f"a size cannot be negative or None, but got {size}; use graph.Any()")
     expr = as_size(size, "a size of a tensor type")
     return ANY if ir.find(ir.DataSize, expr) else size_value(expr)
 
@@ -109,7 +111,7 @@ class TensorType(Type):
     __match_args__ = ("shape", "dtype")
 
     def __init__(self, shape: typing.Any, dtype: typing.Any = "float32") -> None:
-        sizes = shape if isinstance(shape, Iterable) else [shape]
+        sizes = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
         self.shape: tuple[typing.Any, ...] = tuple(map(as_graph_size, sizes))
         if len(self.shape) > MOST_AXES:
             raise ShapeError(f"a tensor has {len(self.shape)} axes, but the limit is {MOST_AXES}")

@@ -2,6 +2,7 @@ import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -93,7 +94,8 @@ def test_a_variable_that_is_bound_again_means_its_innermost_value():
 LIST_FUNCTIONS = """def @main(%xs: List[INT], %i: INT) { (
     @hd(%xs), @tl(%xs), @nth(%xs, %i), @update(%xs, %i, -1), @length(%xs), @rev(%xs), @sum(%xs),
     @map(fn(%x) { multiply(%x, %i) }, %xs), @concat(%xs, @tl(%xs)), @zip(%xs, @tl(%xs)),
-    @foldl(fn(%a, %x) { subtract(%a, %x) }, 0, %xs), @foldr(fn(%x, %a) { subtract(%x, %a) }, 0, %xs),
+    @foldl(fn(%a, %x) { subtract(%a, %x) }, 0, %xs),
+    @foldr(fn(%x, %a) { subtract(%x, %a) }, 0, %xs),
     @foldr1(fn(%x, %a) { subtract(%x, %a) }, %xs), @filter(fn(%x) { less(%x, %i) }, %xs),
     @replicate(%i, 5), %xs) }"""
 
@@ -106,7 +108,7 @@ def test_the_prelude_agrees_with_python_lists(change):
         alternating = sum(xs[::2]) - sum(xs[1::2])
         assert run(xs, i) == (
             *(xs[0], xs[1:], xs[i], [*xs[:i], -1, *xs[i + 1 :]], length, xs[::-1], sum(xs)),
-            *([x * i for x in xs], xs + xs[1:], list(zip(xs, xs[1:], strict=False)), -sum(xs)),
+            *([x * i for x in xs], xs + xs[1:], list(pairwise(xs)), -sum(xs)),
             *(alternating, alternating, [x for x in xs if x < i], [5] * i, xs),
         )
 
@@ -249,6 +251,56 @@ def test_operators_on_both_sides_of_a_call_are_as_few_regions_as_can_be():
     assert_array_equal(vm(ints(1, 2, 3)), [0, 2, 6])
 
 
+class RandomProgram:
+    """Graph values of int32, each beside a Python function from variables' values to its own."""
+
+    def __init__(self, seed):
+        self.rng, self.p = random.Random(seed), graph.Prelude()
+
+    def binding(self, known, depth):
+        name = graph.var("v", self.rng.choice([None, ()]), "int32")
+        body, meaning = self.value([*known, (name, lambda env: env[name])], depth - 1)
+        return name, body, lambda env, value: meaning({**env, name: value})
+
+    def value(self, known, depth):
+        if depth == 0:
+            return self.rng.choice(known[-5:])
+        (a, f), (b, g) = self.value(known, depth - 1), self.value(known, self.rng.randrange(depth))
+        kind = self.rng.choice(["operator", "if", "let", "call", "match", "tuple"])
+        if kind == "operator":
+            made = (a * 3 + b) % 101, lambda env: (f(env) * 3 + g(env)) % 101
+        elif kind == "tuple":
+            made = graph.If(a < b, (a, b), (b, a))[1], lambda env: max(f(env), g(env))
+        elif kind == "if":
+            c, h = self.value(known, depth - 1)
+            made = graph.If(b % 2 < 1, a, c), lambda env: h(env) if g(env) % 2 else f(env)
+        else:
+            name, body, h = self.binding(known, depth)
+            if kind == "let":
+                made = graph.Let(name, a, body), lambda env: h(env, f(env))
+            elif kind == "call":
+                function = graph.Function([name], body)
+                made = function(function(a)), lambda env: h(env, h(env, f(env)))
+            else:
+                some = graph.PatternConstructor(self.p.Some, [graph.PatternVar(name)])
+                clauses = [graph.Clause(some, body), graph.Clause(graph.PatternWildcard(), b)]
+                match = graph.Match(graph.If(a < b, self.p.Some(a), self.p.Nothing()), clauses)
+                made = match, lambda env: h(env, f(env)) if f(env) < g(env) else g(env)
+        known.append(made)
+        return made
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_program_with_shared_nodes_agrees_with_python(seed):
+    x, y = graph.var("x", (), "int32"), graph.var("y", (), "int32")
+    body, meaning = RandomProgram(seed).value([(x, lambda e: e[x]), (y, lambda e: e[y])], 4)
+    mod = graph.Module.from_expr(graph.Function([x, y], body))
+    assert graph.parse(str(mod)) == mod
+    run = graph.build(mod)
+    for a, b in [(1, 2), (7, 4), (50, 33), (8, 8)]:
+        assert run(a, b) == meaning({x: a, y: b})
+
+
 def test_branches_may_be_nested_hundreds_deep():
     xs, p = graph.var("xs"), graph.Prelude()
     flag, body = graph.var("flag", (), "bool"), graph.const(-1)
@@ -273,6 +325,11 @@ def test_results_share_no_memory_with_arguments_constants_or_each_other():
 def test_main_cannot_take_or_return_a_function():
     with pytest.raises(graph.GraphError, match="cannot take or return a function"):
         program("def @main() { @sum }")
+
+
+def test_a_function_cannot_claim_native_code_that_does_not_fit_it():
+    with pytest.raises(graph.GraphError, match="no native function 'nth' of type"):
+        program('def @f(%x: ANY) with(native="nth") { %x } def @main(%x: ANY) { @f(%x) }')
 
 
 def test_threads_may_share_an_executable():

@@ -55,6 +55,7 @@ def test_the_prelude_and_tensor_arrays_round_trip_and_pickle():
     p.get_var_static("tensor_array", "float32", (graph.Any(), 2))
     round_trip(infer_type(p.mod))
     assert pickle.loads(pickle.dumps(p.mod)) == p.mod
+    assert graph.structural_equal(pickle.loads(pickle.dumps(p.mod["rev"])), p.mod["rev"])
     assert graph.Prelude(round_trip(p.mod)).mod == p.mod
 
 

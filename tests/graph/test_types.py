@@ -238,6 +238,7 @@ def test_control_flow_is_inferred(helpers, body, expected):
         ("if %a { %a } else { %a }", DTypeError, "int8 is not bool"),
         ("Cons(%a, %a)", graph.TypeCheckError, r"is not List\["),
         ("@hd(%a, %a)", graph.TypeCheckError, "takes 1 arguments, but got 2"),
+        ('fn(%w) { nn.bias_add(%a, %w, axis="q") }', DTypeError, "axis must be an int"),
         ("%a(%a)", graph.TypeCheckError, "is not a function"),
         ("(%a, %b).2", graph.TypeCheckError, "has no field 2"),
         ("exp(Some(%a))", graph.TypeCheckError, "an operator takes tensors"),

@@ -1,4 +1,4 @@
-"""Writing modules as text: one node to a line, with its type in a comment, and big constants last."""
+"""Writing modules as text: a node to a line, its type in a comment, and big constants last."""
 
 from base64 import b64encode
 from collections import Counter
@@ -82,7 +82,7 @@ class _Printer(Spelling):
         return "\n".join(self.lines)
 
     def _name_variables(self) -> None:
-        """A variable gets a suffix if its name and the place of its binder would not identify it."""
+        """A variable gets a suffix if its name and the place of its binder do not identify it."""
         variables = [node for node in self.scopes.order if isinstance(node, Var)]
         bindings = Counter(variable for node in self.scopes.inner for variable in bound_by(node))
         for node in self.scopes.inner:

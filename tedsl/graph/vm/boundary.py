@@ -114,7 +114,7 @@ def _as_data(value: Any) -> Any:
 
 
 def _items(value: Any) -> list[Any] | None:
-    items = []
+    items: list[Any] = []
     while isinstance(value := _as_data(value), Data):
         if (value.constructor, len(value.fields)) != ("Cons", 2):
             return items if (value.constructor, value.fields) == ("Nil", ()) else None

@@ -40,8 +40,8 @@ def translate(main: Routine, compiled: Callable[[Function], Any]) -> tuple[str, 
     return source, emitter.namespace[entry]
 
 
-def _checked(types: Any, names: Any, variables: Sequence[ir.Var], values: Any, sizes: Any) -> None:
-    Intake(dict(zip(variables, sizes, strict=True))).values(values, types, names)
+def _checked(wanted: Any, variables: Sequence[ir.Var], values: Any, sizes: Any) -> None:
+    Intake(dict(zip(variables, sizes, strict=True))).values(values, *wanted)
 
 
 def _no_match(routine: Routine, value: Any) -> MatchError:
@@ -148,7 +148,7 @@ class _Emitter:
             value = self._closure(step.detail)
         elif step.kind == "check":
             if step.detail:
-                check = self.refer(partial(_checked, *step.detail, list(step.sizes)))
+                check = self.refer(partial(_checked, step.detail, list(step.sizes)))
                 self.line(depth, f"{check}({value}, ({self.listed(sizes)}))")
             value = ", ".join(map(self.name, step.inputs))
         self.line(depth, f"{', '.join(map(self.name, step.outputs))} = {value}")

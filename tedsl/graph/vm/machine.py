@@ -38,7 +38,9 @@ class VirtualMachine:
         compile: Callable[[Function], Callable[..., Any]] | None = None,
     ) -> None:
         """`compile`, if given, is called on each region in place of `compile_region`."""
-        self.mod = infer_type(mod.reachable()).map_functions(open_groups)
+        self.mod = infer_type(mod.reachable()).map_functions(
+            lambda f: f.with_body(open_groups(f.body))
+        )
         main = self.mod["main"]
         self._types = [param.type_annotation for param in main.params]
         self._names = [param.name for param in main.params]

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from tedsl.errors import ArgumentError, BoundsError, ShapeError
-from tedsl.graph.vm.values import PersistentList
+from tedsl.graph.errors import GraphError
+from tedsl.graph.types import FuncType, TensorType, Type, TypeCall
+from tedsl.graph.vm.values import PersistentList, is_list
 
 
 def _outside(index: int, items: PersistentList) -> BoundsError:
@@ -52,13 +54,34 @@ def _alike(items: PersistentList, first_axis: int, verb: str) -> list[np.ndarray
     return arrays
 
 
-NATIVES: dict[str, Callable[..., Any]] = {
-    "nth": _nth,
-    "update": _update,
-    "length": lambda items: np.array(items.length, "int32"),
-    "replicate": _replicate,
-    "map": _map,
-    "rows": lambda array: PersistentList.of([array[n, ...] for n in range(len(array))]),
-    "join": lambda items: np.concatenate(_alike(items, 1, "concatenate")),
-    "stack": lambda items: np.array(_alike(items, 0, "stack")),
+def _rows(array: np.ndarray) -> PersistentList:
+    return PersistentList.of([array[n, ...] for n in range(len(array))])
+
+
+# Each with the kinds of its parameters.
+_NATIVES: dict[str, tuple[Callable[..., Any], list[str]]] = {
+    "nth": (_nth, ["list", "int"]),
+    "update": (_update, ["list", "int", "value"]),
+    "length": (lambda items: np.array(items.length, "int32"), ["list"]),
+    "replicate": (_replicate, ["int", "value"]),
+    "map": (_map, ["function", "list"]),
+    "rows": (_rows, ["array"]),
+    "join": (lambda items: np.concatenate(_alike(items, 1, "concatenate")), ["list"]),
+    "stack": (lambda items: np.array(_alike(items, 0, "stack")), ["list"]),
 }
+
+
+def _kind(type: Type) -> str:
+    if isinstance(type, TensorType):
+        return "array" if type.ndim else "int" if type.dtype == "int32" else "value"
+    if isinstance(type, TypeCall) and is_list(type.func.data):
+        return "list"
+    return "function" if isinstance(type, FuncType) else "value"
+
+
+def native_code(name: Any, signature: FuncType) -> Callable[..., Any]:
+    """The code for a function of this type whose attribute `native` is `name`."""
+    code, kinds = _NATIVES.get(name, (None, []))
+    if code is None or list(map(_kind, signature.arg_types)) != kinds:
+        raise GraphError(f"there is no native function {name!r} of type {signature}")
+    return code

@@ -8,14 +8,13 @@ from tedsl import ir
 from tedsl.arith import solve
 from tedsl.graph import expr as nodes
 from tedsl.graph.compiler.nested import leaves
-from tedsl.graph.errors import GraphError
 from tedsl.graph.expr import Call, Expr, Function
 from tedsl.graph.infer import module_types
 from tedsl.graph.module import Module
 from tedsl.graph.scopes import Scope, Scopes
 from tedsl.graph.text.spelling import Spelling
 from tedsl.graph.types import TensorType, TupleType, Type
-from tedsl.graph.vm.natives import NATIVES
+from tedsl.graph.vm.natives import native_code
 from tedsl.graph.vm.place import Place, as_type, call
 from tedsl.graph.vm.steps import Block, Routine, Slot, Step
 from tedsl.graph.vm.values import EMPTY, Data, cons, is_list
@@ -79,9 +78,7 @@ class _Planner:
     ) -> Recursive[None]:
         routine.fails = str(function.attrs.get("fails", routine.fails))
         if (native := function.attrs.get("native")) is not None:
-            if native not in NATIVES:
-                raise GraphError(f"{routine.where}: there is no native function {native!r}")
-            routine.native = NATIVES[native]
+            routine.native = native_code(native, self.types[function])
             return
         routine.params = [Slot(self.types[p], p.name) for p in function.params]
         place = Place(routine, [], dict(sizes))
@@ -166,7 +163,7 @@ class _Planner:
         return result
 
     def _closure(self, node: Expr, place: Place, returns: Type | None) -> Recursive[Slot]:
-        """A function as a value; or a branch that lies too deep, as a call to a function of its own."""
+        """A function as a value; or a branch that lies too deep, as a call to a new function."""
         routine = Routine(place.routine.where, place.routine.fails)
         closure = Slot(self.types[node], routine=routine)
         if isinstance(node, Function):

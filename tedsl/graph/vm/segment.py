@@ -30,8 +30,9 @@ def gather_regions(block: Block) -> None:
         return rounds[step.outputs[0]]
 
     ordered, block.steps = sorted(block.steps, key=round_of), []
-    for number, steps in groupby(ordered, round_of):
-        block.steps += [_region(list(steps), uses)] if number % 2 else steps
+    for number, group in groupby(ordered, round_of):
+        steps = list(group)
+        block.steps += [_region(steps, uses)] if number % 2 else steps
 
 
 def _region(steps: list[Step], uses: Counter[Slot]) -> Step:
