@@ -49,11 +49,14 @@ from tedsl.lang.functions import (
     truncmod,
 )
 from tedsl.lang.reduce import comm_reducer, fold, max, min, prod, reduce_axis, sum
+from tedsl.schedule import Schedule, Stage, create_schedule
 
 size_var = var
 
 __all__ = [
     "Axis",
+    "Schedule",
+    "Stage",
     "Tensor",
     "Value",
     "abs",
@@ -65,6 +68,7 @@ __all__ = [
     "compute",
     "const",
     "cos",
+    "create_schedule",
     "erf",
     "exp",
     "expm1",

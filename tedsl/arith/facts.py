@@ -18,6 +18,7 @@ class Facts:
     def __init__(self) -> None:
         self.loops: dict[Var, tuple[Expr, Expr]] = {}
         self.conditions: tuple[Expr, ...] = ()
+        self.values: dict[Var, Expr] = {}
         self.memo: dict[Any, Any] = {}
         self._depth: dict[Var, int] = {}
         # Polynomials known to be nonnegative, filed under their innermost atom.
@@ -26,8 +27,14 @@ class Facts:
     def _copy(self) -> Facts:
         copy = Facts()
         copy.loops, copy.conditions, copy._depth = self.loops, self.conditions, self._depth
-        copy._known = self._known.copy()
+        copy.values, copy._known = self.values, self._known.copy()
         return copy
+
+    def fixing(self, var: Var, value: Expr) -> Facts:
+        """The facts where `var` stands for `value`, which the simplifier puts in its place."""
+        inner = self._copy()
+        inner.values = {**self.values, var: value}
+        return inner
 
     def inside(self, var: Var, start: Expr, stop: Expr) -> Facts:
         """The facts in the body of a loop."""

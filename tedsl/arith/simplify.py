@@ -49,7 +49,7 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
         return (yield _index(node, facts)).expr()
     match node:
         case Var():
-            return node
+            return facts.values.get(node, node)
         case Select(condition, a, b, eager):
             condition = yield _visit(condition, facts)
             if isinstance(condition, Const):
@@ -92,7 +92,7 @@ def _is_index_operation(node: Expr) -> bool:
 
 def _index(node: Expr, facts: Facts) -> Recursive[Polynomial]:
     if isinstance(node, Const | Var):
-        return polynomial(node)
+        return polynomial(facts.values.get(node, node) if isinstance(node, Var) else node)
     if not (is_arithmetic(node) or _is_index_operation(node)):
         return polynomial((yield _visit(node, facts)))
     if (key := ("index", node)) in facts.memo:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tedsl.ir import (
@@ -11,7 +11,6 @@ from tedsl.ir import (
     Buffer,
     Checked,
     Compare,
-    DataSize,
     Expr,
     Load,
     Node,
@@ -21,9 +20,13 @@ from tedsl.ir import (
     Unary,
     all_of,
     any_of,
+    new_var,
     walk,
     within,
 )
+
+_UNKNOWN = new_var("unknown", "data", "bool")  # Stands for any condition on data.
+_MOST_WAYS = 64  # Nested selects can reach one node in exponentially many ways.
 
 
 class Write(Node):
@@ -106,36 +109,39 @@ def domain(ranges: tuple[Range, ...]) -> tuple[Expr, ...]:
 
 
 def accesses(
-    root: Node, wanted: set[Buffer], conditions: tuple[Expr, ...] = ()
+    root: Node, wanted: Callable[[Load], bool], conditions: tuple[Expr, ...] = ()
 ) -> Iterator[Access]:
-    """Each load from a `wanted` buffer under `root`."""
+    """Each `wanted` load under `root`, once for each way to reach it."""
     relevant: set[Node] = set()
-    for node in walk(root, enter=lambda n: n.reads and not isinstance(n, DataSize)):
-        if (isinstance(node, Load) and node.buffer in wanted) or relevant.intersection(
-            node.children
-        ):
+    for node in walk(root, enter=lambda n: n.reads):
+        if (isinstance(node, Load) and wanted(node)) or relevant.intersection(node.children):
             relevant.add(node)
-    pending, seen = [(root, conditions)], set()
+    pending: list[tuple[Node, tuple[Expr, ...]]] = [(root, conditions)]
+    ways: dict[Node, set[tuple[Expr, ...]]] = {node: set() for node in relevant}
     while pending:
-        item = node, known = pending.pop()
-        if node not in relevant or item in seen:
+        node, known = pending.pop()
+        if node in relevant and len(ways[node]) >= _MOST_WAYS:
+            known = (*conditions, _UNKNOWN)
+        if node not in relevant or known in ways[node]:
             continue
-        seen.add(item)
-        if isinstance(node, Load) and node.buffer in wanted:
+        ways[node].add(known)
+        if isinstance(node, Load) and wanted(node):
             yield Access(node, known)
-        for child, extra in reversed(guarded_children(node)):
-            pending.append((child, known + extra))
+        for child, extra in reversed(_guarded_children(node)):
+            pending.append((child, known + tuple(c for c in extra if c not in known)))
 
 
-def guarded_children(node: Node) -> list[tuple[Node, tuple[Expr, ...]]]:
+def _guarded_children(node: Node) -> list[tuple[Node, tuple[Expr, ...]]]:
     """The children of a node, each with what is known to hold when it is evaluated."""
     match node:
-        case Select(condition, a, b) if _mentions_indices(condition):
+        case Select(condition, a, b) if compares_indices(condition):
             return [(condition, ()), (a, (condition,)), (b, (Unary("not", condition),))]
+        case Select(condition, a, b):
+            return [(condition, ()), (a, (_UNKNOWN,)), (b, (_UNKNOWN,))]
         case Checked(condition, failure, value):
-            return [(condition, ()), (failure, ()), (value, (condition,))]
+            return [(condition, ()), (failure, (_UNKNOWN,)), (value, (condition,))]
         case Write(target, value, when):
-            return [(when, ()), *((index, (when,)) for index in target.indices), (value, (when,))]
+            return [(when, ()), (target, (when,)), (value, (when,))]
         case Reduction(init=init, ranges=ranges, where=where):
             inside = domain(ranges)
             return [
@@ -147,7 +153,7 @@ def guarded_children(node: Node) -> list[tuple[Node, tuple[Expr, ...]]]:
     return [(child, ()) for child in node.children]
 
 
-def _mentions_indices(condition: Expr) -> bool:
+def compares_indices(condition: Expr) -> bool:
     """Whether a condition compares int64s, the only kind that can keep a read in bounds."""
     tests = walk(condition, enter=lambda n: isinstance(n, Expr) and n.dtype == "bool")
     return any(isinstance(test, Compare) and test.a.dtype == "int64" for test in tests)

@@ -103,7 +103,7 @@ def _late_reads(
 ) -> list[Load]:
     """The reads not proved to be `allowed`. One that is proved not to be is an error."""
     unsure = []
-    for access in accesses(root, buffers, domain(axes)):
+    for access in accesses(root, lambda load: load.buffer in buffers, domain(axes)):
         load, point = access.load, [axis.var for axis in axes]
         late = [*access.conditions, in_bounds(load), Unary("not", allowed(load))]
         witness = poly.find_witness(late, [*point, *load.indices])

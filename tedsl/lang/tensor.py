@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -39,12 +40,20 @@ class Operation:
         for buffer in self.buffers:
             buffer.op, buffer.tensor = self, Tensor(buffer)
 
-    @cached_property
+    def redefined(self, definition: Definition) -> Operation:
+        """A stand-in for this operation, with the same tensors, as a schedule has rewritten it."""
+        if definition is self.definition:
+            return self
+        twin = copy.copy(self)
+        twin.definition = definition
+        return twin
+
+    @property
     def axis(self) -> tuple[Axis, ...]:
         """The loops of the definition, outermost first."""
         return tuple(map(Axis, self.definition.axes)) if self.definition else ()
 
-    @cached_property
+    @property
     def reduce_axis(self) -> tuple[Axis, ...]:
         """The axes of a compute's reduction, if it has just one that is not nested in another."""
         reduction = self.definition and main_reduction(self.definition)

@@ -1,0 +1,219 @@
+"""Putting the stages' nests inside one another, as the schedule places them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import partial
+
+from tedsl.arith import Facts
+from tedsl.ir import (
+    ZERO,
+    Allocate,
+    Buffer,
+    Compare,
+    Expr,
+    Load,
+    LoopKind,
+    Node,
+    Stmt,
+    Var,
+    block,
+    loads,
+    rewrite_reads,
+    within,
+)
+from tedsl.ir.traverse import N
+from tedsl.lang import Operation
+from tedsl.lang.definition import Definition
+from tedsl.lowering import storage
+from tedsl.lowering.nest import Nest
+from tedsl.lowering.prefetch import prefetch
+from tedsl.lowering.regions import Place, Use, covering, whole
+from tedsl.lowering.statements import nest_statement
+from tedsl.schedule.dependences import independent_axes
+from tedsl.schedule.state import ROOT, Site, Split, StageState, State
+
+Depth = tuple[Operation | None, int]
+"""A depth in a stage's nest, or with no stage, the root."""
+
+_TOP: Depth = (None, 0)
+
+
+class Assembly:
+    """All nests, made readers first, since a stage's box is what its readers' loops ask for."""
+
+    def __init__(
+        self, state: State, definitions: Mapping[Operation, Definition], outputs: Collection[Buffer]
+    ) -> None:
+        self.state = state
+        self.nests: dict[Operation, Nest] = {}
+        self.uses: dict[Buffer, list[Use]] = defaultdict(list)
+        self.layouts: dict[Buffer, storage.Layout] = {}
+        self.computed: dict[Depth, list[Operation]] = defaultdict(list)
+        self.stored: dict[Depth, list[Buffer]] = defaultdict(list)
+        self.snug: set[Operation] = set()
+        self.outputs = outputs
+        self._root = Place(Facts(), {})
+        self._depth_of_loop: dict[Var, Depth] = {}
+        stages = [stage for stage in state.stages.values() if not stage.inlined]
+        for stage in reversed(stages):
+            self._place(stage, definitions[stage.op])
+        for stage in stages:
+            self._fold_history(stage)
+        self.scratch = {b: Buffer(b.name, at.shape(), b.dtype) for b, at in self.layouts.items()}
+        self._unused = {self.scratch[buffer] for buffer in self.stored[_TOP]}
+        self.statements: dict[Operation, Stmt] = {}
+        for op in (stage.op for stage in stages):
+            self.statements[op] = nest_statement(
+                self.nests[op], partial(self._guests, op), op in self.snug
+            )
+
+    def _depth(self, site: Site) -> Depth:
+        return (site.op, self.nests[site.op].depths[site.loop]) if site.op and site.loop else _TOP
+
+    def _at(self, depth: Depth) -> Place:
+        return self.nests[depth[0]].places[depth[1]] if depth[0] else self._root
+
+    def _place(self, stage: StageState, definition: Definition) -> None:
+        depth = self._depth(self.state.site(stage))
+        place, buffers = self._at(depth), stage.op.buffers
+        axes = {axis.var: axis for axis in definition.axes}
+        everything = [whole(ZERO, size) for size in buffers[0].shape]
+        spans, box, conditions = list(everything), {}, list[Expr]()
+        uses = [use for buffer in buffers for use in self.uses[buffer]]
+        for n, var in self._divisible(stage).items() if depth != _TOP else ():
+            indices = [(use.indices[n], use.facts) for use in uses]
+            spans[n] = box[var] = covering(indices, place.facts, axes[var].start, axes[var].stop)
+            conditions += [
+                within(var, axes[var].start, axes[var].stop),
+                Compare("le", var, spans[n].last),
+            ]
+
+        store = self._storage_depth(stage, depth)
+        layout = storage.Layout(tuple(spans), stage)
+        if store != depth:
+            stored = storage.stored_spans(spans, everything, place.facts, self._at(store).facts)
+            layout = storage.Layout(tuple(stored), stage)
+            pure = definition.kind == "compute"
+            windows = storage.sliding_windows(spans, self._at(store), place) if pure else []
+            for window in windows:
+                offset = definition.axes[window.axis].var - spans[window.axis].start
+                conditions.append(Compare("le", window.fresh, offset))
+            if windows:
+                layout = storage.folded_window(stage, spans, stored, windows[-1], place)
+        elif depth != _TOP:
+            self.snug.add(stage.op)
+
+        nest = self.nests[stage.op] = Nest(stage, definition, box, conditions, place)
+        self._depth_of_loop.update((x.var, (stage.op, n)) for n, x in enumerate(nest.loops, 1))
+        for buffer, use in nest.uses():
+            self.uses[buffer].append(use)
+        self.computed[depth].insert(0, stage.op)
+        for buffer in buffers:
+            if buffer not in self.outputs:
+                own = tuple(whole(ZERO, size) for size in buffer.shape)
+                self.layouts[buffer] = layout if box else storage.Layout(own, stage)
+                self.stored[store].append(buffer)
+
+    def _divisible(self, stage: StageState) -> dict[int, Var]:
+        """The dimensions of which a part can be computed alone, each with its axis."""
+        index = stage.definition.writes[0].target.indices
+        axes = [axis.var for axis in stage.definition.axes]
+        found = {
+            n: v
+            for n, v in enumerate(index)
+            if isinstance(v, Var) and v in axes and index.count(v) == 1
+        }
+        if stage.definition.kind == "compute":
+            return found
+        others = [s for s in self.state.stages.values() if s.scan is stage.op and not s.inlined]
+        if others or len({buffer.shape for buffer in stage.op.buffers}) > 1:
+            return {}
+        # The order was proved for whole axes, and a part of one changes what it is fused with.
+        mixed = [r for r in stage.relations if not isinstance(r, Split)]
+        free = independent_axes(self.state, stage)
+        if stage.definition.kind == "scan":
+            free.discard(axes[0])
+        return {
+            n: var
+            for n, var in found.items()
+            if var in free and not any({r.outer, r.inner} & stage.descendants(var) for r in mixed)
+        }
+
+    def _storage_depth(self, stage: StageState, compute: Depth) -> Depth:
+        """Where the schedule says, but inside any loop whose iterations would share it at once."""
+        if stage.store_at is None or compute == _TOP:
+            return compute
+        store = self._depth(stage.store_at)
+        outside = self._at(store).kinds
+        for var, kind in self._at(compute).kinds.items():
+            if var not in outside and kind in (LoopKind.PARALLEL, LoopKind.VECTOR):
+                store = self._depth_of_loop[var]
+        return store
+
+    def _fold_history(self, stage: StageState) -> None:
+        definition = stage.definition
+        if definition.kind not in ("scan", "recurrence") or self.state.site(stage) != ROOT:
+            return
+        if (
+            stage.loops
+            and definition.axes
+            and stage.family(definition.axes[0].var) == [stage.loops[0]] == [definition.axes[0].var]
+        ):
+            time = self.nests[stage.op].values[definition.axes[0].var]
+            for buffer in stage.op.buffers:
+                if (
+                    buffer in self.layouts
+                    and time.variables
+                    and stage.kind(stage.loops[0]) is LoopKind.SERIAL
+                ):
+                    self.layouts[buffer] = storage.folded_history(
+                        self.layouts[buffer], self.uses[buffer], time
+                    )
+
+    def _guests(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
+        nest, hints = self.nests[op], []
+        for buffer, loop, ahead in self.state.stages[op].prefetches:
+            if nest.depths[loop] == depth and self._is_allocated(buffer, nest.places[depth - 1]):
+                hints.append(
+                    prefetch(
+                        buffer,
+                        self.uses[buffer],
+                        nest.places[depth].facts,
+                        nest.loops[depth - 1].var,
+                        ahead,
+                    )
+                )
+        stmt = block(
+            [*hints, *(self.statements[guest] for guest in self.computed[op, depth]), stmt]
+        )
+        for buffer in self.stored[op, depth]:
+            stmt = Allocate(self.scratch[buffer], self.scratch[buffer].shape, stmt)
+        return stmt
+
+    def _is_allocated(self, buffer: Buffer, place: Place) -> bool:
+        homes = [depth for depth, buffers in self.stored.items() if buffer in buffers]
+        return all(set(self._at(home).kinds) <= set(place.kinds) for home in homes)
+
+    def root_statement(self, op: Operation) -> Stmt | None:
+        """The statement of a stage, if it is at the root, with all that is placed inside it."""
+        if op not in self.nests or self.state.site(self.state.stages[op]) != ROOT:
+            return None
+        return self.in_storage(self.statements[op])
+
+    def root_scratch(self, stmt: Stmt) -> list[Buffer]:
+        """The storage at the root that a statement is the first to use."""
+        used = dict.fromkeys(load.buffer for load in loads(stmt) if load.buffer in self._unused)
+        self._unused -= set(used)
+        return list(used)
+
+    def in_storage(self, root: N) -> N:
+        """A node with each index into a tensor made an index into its storage."""
+
+        def rule(node: Node) -> Node | None:
+            if isinstance(node, Load) and node.buffer in self.layouts:
+                return Load(
+                    self.scratch[node.buffer], self.layouts[node.buffer].index(node.indices)
+                )
+            return None
+
+        return rewrite_reads(root, rule)

@@ -1,0 +1,38 @@
+"""Putting the expressions of inlined stages in place of their reads."""
+
+from collections.abc import Mapping
+from typing import cast
+
+from tedsl.arith import simplify
+from tedsl.ir import Buffer, Load, Node, Recursive, rename_bound, substitute, unwind
+from tedsl.ir.traverse import N
+from tedsl.lang.definition import Write
+
+
+def inline(root: N, formulas: Mapping[Buffer, Write]) -> N:
+    """Replace each load from a buffer in `formulas`.
+
+        B[i] = A[i] * 2         ->      C[i] = A[i + 1] * 2 + 1
+        C[i] = B[i + 1] + 1
+
+    It works from the reader down, so a chain of n stages costs n substitutions.
+    """
+    done: dict[Node, Node] = {}
+
+    def expanded(node: Node) -> Recursive[Node]:
+        if node.reads and node not in done:
+            for child in node.children:
+                yield expanded(child)
+            new = node.map_children(lambda child: done.get(child, child))
+            if isinstance(new, Load) and new.buffer in formulas:
+                # Simplified indices make A[i + 1 - 1] and A[i] one read, which is expanded once.
+                new = new.map_children(simplify)
+                if new not in done:
+                    write = formulas[new.buffer]
+                    at = dict(zip(write.target.indices, new.indices, strict=True))
+                    done[new] = yield expanded(substitute(rename_bound(write.value), at))  # type: ignore[arg-type]
+                new = done[new]
+            done[node] = done[new] = new
+        return done.get(node, node)
+
+    return cast(N, unwind(expanded(root))) if formulas else root

@@ -1,0 +1,194 @@
+"""One stage's loops over a given box: their bounds, their guards, and what is read inside."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tedsl.arith import simplify
+from tedsl.ir import (
+    ONE,
+    TRUE,
+    ZERO,
+    Binary,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    LoopKind,
+    Node,
+    Range,
+    Reduction,
+    Stmt,
+    Var,
+    conjuncts,
+    loads,
+    new_var,
+    rewrite,
+    substitute,
+)
+from tedsl.ir.traverse import N
+from tedsl.lang.definition import Definition, Fill, outer_reductions
+from tedsl.lowering.bounds import facts_around, inner_ranges
+from tedsl.lowering.regions import Place, Span, Use
+from tedsl.schedule.loops import Loops, resolve
+from tedsl.schedule.reshape_loops import check_extent, split_loop
+from tedsl.schedule.state import RefusalError, StageState
+
+WIDEST_VECTOR = 256
+STRIP = {LoopKind.VECTOR: 16, LoopKind.UNROLLED: 4}
+"""How many iterations at a time, for a loop of unknown or great length."""
+
+
+@dataclass(frozen=True)
+class Loop:
+    var: Var
+    stop: Expr
+    kind: LoopKind
+    reduces: bool = False
+
+    def around(self, body: Stmt) -> Stmt:
+        return For(self.var, ZERO, self.stop, body, self.kind)
+
+
+class Nest:
+    """A stage's loops. Depth `d` is the start of the body of the first `d` of them."""
+
+    def __init__(
+        self,
+        stage: StageState,
+        definition: Definition,
+        box: Mapping[Var, Span],
+        conditions: Sequence[Expr],
+        place: Place,
+    ) -> None:
+        """`conditions`, on the axes, say which points of the box are to be computed."""
+        self.name, self.definition = stage.name, definition
+        self.reduction = _own_reduction(stage, definition)
+        self.fills = [_fill_over(fill, definition, box) for fill in definition.fills]
+        self.loops: list[Loop] = []
+        self.places: list[Place] = []
+        self.lets: dict[int, list[tuple[Var, Expr]]] = defaultdict(list)
+        self.guards: dict[int, list[Expr]] = defaultdict(list)
+        self.reduce_guards: dict[int, list[Expr]] = defaultdict(list)
+
+        if self.reduction:
+            stage = stage.but(reduce=self.reduction.ranges)
+        stage, loops, heirs = _strip_mined(stage, box)
+        self.depths = {x: stage.loops.index(heirs.get(x, x)) + 1 for x in (*stage.loops, *heirs)}
+        self.reduce_depth = stage.loops.index(stage.reducing[0]) if stage.reduce else None
+        self.values = self._open_loops(stage, loops, conditions, place)
+
+    def _open_loops(
+        self, stage: StageState, loops: Loops, conditions: Sequence[Expr], place: Place
+    ) -> dict[Var, Expr]:
+        """Go in loop by loop, putting each guard as far out as its variables allow."""
+        own = [*loops.guards, *(substitute(condition, loops.values) for condition in conditions)]
+        depths = {span.var: depth for depth, span in enumerate(loops.ranges, 1)}
+        waiting = defaultdict(list)
+        for guards, kept, least in (
+            (own, self.guards, 0),
+            (loops.reduce_guards, self.reduce_guards, (self.reduce_depth or 0) + 1),
+        ):
+            for guard in (part for whole in guards for part in conjuncts(whole)):
+                waiting[max([least, *(depths.get(v, 0) for v in guard.variables)])] += [
+                    (guard, kept)
+                ]
+        counts: dict[Node, Node] = {}
+
+        def settled(expr: Expr) -> Expr:
+            return simplify(rewrite(expr, counts.get) if counts else expr, place.facts)
+
+        for depth in range(len(stage.loops) + 1):
+            for guard, kept in waiting[depth]:
+                if (guard := settled(guard)) is not TRUE:
+                    kept[depth].append(guard)
+                    place = place.given(guard)
+            self.places.append(place)
+            if depth == len(stage.loops):
+                break
+            span, loop = loops.ranges[depth], stage.loops[depth]
+            # An extent that comes from data is read once, and is an index like any other from then.
+            for axis, extent in loops.extents.items():
+                if extent.reads and stage.family(axis)[0] is loop and extent not in counts:
+                    self.lets[depth].append((new_var(f"{axis.name}_count"), settled(extent)))
+                    counts[extent] = self.lets[depth][-1][0]
+            stop = settled(span.stop)
+            self.loops.append(Loop(span.var, stop, stage.kind(loop), loop in stage.reducing))
+            place = place.inside(span.var, ZERO, stop, stage.kind(loop))
+            if stop is ONE:
+                place = Place(place.facts.fixing(span.var, ZERO), place.kinds)
+        return {axis: settled(value) for axis, value in loops.values.items()}
+
+    def in_loops(self, node: N) -> N:
+        """A part of the definition, with the loops in place of the axes."""
+        return substitute(node, self.values)
+
+    def uses(self) -> Iterator[tuple[Buffer, Use]]:
+        """Every access that the nest makes."""
+        inside: list[Node] = []
+        outside: list[Node] = list(self.definition.writes)
+        if reduction := self.reduction:
+            bounds = [end for span in reduction.ranges for end in (span.start, span.stop)]
+            inside = [reduction.where, *reduction.sources, *reduction.step]
+            hidden = reduction.replace(where=TRUE, sources=(), step=(), ranges=())
+            outside = [*bounds, *(rewrite(w, {reduction: hidden}.get) for w in outside)]  # type: ignore[arg-type]
+        # What runs even when the reduction is empty cannot rely on the facts inside its loops.
+        depth = len(self.loops) if self.reduce_depth is None else self.reduce_depth
+        around = self.places[depth]
+        for loop in self.loops[depth:]:
+            if not loop.reduces:
+                around = around.inside(loop.var, ZERO, loop.stop, loop.kind)
+        parts = [(self.in_loops(n), self.places[-1]) for n in inside]
+        parts += [(self.in_loops(n), around) for n in outside]
+        for fill in self.fills:
+            place = self.places[0]
+            for axis in fill.axes:
+                place = place.inside(axis.var, axis.start, axis.stop, LoopKind.SERIAL)
+            parts.append((fill.value, place))
+        for root, place in parts:
+            ranges = inner_ranges(root)
+            for load in loads(root):
+                facts = facts_around(load, place.facts, ranges)
+                yield load.buffer, Use(tuple(simplify(i, facts) for i in load.indices), facts)
+
+
+def _own_reduction(stage: StageState, definition: Definition) -> Reduction | None:
+    """The reduction that the stage's loops carry out, among any that inlining brought in."""
+    axes = [span.var for span in stage.reduce]
+    found = outer_reductions(*definition.values, conditional=False) if axes else []
+    return next((r for r in found if [span.var for span in r.ranges] == axes), None)
+
+
+def _fill_over(fill: Fill, definition: Definition, box: Mapping[Var, Span]) -> Fill:
+    """A fill of only the part of the tensor that the box stands for."""
+    written = next(w.target for w in definition.writes if w.target.buffer is fill.target.buffer)
+    axes = []
+    for axis, index in zip(fill.axes, written.indices, strict=True):
+        if isinstance(index, Var) and (span := box.get(index)):
+            start, stop = (
+                Binary("max", span.start, axis.start),
+                Binary("min", span.last + 1, axis.stop),
+            )
+            axis = Range(axis.var, start, stop)
+        axes.append(axis)
+    return fill.replace(axes=tuple(axes))
+
+
+def _strip_mined(
+    stage: StageState, box: Mapping[Var, Span]
+) -> tuple[StageState, Loops, dict[Var, Var]]:
+    """Split the vector and unrolled loops that cannot be written out whole."""
+    boxes = {axis: (span.start, span.extent) for axis, span in box.items()}
+    loops, heirs = resolve(stage, boxes), {}
+    for loop, span in zip(stage.loops, loops.ranges, strict=True):
+        kind, extent = stage.kind(loop), span.stop
+        try:
+            check_extent(stage, loop, extent)
+        except RefusalError as refusal:
+            raise refusal.for_step(f"lower {stage.name}") from None
+        long = not isinstance(extent, Const) or (
+            kind is LoopKind.VECTOR and extent.value > WIDEST_VECTOR
+        )
+        if kind in STRIP and long:
+            stage, _, heirs[loop] = split_loop(stage, loop, STRIP[kind], True)
+    return stage, resolve(stage, boxes) if heirs else loops, heirs

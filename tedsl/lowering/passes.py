@@ -1,0 +1,64 @@
+"""Lowering, as two flat lists of passes: to the loops that users read, and on from there."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tedsl.errors import DTypeError
+from tedsl.ir import ZERO, Expr, Load, Node, Program, Stmt, rewrite_reads
+from tedsl.lowering.arguments import parameters
+from tedsl.lowering.program import make_program
+from tedsl.lowering.simplify import simplify_loops, unroll_loops
+from tedsl.lowering.tiles import guards_to_bounds, split_full_tiles
+from tedsl.lowering.vectors import allow_eager_selects, settle_loop_kinds, widen_scratch
+from tedsl.lowering.verify import verify
+from tedsl.schedule import Schedule
+
+Pass = Callable[[Stmt], Stmt]
+
+
+def flatten(program: Stmt) -> Stmt:
+    """Give each load one row-major index.
+
+    A[i, j]     ->      A[i * n + j]
+    """
+
+    def rule(node: Node) -> Node | None:
+        if not isinstance(node, Load) or len(node.indices) == 1:
+            return None
+        flat: Expr = ZERO
+        for index, size in zip(node.indices, node.buffer.shape, strict=True):
+            flat = index if flat is ZERO else flat * size + index
+        return Load(node.buffer, (flat,))
+
+    return rewrite_reads(program, rule)
+
+
+READABLE: list[Pass] = [
+    simplify_loops,
+    settle_loop_kinds,
+    split_full_tiles,
+    guards_to_bounds,
+    simplify_loops,
+]
+FINAL: list[Pass] = [widen_scratch, flatten, unroll_loops, allow_eager_selects]
+
+
+def _run(program: Program, passes: list[Pass]) -> Program:
+    body = program.body
+    for each in passes:
+        body = each(body)
+    return replace(program, body=body)
+
+
+def lower(schedule: Any, args: Any, name: str = "kernel") -> Program:
+    """The loops of a schedule, still with the user's indices."""
+    if not isinstance(schedule, Schedule):
+        raise DTypeError(f"expected a schedule from te.create_schedule, but got {schedule!r}")
+    state = schedule._state
+    return _run(make_program(state, parameters(state, args), name), READABLE)
+
+
+def finalize(program: Program) -> Program:
+    """A lowered program in the form that code generation takes."""
+    return verify(_run(program, FINAL))

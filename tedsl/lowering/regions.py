@@ -1,0 +1,81 @@
+"""The box of a tensor that one iteration of a loop reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from tedsl import poly
+from tedsl.arith import Facts, Polynomial, exact, highest, lowest, simplify
+from tedsl.arith.division import extreme
+from tedsl.ir import ZERO, Binary, Const, Expr, LoopKind, Var, within
+
+
+@dataclass(frozen=True)
+class Place:
+    """A point in the loop nest: what is known there, and how each loop around it runs."""
+
+    facts: Facts
+    kinds: dict[Var, LoopKind]
+
+    def inside(self, var: Var, start: Expr, stop: Expr, kind: LoopKind) -> "Place":
+        return Place(self.facts.inside(var, start, stop), {**self.kinds, var: kind})
+
+    def given(self, condition: Expr) -> "Place":
+        return Place(self.facts.given(condition), self.kinds)
+
+
+@dataclass(frozen=True)
+class Use:
+    """An access to a buffer, and what is known where it happens."""
+
+    indices: tuple[Expr, ...]
+    facts: Facts
+
+
+@dataclass(frozen=True)
+class Span:
+    """`extent` values from `start`. Those past `last`, or outside the tensor, are not needed."""
+
+    start: Expr
+    extent: Expr
+    last: Expr
+
+
+def whole(start: Expr, stop: Expr) -> Span:
+    return Span(start, stop if start is ZERO else simplify(stop - start), simplify(stop - 1))
+
+
+def covering(uses: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, stop: Expr) -> Span:
+    """A span, fixed at one place, that holds each index wherever inside that place it is used.
+
+    Its extent is a constant if possible, since only then can loops over it be unrolled or
+    vectorised, and its storage be kept in registers. `start` and `stop` bound the tensor.
+    """
+    lows, highs = [], []
+    for index, facts in uses:
+        inner = index.variables.union(*(e.variables for p in facts.loops.values() for e in p))
+        running = {var for var in inner if var.kind == "index" and var not in at.loops}
+        lows.append(lowest(exact(index), running, facts) or exact(start))
+        highs.append(highest(exact(index), running, facts) or exact(stop) - 1)
+    if not uses:
+        return Span(start, ZERO, start - 1)
+    low = reduce(lambda a, b: extreme("min", a, b, at), lows)
+    high = reduce(lambda a, b: extreme("max", a, b, at), highs)
+    if at.nonnegative(exact(start) - low) and at.nonnegative(high + 1 - exact(stop)):
+        return whole(start, stop)
+
+    first, last = simplify(low.expr(), at), simplify(high.expr(), at)
+    most = _largest(exact(last) - exact(first) + 1, at)
+    if most is not None and not at.nonnegative(exact(start) + most - exact(stop)):
+        return Span(first, Const(max(most, 0)), last)
+    first = simplify(Binary("max", first, start), at)
+    last = simplify(Binary("min", last, stop - 1), at)
+    return Span(first, simplify(Binary("max", last - first + 1, ZERO), at), last)
+
+
+def _largest(value: Polynomial, at: Facts) -> int | None:
+    """The largest that a value gets in any iteration, if that is a constant."""
+    if value.value is not None or all(isinstance(atom, Var) for atom in value.atoms()):
+        bound = highest(value, set(at.loops), at)
+        return bound.value if bound else None
+    return poly.maximum(value.expr(), [within(var, *ends) for var, ends in at.loops.items()])

@@ -1,0 +1,104 @@
+"""Simplifying statements with what the loops and conditions around them tell."""
+
+from typing import Any
+
+from tedsl.arith import Facts, exact, simplify
+from tedsl.errors import ScheduleError
+from tedsl.ir import (
+    NOTHING,
+    TRUE,
+    Allocate,
+    Block,
+    Check,
+    Const,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Recursive,
+    Stmt,
+    Unary,
+    block,
+    unwind,
+)
+
+MOST_COPIES = 16384
+
+
+def simplify_loops(stmt: Stmt, facts: Facts | None = None) -> Stmt:
+    """Simplify each expression, and drop decided branches and loops of no or one iteration.
+
+    for i in range(1):          ->      B[0] = A[0]
+        if i < 4:
+            B[i] = A[i]
+    """
+    return unwind(_visit(stmt, facts or Facts(), 0))
+
+
+def unroll_loops(stmt: Stmt) -> Stmt:
+    """`simplify_loops`, also writing out each unrolled loop, whose bounds are constants.
+
+    for i in unrolled(2):       ->      B[0] = A[0]
+        B[i] = A[i]                     B[1] = A[1]
+    """
+    return unwind(_visit(stmt, Facts(), 1))
+
+
+def _visit(stmt: Any, facts: Facts, copies: int) -> Recursive[Stmt]:
+    """`copies` is how often unrolling has multiplied this statement, or 0 to leave those loops."""
+    match stmt:
+        case Block(stmts):
+            parts = []
+            for each in stmts:
+                parts.append((yield _visit(each, facts, copies)))
+            return block(parts)
+        case For():
+            return (yield _loop(stmt, facts, copies))
+        case If(condition, then, otherwise):
+            condition = simplify(condition, facts)
+            if isinstance(condition, Const):
+                return (yield _visit(then if condition.value else otherwise, facts, copies))
+            # A fact about memory would not outlive a store in the branch.
+            known = [facts if condition.reads else facts.given(condition, x) for x in (True, False)]
+            then = yield _visit(then, known[0], copies)
+            otherwise = yield _visit(otherwise, known[1], copies)
+            if then is NOTHING and not condition.reads:
+                return (
+                    otherwise
+                    if otherwise is NOTHING
+                    else If(simplify(Unary("not", condition)), otherwise)
+                )
+            return If(condition, then, otherwise)
+        case Let(var, value, body):
+            return Let(var, simplify(value, facts), (yield _visit(body, facts, copies)))
+        case Allocate(buffer, shape, body):
+            sizes = tuple(simplify(size, facts) for size in shape)
+            return Allocate(buffer, sizes, (yield _visit(body, facts, copies)))
+    stmt = simplify(stmt, facts)
+    return NOTHING if isinstance(stmt, Check) and stmt.condition is TRUE else stmt
+
+
+def _loop(loop: For, facts: Facts, copies: int) -> Recursive[Stmt]:
+    start, stop = simplify(loop.start, facts), simplify(loop.stop, facts)
+    gap = exact(stop) - exact(start)
+    if not start.reads and not stop.reads:
+        if facts.nonnegative(-gap):
+            return NOTHING
+        if gap.value == 1:
+            return (yield _visit(loop.body, facts.fixing(loop.var, start), copies))
+    if copies and loop.kind is LoopKind.UNROLLED:
+        assert isinstance(start, Const) and isinstance(stop, Const)
+        copies *= stop.value - start.value
+        if copies > MOST_COPIES:
+            raise ScheduleError(
+                f"cannot unroll the loop {loop.var.name}\n"
+                f"  because: with the unrolled loops around it, that makes {copies} copies of its "
+                f"body, and the limit is {MOST_COPIES}\n"
+                "  hint: unroll fewer or shorter loops"
+            )
+        parts = []
+        for value in range(start.value, stop.value):
+            parts.append((yield _visit(loop.body, facts.fixing(loop.var, Const(value)), copies)))
+        return block(parts)
+    body = yield _visit(loop.body, facts.inside(loop.var, start, stop), copies)
+    return NOTHING if body is NOTHING else For(loop.var, start, stop, body, loop.kind)

@@ -1,0 +1,160 @@
+"""Where a stage's elements are kept: the box allocated, sliding windows, folding and layout."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tedsl.arith import Facts, exact, simplify
+from tedsl.ir import ZERO, Compare, Const, Expr, LoopKind, Select, Var, substitute
+from tedsl.lowering.regions import Place, Span, Use, covering
+from tedsl.schedule.state import StageState
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Index `i` of axis `n` is kept at `i - spans[n].start`, or at `i % extent` if it is folded."""
+
+    spans: tuple[Span, ...]
+    stage: StageState
+    folded: int | None = None
+
+    @property
+    def order(self) -> Sequence[int]:
+        return self.stage.storage_order or range(len(self.spans))
+
+    def index(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        return tuple(
+            indices[n] % self.spans[n].extent
+            if n == self.folded
+            else indices[n] - self.spans[n].start
+            for n in self.order
+        )
+
+    def shape(self) -> tuple[Expr, ...]:
+        """The sizes in storage order. An aligned axis pads the one after it."""
+        sizes = [self.spans[n].extent for n in self.order]
+        stride: Expr = Const(1)
+        for position in range(len(sizes) - 1, 0, -1):
+            if rule := self.stage.alignments.get(self.order[position - 1]):
+                sizes[position] = _padded(sizes[position], stride, *rule)
+            stride = simplify(stride * sizes[position])
+        return tuple(sizes)
+
+
+def _padded(size: Expr, stride: Expr, factor: int, offset: int) -> Expr:
+    """The least size that makes `size * stride` equal `offset` modulo `factor`, if any does."""
+    if not isinstance(stride, Const):
+        return size
+    wanted = next((n for n in range(factor) if n * stride.value % factor == offset), None)
+    period = factor // math.gcd(stride.value, factor)
+    return size if wanted is None else simplify(size + (Const(wanted) - size) % period)
+
+
+def stored_spans(box: Sequence[Span], whole: Sequence[Span], inner: Facts, at: Facts) -> list[Span]:
+    """What storage at one place needs, to hold `box` in each iteration of the loops inside."""
+    return [
+        covering([(span.start, inner), (span.last, inner)], at, ZERO, simplify(all.last + 1))
+        for span, all in zip(box, whole, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Along `loop`, only the part of `axis` from `fresh` on, counted from its start, is new."""
+
+    loop: Var
+    axis: int
+    fresh: Expr
+
+
+def sliding_windows(box: Sequence[Span], store: Place, compute: Place) -> list[Window]:
+    """The loops between two places along which a box slides, innermost first.
+
+        for y in range(n):                      for y in range(n):
+            for r in range(3):           ->         for r in range(0 if y == 0 else 2, 3):
+                rows[y + r] = ...                       rows[(y + r) % 4] = ...
+
+    It slides if it moves forwards along one axis only, and the iteration before has surely run.
+    """
+    facts, windows = compute.facts, list[Window]()
+    between = [var for var in compute.kinds if var not in store.kinds]
+    for depth, loop in reversed(list(enumerate(between))):
+        moving = [n for n, s in enumerate(box) if loop in s.start.variables | s.last.variables]
+        if len(moving) != 1 or any(window.axis == moving[0] for window in windows):
+            continue
+        span, before = box[moving[0]], {loop: loop - 1}
+        forwards = facts.nonnegative(
+            exact(span.start) - exact(simplify(substitute(span.start, before)))
+        )
+        if forwards and _always_follows(loop, between[depth + 1 :], facts):
+            kept = simplify(substitute(span.last, before) + 1 - span.start)
+            first = Compare("eq", loop, facts.loops[loop][0])
+            windows.append(Window(loop, moving[0], Select(first, ZERO, kept)))
+    return windows
+
+
+def _always_follows(loop: Var, inner: list[Var], facts: Facts) -> bool:
+    """Whether whatever runs in one iteration of `loop` also ran in the one before."""
+    for var in inner:
+        if any(
+            end.reads or not end.variables <= set(facts.loops) - {loop} | _sizes(end)
+            for end in facts.loops[var]
+        ):
+            return False
+    for condition in facts.conditions:
+        if loop in condition.variables:
+            factor, rest = (exact(condition.b) - exact(condition.a)).collect(loop)
+            tightens = condition.op in ("lt", "le") and facts.nonnegative(-factor)
+            if not tightens or any(loop in a.variables for p in (factor, rest) for a in p.atoms()):
+                return False
+        elif any(var.kind == "index" and var not in facts.loops for var in condition.variables):
+            return False
+    return True
+
+
+def _sizes(expr: Expr) -> set[Var]:
+    return {var for var in expr.variables if var.kind == "size"}
+
+
+def folded_window(
+    stage: StageState, box: Sequence[Span], stored: list[Span], window: Window, compute: Place
+) -> Layout:
+    """A layout that keeps only the rows of the outermost window, if that saves space."""
+    span, loops = box[window.axis], list(compute.kinds)
+    inner = loops[loops.index(window.loop) + 1 :]
+    layout = Layout(tuple(stored), stage)
+    # Folding the contiguous axis would turn every vector access into a gather.
+    in_vectors = window.axis == layout.order[-1] and LoopKind.VECTOR in stage.kinds.values()
+    if (
+        in_vectors
+        or not isinstance(span.extent, Const)
+        or not span.start.variables.isdisjoint(inner)
+        or not span.last.variables.isdisjoint(inner)
+    ):
+        return layout
+    return _folded(layout, window.axis, span.extent.value)
+
+
+def _folded(layout: Layout, axis: int, live: int) -> Layout:
+    rows, present = 1 << max(live - 1, 0).bit_length(), layout.spans[axis].extent
+    if isinstance(present, Const) and present.value <= rows:
+        return layout
+    spans = list(layout.spans)
+    spans[axis] = Span(ZERO, Const(rows), Const(rows - 1))
+    return Layout(tuple(spans), layout.stage, axis)
+
+
+def folded_history(layout: Layout, uses: Sequence[Use], time: Expr) -> Layout:
+    """A layout without the steps of a scan or recurrence that nothing reads any more.
+
+    `time` is the value of axis 0 in the outermost loop. All readers must want a recent step
+    while it runs, or one of the last steps afterwards.
+    """
+    live = 1
+    for use in uses:
+        during = not time.variables.isdisjoint(use.facts.loops)
+        age = (exact(time if during else layout.spans[0].last) - exact(use.indices[0])).value
+        if age is None or age < 0:
+            return layout
+        live = max(live, age + 1)
+    return _folded(layout, 0, live)

@@ -1,0 +1,133 @@
+"""The pairs of a stage's iterations that touch one element, in the stage's original axes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tedsl import poly
+from tedsl.arith import polynomial
+from tedsl.ir import Compare, Expr, Load, Unary, Var, any_of, new_var, rename_bound, substitute
+from tedsl.lang.definition import Access, accesses, domain, earlier, in_bounds, same
+from tedsl.schedule.state import StageState, State, producer
+
+_MOST_PATHS = 200
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Under `conditions`, iteration `first` writes `element`, and a later one, `second`, uses it.
+
+    With `commutes`, the two may swap places, but still may not run at once.
+    """
+
+    first: tuple[Var, ...]
+    second: tuple[Var, ...]
+    element: Load
+    conditions: tuple[Expr, ...]
+    reads: bool
+    commutes: bool = False
+
+    def example(self, *more: Expr) -> str | None:
+        """The smallest pair that also satisfies `more`, in words. None if there is none."""
+        shown = [*self.first, *self.second, *self.element.indices]
+        witness = poly.find_witness([*self.conditions, *more], shown)
+        name = self.element.buffer.name
+        if witness is None:
+            return None
+        if not witness.values:
+            return f"two iterations may touch one element of {name}: a proof is beyond the budget"
+        at = witness.values
+        differing = [p for p in zip(self.first, self.second, strict=True) if at[p[0]] != at[p[1]]]
+        one, other = (", ".join(f"{p[0].name}={at[p[n]]}" for p in differing) for n in (0, 1))
+        element = f"{name}[{', '.join(str(at[index]) for index in self.element.indices)}]"
+        on_data = any(index.reads for index in self.element.indices)
+        verb = "read" if self.reads else "update" if self.commutes else "write"
+        return (
+            f"iteration {other} {f'may {verb}' if on_data else f'{verb}s'} {element}, which "
+            f"iteration {one} {'writes' if self.reads else f'also {verb}s'}"
+        )
+
+
+def dependences(state: State, stage: StageState) -> list[Dependence]:
+    """Every dependence between two iterations of a stage."""
+    definition = stage.definition
+    first = tuple(span.var for span in stage.spans)
+    second = tuple(new_var(var.name) for var in first)
+    later = dict[Var, Expr](zip(first, second, strict=True))
+    inside = domain(stage.spans)
+    pairs = (*inside, *(substitute(c, later) for c in inside), earlier(first, second))
+
+    found = []
+    if stage.reduce or definition.kind == "scatter":
+        target, when = definition.writes[0].target, definition.writes[0].when
+        again = substitute(target, later)
+        clash = (
+            when,
+            substitute(when, later),
+            in_bounds(target),
+            same(target.indices, again.indices),
+        )
+        conditions = (*pairs, *clash, *_same_data(target, later))
+        commutes = definition.commutes or bool(stage.reduce)
+        found.append(Dependence(first, second, again, conditions, False, commutes))
+    elif definition.kind != "compute":
+        targets = {write.target.buffer: write for write in definition.writes}
+        for access in _own_reads(state, stage):
+            load, write = substitute(access.load, later), targets[access.load.buffer]
+            known = (substitute(condition, later) for condition in access.conditions)
+            conditions = (*pairs, *known, write.when, same(write.target.indices, load.indices))
+            found.append(Dependence(first, second, load, conditions, True))
+    return found
+
+
+def _same_data(target: Load, later: dict[Var, Expr]) -> Iterator[Expr]:
+    """Data read at equal indices is equal."""
+    for index in target.indices:
+        for atom in polynomial(index).atoms():
+            if atom.reads:
+                used = tuple(var for var in later if var in atom.variables)
+                moved = Unary("not", same(used, tuple(later[var] for var in used)))
+                yield any_of(moved, Compare("eq", atom, substitute(atom, later)))
+
+
+def _own_reads(state: State, stage: StageState) -> Iterator[Access]:
+    """A recurrence's reads of itself, or a scan's reads of its states through all of its steps."""
+
+    def wanted(load: Load) -> bool:
+        source = state.stages.get(producer(load.buffer))
+        return source is not None and stage.op in (source.op, source.scan)
+
+    pending = [
+        access
+        for write in stage.definition.writes
+        for access in accesses(write.value, wanted, (write.when,))
+    ]
+    for _ in range(_MOST_PATHS):
+        if not pending:
+            return
+        access = pending.pop(0)
+        step = state.stages[producer(access.load.buffer)]
+        if step is stage:
+            yield access
+        elif step.definition.kind == "compute":
+            axes = (axis.var for axis in step.definition.axes)
+            at = dict(zip(axes, access.load.indices, strict=True))
+            for value in step.definition.values:
+                pending += accesses(substitute(rename_bound(value), at), wanted, access.conditions)
+        else:
+            break
+    # What is too tangled to follow may read any earlier step.
+    for buffer in stage.op.buffers:
+        index = tuple(new_var("any") for _ in buffer.shape)
+        yield Access(Load(buffer, index), (Compare("lt", index[0], stage.definition.axes[0].var),))
+
+
+def independent_axes(state: State, stage: StageState) -> set[Var]:
+    """The axes on which every dependence stays put, so that a part can be computed alone."""
+    found = dependences(state, stage)
+    return {
+        span.var
+        for n, span in enumerate(stage.definition.axes)
+        if not any(
+            poly.is_possible([*d.conditions, Compare("ne", d.first[n], d.second[n])]) for d in found
+        )
+    }

@@ -1,0 +1,125 @@
+"""Proofs that a stage's loops respect its dependences, and counter-examples when they do not."""
+
+from dataclasses import dataclass
+
+from tedsl import poly
+from tedsl.ir import ZERO, Compare, Const, Expr, LoopKind, Unary, Var, all_of, any_of, new_var
+from tedsl.lang.definition import earlier, same
+from tedsl.schedule.dependences import Dependence, dependences
+from tedsl.schedule.loops import box_of, extents_of
+from tedsl.schedule.state import Fuse, RefusalError, Skew, Split, StageState, State
+
+Pair = tuple[Expr, Expr]
+
+
+@dataclass
+class _Timing:
+    """The values of a stage's loops at the two ends of a dependence."""
+
+    first: tuple[Expr, ...]
+    second: tuple[Expr, ...]
+    lemmas: list[Expr]
+
+    def backwards(self) -> list[Expr]:
+        return [*self.lemmas, earlier(self.second, self.first)]
+
+    def across(self, position: int) -> list[Expr]:
+        differs = Compare("ne", self.first[position], self.second[position])
+        return [*self.lemmas, same(self.first[:position], self.second[:position]), differs]
+
+
+def _timing(stage: StageState, dependence: Dependence) -> _Timing:
+    boxes = {span.var: box_of(span, stage) for span in stage.spans}
+    extents = extents_of(stage, {axis: extent for axis, (_, extent) in boxes.items()})
+    at: dict[Var, Pair] = dict.fromkeys(stage.units, (ZERO, ZERO))
+    for span, one, other in zip(stage.spans, dependence.first, dependence.second, strict=True):
+        start = ZERO if span in stage.reduce and not isinstance(span.start, Const) else span.start
+        at[span.var] = (one - start, other - start)
+
+    lemmas = []
+    for relation in stage.relations:
+        match relation:
+            case Split(parent, outer, inner) if isinstance(size := extents[inner], Const):
+                one, other = at[parent]
+                at[outer], at[inner] = (one // size, other // size), (one % size, other % size)
+            case Fuse(outer, inner, fused) if isinstance(size := extents[inner], Const):
+                at[fused] = _each(at[outer], size, at[inner])
+            case Skew(outer, inner, skewed, factor):
+                shift = (extents[outer] - 1) * max(-factor, 0)
+                one, other = _each(at[outer], Const(factor), at[inner])
+                at[skewed] = (one + shift, other + shift)
+            case Split(whole, outer, inner) | Fuse(outer, inner, whole):
+                # With a symbolic extent, all that is linear is that both forms keep one order.
+                for made in (whole, outer, inner):
+                    at.setdefault(made, (new_var(made.name), new_var(made.name)))
+                lemmas += _same_order(at[whole], at[outer], at[inner])
+    first, second = (tuple(at[loop][n] for loop in stage.loops) for n in (0, 1))
+    return _Timing(first, second, lemmas)
+
+
+def _each(outer: Pair, scale: Expr, inner: Pair) -> Pair:
+    return outer[0] * scale + inner[0], outer[1] * scale + inner[1]
+
+
+def _same_order(whole: Pair, outer: Pair, inner: Pair) -> list[Expr]:
+    one, other = (outer[0], inner[0]), (outer[1], inner[1])
+    cases = [
+        all_of(Compare("lt", *whole), earlier(one, other)),
+        all_of(Compare("eq", *whole), same(one, other)),
+        all_of(Unary("not", Compare("le", *whole)), earlier(other, one)),
+    ]
+    return [any_of(*cases), *(Compare("le", ZERO, value) for value in (*whole, *one, *other))]
+
+
+def _is_concurrent(stage: StageState, loop: Var) -> bool:
+    """Whether iterations share their accumulator. The lanes of a reduction each get their own."""
+    kind = stage.kind(loop)
+    return kind is LoopKind.PARALLEL or (kind is LoopKind.VECTOR and loop not in stage.reducing)
+
+
+def check_order(state: State, stage: StageState) -> None:
+    """Refuse loops that run a dependence backwards, or both of its ends at once."""
+    concurrent = [loop for loop in stage.loops if _is_concurrent(stage, loop)]
+    if stage.scan:
+        _check_time_is_serial(state, stage, concurrent)
+    if stage.definition.kind == "compute":
+        concurrent = [loop for loop in concurrent if loop in stage.reducing]
+        if not concurrent:
+            return
+    for dependence in dependences(state, stage):
+        timing = _timing(stage, dependence)
+        if not dependence.commutes and (example := dependence.example(*timing.backwards())):
+            hint = "skew the inner loop by the outer one first, or keep their order"
+            raise RefusalError(f"{example}, and would now run before it", hint)
+        for loop in concurrent:
+            if example := dependence.example(*timing.across(stage.loops.index(loop))):
+                raise RefusalError(example, _way_out(state, stage))
+
+
+def _check_time_is_serial(state: State, stage: StageState, concurrent: list[Var]) -> None:
+    time = stage.definition.axes[0].var
+    if time in concurrent and stage.scan:
+        for dependence in dependences(state, state.stages[stage.scan]):
+            if example := dependence.example():
+                others = ", ".join(loop.name for loop in stage.loops if loop is not time)
+                raise RefusalError(example, f"only the loops within one step are free: {others}")
+
+
+def free_loops(state: State, stage: StageState) -> list[Var]:
+    """The loops that carry no dependence, and so may be parallel."""
+    timed = [(d, _timing(stage, d)) for d in dependences(state, stage)]
+    return [
+        loop
+        for position, loop in enumerate(stage.loops)
+        if not any(poly.is_possible([*d.conditions, *t.across(position)]) for d, t in timed)
+    ]
+
+
+def _way_out(state: State, stage: StageState) -> str:
+    free = ", ".join(loop.name for loop in free_loops(state, stage))
+    hints = [f"loops that carry no dependence: {free}"] if free else []
+    if stage.reduce:
+        hints.insert(0, "s.rfactor gives each iteration a partial result of its own")
+    elif not free and stage.definition.kind != "scatter" and len(stage.loops) > 1:
+        hints.append("skew the inner loop by the outer one and swap them, to free a loop")
+    return "; ".join(hints) or "every loop carries a dependence, so keep this stage serial"

@@ -1,0 +1,136 @@
+"""From a stage's splits, fuses and skews to its loops' extents and its axes' values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tedsl.arith import Facts, exact, highest, lowest, simplify
+from tedsl.ir import (
+    ONE,
+    ZERO,
+    Binary,
+    Compare,
+    Const,
+    Expr,
+    Range,
+    Var,
+    new_var,
+    substitute,
+    within,
+)
+from tedsl.schedule.state import Fuse, RefusalError, Skew, Split, StageState
+
+MOST_UNROLLED = 1024
+MOST_LANES = 4096
+
+
+@dataclass
+class Loops:
+    """Each loop counts from 0 up to its extent; a point counts only where all guards hold."""
+
+    ranges: list[Range]
+    """One for each loop of the stage, with a fresh variable."""
+    extents: dict[Var, Expr]
+    """Those of the axes."""
+    values: dict[Var, Expr]
+    """The axes in terms of the loops."""
+    guards: list[Expr]
+    reduce_guards: list[Expr]
+
+
+def count(start: Expr, stop: Expr) -> Expr:
+    """How many values a range has. Written so, it cannot wrap for an empty range read from data."""
+    return simplify(Binary("max", stop, start) - start)
+
+
+def rectangular_ranges(stage: StageState) -> dict[Var, Range]:
+    """The reduction's ranges that cannot be loop bounds as they are, each widened to a box.
+
+    That happens when a bound uses an axis whose loops are not all further out.
+    """
+    facts, widened = Facts(), {}
+    for span in stage.spans:
+        needs = {v for v in span.start.variables | span.stop.variables if v.kind == "index"}
+        first = stage.loops.index(stage.family(span.var)[0]) if needs else 0
+        late = [loop for loop in stage.family(*needs) if stage.loops.index(loop) >= first]
+        if late:
+            low = lowest(exact(span.start), set(facts.loops), facts)
+            high = highest(exact(span.stop), set(facts.loops), facts)
+            on_data = any(e.reads for pair in (span.children, *facts.loops.values()) for e in pair)
+            if low is None or high is None or on_data:
+                raise RefusalError(
+                    f"the bounds of {span.var.name}, {span.start} and {span.stop}, are known only "
+                    f"inside the loop {late[-1].name}",
+                    f"keep the loops of {span.var.name} inside {late[-1].name}",
+                )
+            widened[span.var] = Range(span.var, low.expr(), high.expr())
+        facts = facts.inside(span.var, span.start, span.stop)
+    return widened
+
+
+def extents_of(stage: StageState, given: Mapping[Var, Expr]) -> dict[Var, Expr]:
+    """The extent of each loop and of all that it was made from, `given` those of the axes."""
+    extents = {**dict.fromkeys(stage.units, ONE), **given}
+    for relation in stage.relations:
+        match relation:
+            case Split(parent, outer, inner, number, counts_inner):
+                total = extents[parent]
+                if isinstance(total, Const):
+                    number = max(1, min(number, total.value))
+                pair = simplify((total + (number - 1)) // number), Const(number)
+                extents[outer], extents[inner] = pair if counts_inner else pair[::-1]
+            case Fuse(outer, inner, fused):
+                extents[fused] = simplify(extents[outer] * extents[inner])
+            case Skew(outer, inner, skewed, factor):
+                extents[skewed] = count(ZERO, extents[inner] + (extents[outer] - 1) * abs(factor))
+    return extents
+
+
+def box_of(span: Range, stage: StageState) -> tuple[Expr, Expr]:
+    """A range as `(start, extent)`."""
+    # The sizes of tensors are checked to be nonnegative before any loop runs.
+    plain = span.start is ZERO and span in stage.definition.axes
+    return span.start, span.stop if plain else count(span.start, span.stop)
+
+
+def resolve(stage: StageState, boxes: Mapping[Var, tuple[Expr, Expr]] | None = None) -> Loops:
+    """The stage's loops over the `(start, extent)` of each axis in `boxes`, and all of the rest."""
+    widened, spans = rectangular_ranges(stage), stage.spans
+    boxes = {**{s.var: box_of(widened.get(s.var, s), stage) for s in spans}, **(boxes or {})}
+    extents = extents_of(stage, {axis: extent for axis, (_, extent) in boxes.items()})
+
+    # A loop may be an axis too, so it gets a variable of its own before the two are mixed.
+    counters = {loop: new_var(loop.name) for loop in stage.loops}
+    offsets: dict[Var, Expr] = dict(counters)
+    guards: list[Expr] = []
+    reduce_guards: list[Expr] = []
+    for relation in reversed(stage.relations):
+        reduces = relation.inner in stage.descendants(*(span.var for span in stage.reduce))
+        kept = reduce_guards if reduces else guards
+        match relation:
+            case Split(parent, outer, inner):
+                offsets[parent] = offsets[outer] * extents[inner] + offsets[inner]
+                kept.append(Compare("lt", offsets[parent], extents[parent]))
+            case Fuse(outer, inner, fused):
+                offsets[outer] = offsets[fused] // extents[inner]
+                offsets[inner] = offsets[fused] % extents[inner]
+            case Skew(outer, inner, skewed, factor):
+                shift = offsets[outer] if factor > 0 else extents[outer] - 1 - offsets[outer]
+                offsets[inner] = offsets[skewed] - shift * abs(factor)
+                kept.append(within(offsets[inner], ZERO, extents[inner]))
+    reduce_guards += [within(s.var, s.start, s.stop) for s in spans if s.var in widened]
+
+    # Bounds may use earlier axes, whose values are put in until none is left.
+    values = {span.var: boxes[span.var][0] + offsets[span.var] for span in spans}
+
+    def closed(expr: Expr) -> Expr:
+        while not expr.variables.isdisjoint(values):
+            expr = substitute(expr, values)
+        return expr
+
+    return Loops(
+        [Range(counters[loop], ZERO, closed(extents[loop])) for loop in stage.loops],
+        {axis: closed(extent) for axis, (_, extent) in boxes.items()},
+        {axis: closed(value) for axis, value in values.items()},
+        [closed(guard) for guard in guards],
+        [closed(guard) for guard in reduce_guards],
+    )

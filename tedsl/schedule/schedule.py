@@ -1,0 +1,167 @@
+"""The schedule: a history of steps, and the primitives that add stages."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from tedsl.errors import ScheduleError
+from tedsl.lang import Axis, Operation, Output, Tensor, producers_first
+from tedsl.lang.sizes import claim_requirements
+from tedsl.schedule import new_stages, record
+from tedsl.schedule.dependences import dependences
+from tedsl.schedule.legality import free_loops
+from tedsl.schedule.stage import Stage, whole_number
+from tedsl.schedule.state import RefusalError, initial_state
+from tedsl.schedule.steps import Step, step
+
+
+@dataclass(frozen=True, repr=False)
+class Dependences:
+    """A stage's dependences, each by its smallest example, and the loops that carry none."""
+
+    name: str
+    examples: tuple[str, ...]
+    free: tuple[Axis, ...]
+
+    def __repr__(self) -> str:
+        lines = [f"{self.name} has {'these' if self.examples else 'no'} dependences"]
+        free = ", ".join(axis.name for axis in self.free) or "none"
+        return "\n  ".join([*lines, *self.examples]) + f"\nloops that carry no dependence: {free}"
+
+
+def _as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, tuple | list) else [items]
+
+
+def _operation(item: Any) -> Operation:
+    if isinstance(item, Stage):
+        return item._op
+    if isinstance(item, Tensor | Operation):
+        return item.op if isinstance(item, Tensor) else item.buffers[0].op
+    raise ScheduleError(f"expected a tensor or its op, but got {item!r}")
+
+
+def _results(op: Operation) -> Any:
+    tensors = tuple(buffer.tensor for buffer in op.buffers)
+    return tensors if len(tensors) > 1 else tensors[0]
+
+
+class Schedule:
+    """How some computations are to run. `s[T]` is the stage that computes the tensor `T`.
+
+    Every step is proved not to change the result, or raises `ScheduleError` and changes nothing.
+    """
+
+    def __init__(self, outputs: Any) -> None:
+        ops = tuple(dict.fromkeys(map(_operation, _as_list(outputs))))
+        if not ops or any(op.definition is None for op in ops):
+            raise ScheduleError(f"a schedule needs computed tensors, but got {outputs!r}")
+        claim_requirements(producers_first(ops)[::-1])
+        self._state = initial_state(ops)
+        self._originals = producers_first(ops)
+        self._steps: list[Step] = []
+        self._in_step = False
+
+    def __getitem__(self, tensor: Any) -> Stage:
+        op = _operation(tensor)
+        if op.definition is None:
+            raise ScheduleError(f"{op.name} is a placeholder, so it has no loops to schedule")
+        if op not in self._state.stages:
+            outputs = ", ".join(output.name for output in self._state.outputs)
+            raise ScheduleError(f"{op.name} is not part of this schedule, which computes {outputs}")
+        return Stage(self, op)
+
+    @property
+    def outputs(self) -> list[Operation]:
+        return list(self._state.outputs)
+
+    @property
+    def stages(self) -> list[Stage]:
+        """All stages, producers first."""
+        return [Stage(self, op) for op in self._state.stages]
+
+    def _buffers(self) -> list[Output]:
+        """Every tensor's buffer: those of the computation, then those that steps added."""
+        added = [tensor.op for each in self._steps for tensor in record.tensors_in(each.result)]
+        return [b for op in dict.fromkeys([*self._originals, *added]) for b in op.buffers]
+
+    def _buffer(self, tensor: Any) -> Output:
+        if not isinstance(tensor, Tensor) or not (
+            tensor.buffer in self._state.readers or tensor.op in self._state.stages
+        ):
+            raise RefusalError(f"{tensor!r} is not a tensor of this schedule")
+        return tensor.buffer
+
+    def tensor(self, name: str, occurrence: int = 0) -> Tensor:
+        """The tensor of this name, such as one inside an operator; of several, the one numbered."""
+        named = [buffer.tensor for buffer in self._buffers() if buffer.name == name]
+        if not 0 <= occurrence < len(named):
+            names = ", ".join(buffer.name for buffer in self._buffers())
+            raise ScheduleError(f"no tensor {name!r} number {occurrence} among: {names}")
+        return named[occurrence]
+
+    @step("cache the reads of {tensor}")
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """Add a stage that copies `tensor`, and make `readers` read the copy, which is returned.
+
+        `scope` only names the copy; where it lives follows from where it is computed.
+        """
+        stages = [self[reader]._stage for reader in _as_list(readers)]
+        if not stages:
+            raise RefusalError("no readers are given")
+        self._state, op = new_stages.cache_read(
+            self._state, self._buffer(tensor), str(scope), stages
+        )
+        return op.output(0)
+
+    @step("cache the writes of {tensor}")
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """Move the work of `tensor` to a new stage, which is returned, and leave it a copy."""
+        stage = self[_as_list(tensor)[0]]._stage
+        self._state, op = new_stages.cache_write(self._state, stage, str(scope))
+        return _results(op)
+
+    @step("factor {tensor}'s loop {axis} out of its reduction")
+    def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:
+        """Return a new stage of partial results, with the reduction's loop `axis` as its axis
+        number `factor_axis`. `tensor` is left to combine them, over a new `reduce_axis`."""
+        stage, rank = self[tensor], len(self[tensor].op.axis) + 1
+        position = whole_number(factor_axis, "factor_axis", -rank, rank - 1) % rank
+        self._state, op = new_stages.rfactor(self._state, stage._stage, stage._loop(axis), position)
+        return _results(op)
+
+    @step("extract the reductions of {tensor}")
+    def extract_reductions(self, tensor: Tensor) -> list[Tensor]:
+        """Give each reduction in the expression of `tensor` a stage, and return their tensors.
+
+        A reduction inside another, or in a branch of `if_then_else`, stays where it is.
+        """
+        self._state, ops = new_stages.extract_reductions(self._state, self[tensor]._stage)
+        return [op.output(0) for op in ops]
+
+    def dependences(self, tensor: Any) -> Dependences:
+        """The dependences between a stage's iterations, and the loops that are free of them."""
+        face = self[tensor]
+        examples = [each.example() for each in dependences(self._state, face._stage)]
+        free = face._axes(*free_loops(self._state, face._stage))
+        return Dependences(face.name, tuple(dict.fromkeys(filter(None, examples))), free)
+
+    def copy(self) -> Schedule:
+        """A schedule with the same steps, which goes its own way from here."""
+        twin = copy.copy(self)
+        twin._steps = list(self._steps)
+        return twin
+
+    def as_python(self) -> str:
+        """The calls that rebuild this schedule as `s`, given `te` and the outputs by name."""
+        return record.as_python(self)
+
+    def __repr__(self) -> str:
+        return self.as_python()
+
+
+def create_schedule(outputs: Any) -> Schedule:
+    """The plain schedule of a tensor, an op, or a list of either: each stage whole, in turn."""
+    return Schedule(outputs)

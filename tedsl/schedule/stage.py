@@ -1,0 +1,239 @@
+"""`s[T]`: the primitives that act on one stage."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tedsl.ir import ZERO, LoopKind, Range, Reduction, Var, find
+from tedsl.lang import Axis, Operation
+from tedsl.schedule import reshape_loops
+from tedsl.schedule.loops import box_of, extents_of
+from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State
+from tedsl.schedule.steps import step
+
+if TYPE_CHECKING:
+    from tedsl.schedule.schedule import Schedule
+
+LARGEST_FACTOR = 2**31
+
+
+def whole_number(value: Any, role: str, low: int, high: int = LARGEST_FACTOR) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | np.integer)
+        or not low <= value <= high
+    ):
+        raise RefusalError(f"{role} must be a whole number from {low} to {high}, but is {value!r}")
+    return int(value)
+
+
+class Stage:
+    """How one operation is computed. Each method is a step of the schedule that it came from."""
+
+    def __init__(self, schedule: Schedule, op: Operation) -> None:
+        self._schedule, self._op = schedule, op
+
+    @property
+    def _state(self) -> State:
+        return self._schedule._state
+
+    @property
+    def _stage(self) -> StageState:
+        return self._state.stages[self._op]
+
+    @property
+    def name(self) -> str:
+        return self._op.name
+
+    @property
+    def op(self) -> Operation:
+        """The operation as it now is: `cache_write` and `rfactor` change its `reduce_axis`."""
+        return self._op.redefined(self._stage.definition)
+
+    @property
+    def loops(self) -> tuple[Axis, ...]:
+        """The stage's loops, outermost first."""
+        return self._axes(*self._stage.loops)
+
+    def _axes(self, *loops: Var) -> tuple[Axis, ...]:
+        stage = self._stage
+        extents = extents_of(stage, {span.var: box_of(span, stage)[1] for span in stage.spans})
+        return tuple(Axis(Range(loop, ZERO, extents[loop])) for loop in loops)
+
+    def _loop(self, axis: Any) -> Var:
+        stage = self._stage
+        if isinstance(axis, Axis) and axis.span.var in stage.loops:
+            return axis.span.var
+        hint = f"its loops are: {', '.join(loop.name for loop in stage.loops) or 'none'}"
+        if not isinstance(axis, Axis):
+            raise RefusalError(f"{axis!r} is not an axis", hint)
+        if axis.span.var in stage.descendants(*(span.var for span in stage.spans)):
+            raise RefusalError(f"{axis.name} has already been split, fused or skewed", hint)
+        if any(axis.span.var in r.bound for r in find(Reduction, stage.definition)):
+            raise RefusalError(
+                f"{axis.name} belongs to a reduction inside the expression of {self.name}",
+                "s.extract_reductions gives such reductions stages of their own",
+            )
+        raise RefusalError(f"{axis.name} is not a loop of {self.name}", hint)
+
+    def _loops(self, *axes: Any) -> list[Var]:
+        loops = [self._loop(axis) for axis in axes]
+        if len(set(loops)) < len(loops):
+            raise RefusalError("a loop is listed twice")
+        return loops
+
+    def _site(self, stage: Any, axis: Any) -> Site:
+        host = self._schedule[stage]
+        return Site(host._op, host._loop(axis))
+
+    def _set(self, state: State) -> None:
+        self._schedule._state = state
+
+    def _change(self, **changes: Any) -> None:
+        self._set(self._state.with_stage(self._stage.but(**changes)))
+
+    def _check_is_scratch(self) -> None:
+        if self._op in self._state.outputs:
+            raise RefusalError(
+                f"{self.name} is an output, so all of it must be written to its array",
+                "s.cache_write gives it a stage that can be placed and laid out freely",
+            )
+
+    @step("split {self}'s loop {axis}")
+    def split(
+        self, axis: Axis, factor: int | None = None, nparts: int | None = None
+    ) -> tuple[Axis, ...]:
+        """Make `(outer, inner)` of a loop: `factor` inner iterations, or `nparts` outer ones."""
+        if (factor is None) == (nparts is None):
+            raise RefusalError("it takes either factor or nparts")
+        by_factor = nparts is None
+        count = whole_number(
+            factor if by_factor else nparts, "factor" if by_factor else "nparts", 1
+        )
+        state, *made = reshape_loops.split(
+            self._state, self._stage, self._loop(axis), count, by_factor
+        )
+        self._set(state)
+        return self._axes(*made)
+
+    @step("fuse {self}'s loops {axes}")
+    def fuse(self, *axes: Axis) -> Axis:
+        """Make one loop of neighbouring ones. Of none, make an outermost loop of one iteration."""
+        state, fused = reshape_loops.fuse(self._state, self._stage, self._loops(*axes))
+        self._set(state)
+        return self._axes(fused)[0]
+
+    @step("reorder {self}'s loops as {axes}")
+    def reorder(self, *axes: Axis) -> None:
+        """Put these loops in this order, outermost first. The others keep their places."""
+        self._set(reshape_loops.reorder(self._state, self._stage, self._loops(*axes)))
+
+    @step("tile {self}'s loops {x} and {y}")
+    def tile(self, x: Axis, y: Axis, x_factor: int, y_factor: int) -> tuple[Axis, ...]:
+        """Split two loops, and order them as the result: `(x_outer, y_outer, x_inner, y_inner)`."""
+        (x_outer, x_inner), (y_outer, y_inner) = self.split(x, x_factor), self.split(y, y_factor)
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    @step("skew {self}'s loop {inner} by {outer}")
+    def skew(self, outer: Axis, inner: Axis, factor: int = 1) -> tuple[Axis, ...]:
+        """Return the loops `outer` and `inner + factor * outer`, which replaces `inner`."""
+        factor = whole_number(factor, "factor", -1024, 1024)
+        loops = self._loops(outer, inner)
+        state, skewed = reshape_loops.skew(self._state, self._stage, loops[0], loops[1], factor)
+        self._set(state)
+        return self._axes(loops[0], skewed)
+
+    def _mark(self, axis: Axis, kind: LoopKind) -> None:
+        self._change(kinds={**self._stage.kinds, self._loop(axis): kind})
+
+    @step("unroll {self}'s loop {axis}")
+    def unroll(self, axis: Axis) -> None:
+        """Write out each iteration. A loop of symbolic extent is unrolled four at a time."""
+        self._mark(axis, LoopKind.UNROLLED)
+
+    @step("vectorize {self}'s loop {axis}")
+    def vectorize(self, axis: Axis) -> None:
+        """Run the iterations as the lanes of vectors. A reduction keeps a result per lane."""
+        self._mark(axis, LoopKind.VECTOR)
+
+    @step("run {self}'s loop {axis} in parallel")
+    def parallel(self, axis: Axis) -> None:
+        """Share the iterations among threads."""
+        self._mark(axis, LoopKind.PARALLEL)
+
+    @step("compute {self} at {stage}'s loop {axis}")
+    def compute_at(self, stage: Stage, axis: Axis) -> None:
+        """In each iteration of another stage's loop, compute just the part that it reads."""
+        self._check_is_scratch()
+        self._change(compute_at=self._site(stage, axis), inlined=False)
+
+    @step("compute {self} at the root")
+    def compute_root(self) -> None:
+        """Compute the whole tensor before its readers start, as by default."""
+        self._change(compute_at=ROOT, store_at=None, inlined=False)
+
+    @step("inline {self}")
+    def compute_inline(self) -> None:
+        """Store nothing, and put the expression in place of each read."""
+        self._check_is_scratch()
+        if (kind := self._stage.definition.kind) != "compute":
+            raise RefusalError(
+                f"{self.name} is a {kind}, so an element is not a formula of its indices alone",
+                "compute_at keeps it near its reader",
+            )
+        self._change(compute_at=ROOT, store_at=None, inlined=True)
+
+    @step("store {self} at {stage}'s loop {axis}")
+    def store_at(self, stage: Stage, axis: Axis) -> None:
+        """Keep the storage across the loops between here and where the stage is computed.
+
+        Elements that an earlier iteration computed are then reused, in a window that slides.
+        """
+        if self._stage.compute_at == ROOT:
+            self.compute_at(stage, axis)
+        self._change(store_at=self._site(stage, axis))
+
+    @step("store {self} at the root")
+    def store_root(self) -> None:
+        """`store_at`, outside all loops."""
+        self._change(store_at=ROOT)
+
+    def _dimension(self, axis: Any) -> int:
+        definition = self._stage.definition
+        index = definition.writes[0].target.indices
+        if not isinstance(axis, Axis) or axis.span.var not in index:
+            names = ", ".join(var.name for var in index if isinstance(var, Var))
+            raise RefusalError(f"{axis!r} is not an axis of {self.name}", f"its axes are: {names}")
+        return index.index(axis.span.var)
+
+    @step("store {self} in the order {axes}")
+    def reorder_storage(self, *axes: Axis) -> None:
+        """Lay out the stage's storage with these axes in this order, the last one contiguous."""
+        self._check_is_scratch()
+        listed = [self._dimension(axis) for axis in axes]
+        if len(set(listed)) < len(listed):
+            raise RefusalError("an axis is listed twice")
+        order = self._stage.storage_order or range(len(self._op.buffers[0].shape))
+        remaining = iter(listed)
+        self._change(storage_order=tuple(next(remaining) if n in listed else n for n in order))
+
+    @step("align {self}'s storage along {axis}")
+    def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
+        """Pad storage so that the stride of `axis`, in elements, is `offset` modulo `factor`."""
+        self._check_is_scratch()
+        factor = whole_number(factor, "factor", 1, 2**16)
+        rule = (factor, whole_number(offset, "offset", 0) % factor)
+        self._change(alignments={**self._stage.alignments, self._dimension(axis): rule})
+
+    @step("prefetch {tensor} in {self}'s loop {axis}")
+    def prefetch(self, tensor: Any, axis: Axis, offset: int) -> None:
+        """In each iteration, ask the cache for what `offset` iterations later reads of `tensor`."""
+        buffer = self._schedule._buffer(tensor)
+        entry = (buffer, self._loop(axis), whole_number(offset, "offset", 0, 2**20))
+        self._change(prefetches=(*self._stage.prefetches, entry))
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name!r}: {', '.join(loop.name for loop in self._stage.loops)})"

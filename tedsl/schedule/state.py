@@ -1,0 +1,238 @@
+"""What a schedule says about each stage. The state is immutable: a step makes a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from tedsl.errors import DefinitionError, ScheduleError
+from tedsl.ir import Buffer, Load, LoopKind, Node, Range, Var, rewrite_reads
+from tedsl.lang import Operation, Output, Scan, producers_first
+from tedsl.lang.definition import Definition, buffers_read, main_reduction
+
+
+@dataclass(frozen=True)
+class Split:
+    """`parent = outer * (inner's extent) + inner`; `count` is the extent of one of the two."""
+
+    parent: Var
+    outer: Var
+    inner: Var
+    count: int
+    counts_inner: bool
+
+
+@dataclass(frozen=True)
+class Fuse:
+    """`fused = outer * (inner's extent) + inner`."""
+
+    outer: Var
+    inner: Var
+    fused: Var
+
+
+@dataclass(frozen=True)
+class Skew:
+    """`skewed = inner + factor * outer`, shifted to start at 0."""
+
+    outer: Var
+    inner: Var
+    skewed: Var
+    factor: int
+
+
+Relation = Split | Fuse | Skew
+
+
+@dataclass(frozen=True)
+class Site:
+    """The start of the body of one of a stage's loops, or with no stage, outside all loops."""
+
+    op: Operation | None = None
+    loop: Var | None = None
+
+
+ROOT = Site()
+
+
+@dataclass(frozen=True)
+class StageState:
+    """One operation's loops, and where it is computed and stored."""
+
+    op: Operation
+    definition: Definition
+    reduce: tuple[Range, ...]
+    loops: tuple[Var, ...]
+    scan: Operation | None = None
+    """The scan of which this is a step."""
+    relations: tuple[Relation, ...] = ()
+    units: tuple[Var, ...] = ()
+    """Loops of one iteration that stand for no axis."""
+    kinds: Mapping[Var, LoopKind] = field(default_factory=dict)
+    inlined: bool = False
+    compute_at: Site = ROOT
+    store_at: Site | None = None
+    storage_order: tuple[int, ...] | None = None
+    alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    prefetches: tuple[tuple[Buffer, Var, int], ...] = ()
+
+    @staticmethod
+    def of(op: Operation, definition: Definition, scan: Operation | None = None) -> StageState:
+        """The stage with its loops as they are written."""
+        reduction = main_reduction(definition)
+        reduce = reduction.ranges if reduction else ()
+        loops = tuple(span.var for span in (*definition.axes, *reduce))
+        return StageState(op, definition, reduce, loops, scan)
+
+    def but(self, **changes: Any) -> StageState:
+        return replace(self, **changes)
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+    def kind(self, loop: Var) -> LoopKind:
+        return self.kinds.get(loop, LoopKind.SERIAL)
+
+    @property
+    def spans(self) -> tuple[Range, ...]:
+        """The axes, then those of the reduction."""
+        return (*self.definition.axes, *self.reduce)
+
+    def family(self, *axes: Var) -> list[Var]:
+        """The loops that were made from these axes, outermost first."""
+        found = self.descendants(*axes)
+        return [loop for loop in self.loops if loop in found]
+
+    def descendants(self, *axes: Var) -> set[Var]:
+        """The axes and everything made from them, be it a loop still or not."""
+        found = set(axes)
+        for relation in self.relations:
+            match relation:
+                case Split(parent, outer, inner) if parent in found:
+                    found |= {outer, inner}
+                case Fuse(outer, inner, fused) if found & {outer, inner}:
+                    found.add(fused)
+                case Skew(outer, inner, skewed) if found & {outer, inner}:
+                    found |= {outer, skewed}
+        return found
+
+    @cached_property
+    def reducing(self) -> list[Var]:
+        """The loops of the reduction."""
+        return self.family(*(span.var for span in self.reduce))
+
+
+@dataclass(frozen=True)
+class State:
+    """All stages, producers first."""
+
+    outputs: tuple[Operation, ...]
+    stages: Mapping[Operation, StageState]
+    readers: Mapping[Buffer, tuple[Operation, ...]]
+
+    @staticmethod
+    def of(outputs: tuple[Operation, ...], stages: list[StageState]) -> State:
+        readers: dict[Buffer, tuple[Operation, ...]] = {}
+        for stage in stages:
+            for buffer in _reads(stage):
+                readers[buffer] = (*readers.get(buffer, ()), stage.op)
+        return State(outputs, {stage.op: stage for stage in stages}, readers)
+
+    def with_stage(self, stage: StageState) -> State:
+        """This state with other loops or sites for one stage, whose definition is the same."""
+        return State(self.outputs, {**self.stages, stage.op: stage}, self.readers)
+
+    def site(self, stage: StageState) -> Site:
+        """Where a stage is computed. For a step of a scan, the root is the loop over time."""
+        if stage.compute_at != ROOT or stage.scan is None:
+            return stage.compute_at
+        scan = self.stages[stage.scan]
+        return Site(scan.op, scan.family(scan.definition.axes[0].var)[-1])
+
+    def path(self, site: Site) -> Iterator[Site]:
+        """The site, the site of the stage that holds it, and so on, up to the root."""
+        while site.op is not None:
+            yield site
+            site = self.site(self.stages[site.op])
+
+    def encloses(self, outer: Site, inner: Site) -> bool:
+        """Whether `inner` is `outer`, or lies inside it."""
+        if outer.op is None:
+            return True
+        loops = self.stages[outer.op].loops
+        return any(
+            step.op is outer.op and loops.index(step.loop) >= loops.index(outer.loop)
+            for step in self.path(inner)
+        )
+
+
+def _reads(stage: StageState) -> list[Buffer]:
+    sizes = [size for buffer in stage.op.buffers for size in buffer.shape]
+    read = buffers_read(stage.definition, *sizes, *stage.op.requirements)
+    return [buffer for buffer in read if buffer not in stage.op.buffers]
+
+
+def redirect(definition: Definition, buffers: Mapping[Buffer, Buffer]) -> Definition:
+    """The definition with some buffers replaced by others."""
+
+    def rule(node: Node) -> Node | None:
+        if isinstance(node, Load) and node.buffer in buffers:
+            return Load(buffers[node.buffer], node.indices)
+        return None
+
+    return rewrite_reads(definition, rule)
+
+
+def initial_state(outputs: tuple[Operation, ...]) -> State:
+    """Every stage at the root, with its loops as they are written."""
+    ops = producers_first(outputs)
+    scans = {step: op for op in ops if isinstance(op, Scan) for step in op.body}
+    stages = []
+    for op in ops:
+        definition, scan = op.definition, scans.get(op)
+        if definition is None:
+            continue
+        for other in [op] * (op in outputs) + [buffer.op for buffer in op.inputs]:
+            if other in scans and (scans[other] not in (op, scan) or other is op):
+                raise DefinitionError(
+                    f"{other.name} is a step of {scans[other].name} and exists only inside it; "
+                    "make it one of the scan's states to use it outside"
+                )
+        if scan and scan.definition:
+            definition = _as_step(
+                redirect(definition, _state_buffers(scan)), scan.definition.axes[0]
+            )
+        stages.append(StageState.of(op, definition, scan))
+    return State.of(outputs, stages)
+
+
+def _state_buffers(scan: Scan) -> dict[Buffer, Buffer]:
+    return dict[Buffer, Buffer](zip(scan.states, scan.buffers, strict=True))
+
+
+def _as_step(definition: Definition, steps: Range) -> Definition:
+    """The definition for only the times at which the scan runs it."""
+
+    def narrowed(part: Any) -> Any:
+        return part.replace(axes=(steps.replace(var=part.axes[0].var), *part.axes[1:]))
+
+    return narrowed(definition).replace(fills=tuple(map(narrowed, definition.fills)))
+
+
+def producer(buffer: Buffer) -> Operation:
+    assert isinstance(buffer, Output)
+    return buffer.op
+
+
+class RefusalError(Exception):
+    """Why a state is not allowed. The step that led to it turns this into a `ScheduleError`."""
+
+    def __init__(self, because: str, hint: str = "") -> None:
+        self.because, self.hint = because, hint
+
+    def for_step(self, asked: str) -> ScheduleError:
+        hint = f"\n  hint: {self.hint}" if self.hint else ""
+        return ScheduleError(f"cannot {asked}\n  because: {self.because}{hint}")

@@ -1,0 +1,97 @@
+"""What makes a method a step: it is proved, or undone and refused; and it is recorded."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from tedsl.lang import Axis, Operation
+from tedsl.schedule.legality import check_order
+from tedsl.schedule.loops import rectangular_ranges
+from tedsl.schedule.placement import check_placement
+from tedsl.schedule.reshape_loops import check_extents
+from tedsl.schedule.state import ROOT, RefusalError, State
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call that succeeded, on the stage of `op`, or with no `op` on the schedule."""
+
+    method: str
+    op: Operation | None
+    arguments: tuple[Any, ...]
+    result: Any
+    reduce: tuple[Axis, ...]
+    """The new reduction axes, if the step gave an existing stage any."""
+
+
+def step(asked: str) -> Callable[[F], F]:
+    """Decorate a primitive. `asked` says what it does, with its arguments' names in braces."""
+
+    def decorate(method: F) -> F:
+        signature = inspect.signature(method)
+
+        @wraps(method)
+        def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
+            schedule = getattr(self, "_schedule", self)
+            if schedule._in_step:
+                return method(self, *args, **kwargs)
+            bound = signature.bind(self, *args, **kwargs)
+            bound.apply_defaults()
+            before, schedule._in_step = schedule._state, True
+            try:
+                result = method(self, *args, **kwargs)
+                verify(before, schedule._state)
+            except BaseException as error:
+                schedule._state = before
+                if isinstance(error, RefusalError):
+                    names = {key: _name(value) for key, value in bound.arguments.items()}
+                    raise error.for_step(asked.format_map(names)) from None
+                raise
+            finally:
+                schedule._in_step = False
+            op = getattr(self, "_op", None)
+            reduce = () if op else _new_reduce_axes(before, schedule._state)
+            schedule._steps.append(Step(method.__name__, op, bound.args[1:], result, reduce))
+            return result
+
+        checked.__dict__["is_step"] = True
+        return cast(F, checked)
+
+    return decorate
+
+
+def _new_reduce_axes(before: State, after: State) -> tuple[Axis, ...]:
+    pairs = [(stage, after.stages[op]) for op, stage in before.stages.items()]
+    return tuple(Axis(span) for old, new in pairs for span in new.reduce if span not in old.reduce)
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return ", ".join(map(_name, value))
+    return getattr(value, "name", None) or repr(value)
+
+
+def verify(before: State, after: State) -> None:
+    """Prove again whatever a change of state could have undone."""
+    changed = [s for op, s in after.stages.items() if s is not before.stages.get(op)]
+    suspects = {stage.op for stage in changed}
+    for stage in changed:
+        old = before.stages.get(stage.op)
+        if stage.reduce:
+            rectangular_ranges(stage)
+        check_extents(after, stage)
+        if old is None or (old.loops, old.kinds) != (stage.loops, stage.kinds):
+            check_order(after, stage)
+        if old is None or (old.definition, old.inlined) != (stage.definition, stage.inlined):
+            suspects.update(after.stages)
+        elif old.compute_at != stage.compute_at or old.loops != stage.loops:
+            # What reads from inside this stage's loops moves with it.
+            suspects.update(site.op for site in before.path(before.site(old)) if site.op)
+    for stage in after.stages.values():
+        sites = (after.site(stage), stage.store_at or ROOT)
+        if stage.op in suspects or any(site.op in suspects for site in sites):
+            check_placement(after, stage)
