@@ -205,9 +205,11 @@ def repeat(data: Tensor, repeats: DynamicSizes, axis: int | None = None) -> Tens
     k = te.reduce_axis((0, size))
     lowest = te.compute((), lambda: te.min(each[k], axis=k), name="repeat.lowest")
     te.require(lowest[()] >= 0, "repeat: repeats cannot have a negative entry")
-    total = te.compute((), lambda: te.sum(each[k].astype("int64"), axis=k), name="repeat.total")
+    # In floats, a total too large to allocate cannot wrap around to a small one.
+    total = te.compute((), lambda: te.sum(each[k].astype("float64"), axis=k), name="repeat.total")
     ends = cumsum(each, dtype="int64")
-    source = te.compute((total[()],), lambda i: first_above(ends, i), name="repeat.source")
+    length = total[()].astype("int64")
+    source = te.compute((length,), lambda i: first_above(ends, i), name="repeat.source")
     return te.compute(
         replaced(data.shape, axis, *source.shape),
         lambda *index: data[replaced(index, axis, source[index[axis]])],

@@ -115,6 +115,9 @@ def arange(
         raise ArgumentError("step cannot be 0")
     te.require(stride != 0, "arange: step cannot be 0")
     if wide == "int64":
+        if not any(limit.weak == "index" for limit in limits):
+            span = te.abs(last.astype("float64") - first.astype("float64"))
+            te.require(span < 2.0**63, "arange: the limits are too far apart for int64")
         count = (last - first - te.if_then_else(stride > 0, 1, -1)) // stride + 1
     else:
         steps = te.ceil((last - first) / stride)

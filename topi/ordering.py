@@ -19,6 +19,8 @@ from topi.shapes import (
 )
 from topi.signature import DType, DynamicSize, operator
 
+_MOST_SWEEPS = 16  # For a larger k, sorting the whole axis takes fewer passes over it.
+
 
 def _running(data: Tensor, axis: Any, dtype: Any, step: Callable[..., Any], name: str) -> Tensor:
     data, axis = along(data, axis)
@@ -78,8 +80,9 @@ def first_above(rising: Tensor, value: Any) -> Any:
     return te.fold((te.const(0, "int64"), as_value(size).astype("int64")), halve, axis=k)[0]
 
 
-def _below(a: Value, b: Value) -> Any:
-    """`a < b`, with NaN above everything else."""
+def _precedes(a: Value, b: Value, descending: bool) -> Any:
+    """Whether `a` sorts strictly before `b`, with NaN as the largest value."""
+    a, b = (b, a) if descending else (a, b)
     return (a < b) | (te.isnan(b) & ~te.isnan(a))
 
 
@@ -101,7 +104,7 @@ def _merge_sources(keys: Tensor, descending: bool, name: str) -> Tensor:
         other = i + middle - one
         left, right = te.minimum(one, other), te.maximum(one, other)
         a, b = (keys[(t - 1, *line, _inside(at, size))] for at in (left, right))
-        overtakes = _below(a, b) if descending else _below(b, a)
+        overtakes = _precedes(b, a, descending)
         return te.if_then_else((right < end) & ((left >= middle) | overtakes), right, left)
 
     return te.recurrence(keys.shape, "int64", element, name=f"{name}.source")
@@ -162,6 +165,31 @@ def argsort(data: Tensor, axis: int | None = -1, descending: bool = False) -> Te
     return _sorted(*along(data, axis), descending, "argsort", order=True)[1]
 
 
+def _selected(data: Tensor, axis: int, descending: bool, length: int) -> list[Tensor]:
+    """The first values and positions of a sort, each found by one sweep along the axis."""
+    size, shape = data.shape[axis], replaced(data.shape, axis, length)
+
+    def read(index: tuple[Any, ...], position: Any) -> Any:
+        return data[replaced(index, axis, _inside(position, size))]
+
+    def next_best(found: Tensor, *index: Any) -> Any:
+        rank, k = index[axis], te.reduce_axis((0, size))
+        previous = te.if_then_else(rank > 0, found[replaced(index, axis, rank - 1)], 0)
+        bar, item = read(index, previous), read(index, k)
+        later = _precedes(bar, item, descending)
+        tied = ~_precedes(item, bar, descending) & (k > previous)
+
+        def step(best: tuple[Value, Value]) -> tuple[Any, Any]:
+            better = (best[1] < 0) | _precedes(item, best[0], descending)
+            wins = ((rank == 0) | later | tied) & better
+            return te.if_then_else(wins, item, best[0]), te.if_then_else(wins, k, best[1])
+
+        return te.fold((te.const(0, data.dtype), te.const(-1, "int64")), step, axis=k)[1]
+
+    positions = te.recurrence(shape, "int64", next_best, name="topk.positions")
+    return [te.compute(shape, lambda *i: read(i, positions[i]), name="topk"), positions]
+
+
 @operator
 def topk(
     data: Tensor, k: DynamicSize, dim: int = -1, largest: bool = True, sorted: bool = True
@@ -178,7 +206,10 @@ def topk(
     dim, count = normalize_axis(dim, data.ndim, "dim"), size_from(k, "k")
     size = data.shape[dim]
     te.require((count >= 0) & (count <= size), f"topk: k must be from 0 to {size}, but is {count}")
-    values, positions = _sorted(data, dim, largest, "topk", order=True, length=fixed(count))
+    if isinstance(count, int) and count <= _MOST_SWEEPS:
+        values, positions = _selected(data, dim, largest, count)
+    else:
+        values, positions = _sorted(data, dim, largest, "topk", order=True, length=fixed(count))
     return values, positions
 
 

@@ -91,7 +91,7 @@ def _decoded(shape: tuple[Any, ...], codes: tuple[Any, ...], allowzero: bool) ->
         elif code == -3:
             sizes.append(product(consume(2, code)))
         elif code == -4 and len(pending) >= 2:
-            sizes += _completed([pending.pop(0), pending.pop(0)], *consume(1, code), prefix)
+            sizes += _completed([pending.pop(0), pending.pop(0)], consume(1, code)[0], prefix)
         else:
             problem = "needs two sizes after it" if code == -4 else "is unknown"
             raise ArgumentError(f"{prefix}: the code {code} {problem}")

@@ -96,7 +96,7 @@ def operator(function: F) -> F:
             for parameter, value in bound.arguments.items():
                 starred = signature.parameters[parameter].kind is inspect.Parameter.VAR_POSITIONAL
                 hint = cast(Any, Sequence)[hints[parameter]] if starred else hints[parameter]
-                bound.arguments[parameter] = _argument(parameter, value, hint)
+                bound.arguments[parameter] = checked_argument(parameter, value, hint)
             return traced(*bound.args, **bound.kwargs)
         except TedslError as error:
             if not str(error).startswith((f"{name}:", f"{name} ")):
@@ -112,7 +112,8 @@ def is_operator(function: Any) -> bool:
     return getattr(function, "operator", None) is function
 
 
-def _argument(parameter: str, value: Any, hint: Any) -> Any:
+def checked_argument(parameter: str, value: Any, hint: Any) -> Any:
+    """An argument in the one form that its annotation stands for, or an error that names it."""
     try:
         return _conformed(value, hint)
     except _MismatchError:

@@ -10,7 +10,7 @@ import numpy as np
 from tedsl.errors import DTypeError, TedslError
 from tedsl.graph.expr import Expr, Literal, Tuple, const
 from tedsl.lang import Tensor, Value
-from topi.signature import _argument as conform
+from topi.signature import checked_argument as conform
 from topi.signature import roles
 
 

@@ -84,8 +84,8 @@ def map_leaves(change: Callable[[Any, str], Any], value: Any, path: str = "") ->
 def leaves(value: Any) -> list[Any]:
     """What nested lists, tuples and dicts hold, in order, leaving out None."""
     found: list[Any] = []
-    map_leaves(lambda leaf, _: leaf is None or found.append(leaf), value)
-    return found
+    map_leaves(lambda leaf, _: found.append(leaf), value)
+    return [leaf for leaf in found if leaf is not None]
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ def test_counts_and_shapes_may_come_at_run_time():
     )
     with pytest.raises(ShapeError, match="repeat: repeats cannot have a negative entry"):
         run(topi.repeat, random(2), np.array([3, -1]))
+    with pytest.raises(MemoryError, match="not enough memory"):
+        run(topi.repeat, random(3), np.array([2**63 - 1, 2**63 - 1, 4]))
     with pytest.raises(ShapeError, match="broadcast_to: cannot broadcast"):
         run(topi.broadcast_to, random(2), np.array([3]))
 
@@ -180,14 +182,18 @@ def test_gathers_match_numpy(dynamic):
             m.take(x, far, axis=-1, mode="clip"),
             m.take(x, far, mode="wrap"),
             m.take_along_axis(x, lines, 1),
-            m.gather_nd(x, near) if m is topi else x[tuple(near)],
-        ][: 5 if dynamic else 6],
+        ],
         random((3, 4, 5)),
         np.array([[0, -3, 2], [-1, 3, 0]], "int8"),
         np.array([-70, -1, 4, 99]),
         np.array([[[3], [-4]]], "int32"),
         dynamic=dynamic,
     )
+
+
+@pytest.mark.parametrize("indices", [[[0, -3, 2], [-1, 3, 0]], [2, 1, -1], [[[1], [0]]]])
+def test_gather_nd_reads_coordinates_from_the_first_axis(indices):
+    check(topi.gather_nd, lambda x, at: x[tuple(at)], random((3, 4, 5)), np.array(indices))
 
 
 @pytest.mark.parametrize(

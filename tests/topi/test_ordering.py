@@ -76,6 +76,14 @@ def test_topk_gives_the_best_first_and_the_earliest_of_equals(dynamic):
     assert_same(results, [oracle(3, 1, -1), oracle(5, 0, 1), oracle(0, 1, -1)])
 
 
+@pytest.mark.parametrize("k", [16, 17])
+def test_topk_counts_nan_as_the_largest_whether_it_selects_or_sorts(k):
+    x = np.random.default_rng(0).choice([np.nan, np.inf, -np.inf, 0, 1], (2, 20))
+    rank = np.nan_to_num(x, nan=3, posinf=2, neginf=-1)
+    results = run(lambda x: [topi.topk(x, k, largest=flag)[1] for flag in (True, False)], x)
+    assert_same(results, [np.argsort(sign * rank, kind="stable")[:, :k] for sign in (-1, 1)])
+
+
 @pytest.mark.parametrize("k", [-1, 4, np.array(-1), np.array(4)], ids=repr)
 def test_k_must_fit_the_axis(k):
     with pytest.raises(ShapeError, match="topk: k must be from 0 to 3"):

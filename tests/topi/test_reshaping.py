@@ -221,6 +221,8 @@ def test_arange_refuses_endless_ranges():
         run(topi.arange, np.array(0), np.array(5), np.array(0))
     with pytest.raises(ShapeError, match="finite length"):
         topi.arange(np.inf)
+    with pytest.raises(ShapeError, match="too far apart"):
+        topi.arange(-(2**63), 2**63 - 1, 2**62)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 5, 3)])
