@@ -86,6 +86,14 @@ def test_integer_pixels_stay_flat_and_do_not_wrap():
     assert row[:9].tolist() == [0] * 9 and row[-9:].tolist() == [255] * 9
 
 
+def test_nearest_neighbours_stop_at_the_ends_of_an_integer_range():
+    actual = run(
+        lambda x: image.resize(x, (1, 2), "HW", "nearest_neighbor", out_dtype="uint8"),
+        np.float32([[-5, 300]]),
+    )
+    assert_same(actual, np.uint8([[0, 255]]))
+
+
 def test_the_size_may_come_at_run_time():
     x = random((1, 1, 3, 4))
     actual = run(image.resize, x, np.array([5, 2]))

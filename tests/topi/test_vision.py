@@ -46,6 +46,11 @@ def test_valid_rows_move_up_in_order():
     assert counts.tolist() == [3, 2]
 
 
+def test_boxes_of_integers_can_be_counted():
+    _, rows, _ = run(lambda x: vision.get_valid_counts(x, 2), np.int16([[[0, 2], [1, 3]]]))
+    assert_same(rows, np.int16([[[1, 3], [-1, -1]]]))
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

@@ -118,7 +118,7 @@ def _blocked_layouts(
         if kernel.ndim != 6 or not all(isinstance(size, int) for size in kernel.shape[4:]):
             raise ShapeError(
                 f"kernel must have shape (O/y, C/x, KH, KW, x, y) with static x and y, "
-                f"but has shape {kernel.shape}"
+                f"unless kernel_layout is given, but has shape {kernel.shape}"
             )
         kernel_layout = "OIHW{}i{}o".format(*kernel.shape[4:])
     block = layout_over(kernel_layout, "OIHW", "kernel_layout").factors.get("O")

@@ -118,7 +118,7 @@ def resample(
 
         return te.compute(
             with_spatial(data.shape, positions, lambda axis, _: new[axis]),
-            lambda *index: data[with_spatial(index, positions, source)].astype(out_dtype),
+            lambda *index: _converted(data[with_spatial(index, positions, source)], out_dtype),
             name="resize",
         )
 

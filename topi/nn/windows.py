@@ -56,7 +56,7 @@ class Window:
     @property
     def span(self) -> Any:
         """The number of cells from the first tap to the last."""
-        return self.dilation * (self.size - 1) + 1
+        return simplified(self.dilation * (self.size - 1) + 1)
 
     def count(self, length: Any, ceil_mode: bool = False) -> Any:
         """The number of places for the window on an axis of `length` cells."""

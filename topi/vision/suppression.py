@@ -22,7 +22,6 @@ def _check_columns(data: Tensor, role: str, first: int, count: int = 1) -> None:
 
 def _check_boxes(data: Tensor, score_index: int, id_index: int) -> None:
     check_rank(data, 3, "data")
-    check_float(data)
     _check_columns(data, "score_index", score_index)
     if id_index >= 0:
         _check_columns(data, "id_index", id_index)
@@ -165,6 +164,7 @@ def non_max_suppression(
     [[[1, 2, -1]], [[2]]]
     """
     _check_boxes(data, score_index, id_index)
+    check_float(data)
     _check_columns(data, "coord_start", coord_start, 4)
     shape = data.shape[:2]
     for role, tensor, rank in ("valid_count", valid_count, 1), ("indices", indices, 2):
