@@ -4,24 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tedsl.codegen.target import Cpu, parse_target
-from tedsl.errors import ArgumentError, DTypeError, ShapeError
+from tedsl.errors import DTypeError
 from tedsl.graph.compiler.nested import leaves, map_leaves, unpacked
 from tedsl.graph.compiler.region import fill
 from tedsl.graph.expr import (
     Constant,
     Expr,
     Function,
-    GlobalVar,
     Let,
     Tuple,
     TupleGetItem,
     Var,
     as_expr,
-    const,
     is_op_call,
 )
 from tedsl.graph.infer import infer_type, type_of
 from tedsl.graph.module import Module, as_module
+from tedsl.graph.passes.bind import bind_params
 from tedsl.graph.passes.eliminate import inline_lets
 from tedsl.graph.passes.fuse import open_groups
 from tedsl.graph.passes.pipeline import check_opt_level
@@ -127,7 +126,7 @@ def build(
     check_opt_level(opt_level)
     cpu, mod = parse_target(target), as_module(mod_or_function).reachable()
     if params is not None:
-        mod = _with_params(mod, params)
+        mod = bind_params(mod, params)
     mod = infer_type(mod)
     names = [param.name for param in mod["main"].params]
     if not _is_straight_line(main := open_groups(mod["main"])):
@@ -136,49 +135,6 @@ def build(
         return Executable(VirtualMachine(mod, cpu, opt_level, log), names)
     flat, inputs, result = _flattened(inline_lets(main))
     return Executable(compile_region(flat, cpu, opt_level, log), names, inputs, result)
-
-
-def _with_params(mod: Module, params: Mapping[Any, Any]) -> Module:
-    """A module whose main takes fewer arguments. The old one stays, for whatever calls it."""
-    if not isinstance(params, Mapping):
-        raise DTypeError(f"params must map names to arrays, but got {type(params).__name__}")
-    main, values = mod["main"], {}
-    for key, array in params.items():
-        name = key.name if isinstance(key, Var) else key
-        found = [p for p in main.params if p is key or (p.name == name and key is name)]
-        if len(found) != 1:
-            known = ", ".join(param.name for param in main.params)
-            raise ArgumentError(f"params has {name!r}, which is not exactly one of ({known})")
-        values[found[0]] = _constant_for(found[0], array)
-    kept = [param for param in main.params if param not in values]
-    old, bound = GlobalVar(max(mod, key=len) + "_unbound"), Module(None, mod.type_definitions)
-    calls = {
-        node: old
-        for function in mod.functions.values()
-        for node in post_order(function)
-        if isinstance(node, GlobalVar) and node.name == "main"
-    }
-    for name, function in mod.functions.items():
-        bound[old if name == "main" else name] = substitute(function, calls)
-    bound["main"] = Function(kept, substitute(main.body, values | calls), main.ret_type)
-    return bound.reachable()
-
-
-def _constant_for(param: Var, array: Any) -> Constant:
-    wanted, where = param.type_annotation, f"params[{param.name!r}]"
-    if wanted is None:
-        return const(array)
-    if not isinstance(wanted, TensorType):
-        raise DTypeError(f"{where} must be for a tensor, but the parameter is a {wanted}")
-    value = const(array, None if hasattr(array, "dtype") else wanted.dtype)
-    shape, dtype = value.data.shape, value.data.dtype
-    if dtype != wanted.dtype:
-        raise DTypeError(f"{where} must have dtype {wanted.dtype}, but got {dtype}")
-    if len(shape) != wanted.ndim or any(
-        type(size) is int and size != given for size, given in zip(wanted.shape, shape, strict=True)
-    ):
-        raise ShapeError(f"{where} must have shape {wanted.shape}, but got {shape}")
-    return value
 
 
 def _is_straight_line(function: Any) -> bool:

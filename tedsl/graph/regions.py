@@ -8,10 +8,13 @@ from tedsl.graph.compiler.assemble import assemble
 from tedsl.graph.compiler.dataflow import Dataflow
 from tedsl.graph.compiler.progress import shown_on_terminal
 from tedsl.graph.compiler.region import Region
-from tedsl.graph.expr import Function
+from tedsl.graph.expr import Function, Var
 from tedsl.graph.infer import infer_type
 from tedsl.graph.passes import optimize
 from tedsl.graph.passes.eliminate import inline_lets
+from tedsl.graph.traverse import substitute
+from tedsl.graph.types import ANY, TensorType
+from tedsl.lang import var
 
 
 def compile_region(
@@ -24,5 +27,18 @@ def compile_region(
     """
     cpu = parse_target(target)
     with shown_on_terminal() as progress:
-        fused = unwrap(optimize)(inline_lets(infer_type(function)), cpu, opt_level)
+        fused = unwrap(optimize)(
+            _with_named_sizes(inline_lets(infer_type(function))), cpu, opt_level
+        )
         return assemble(Dataflow(fused), cpu, log, progress)
+
+
+def _with_named_sizes(function: Function) -> Function:
+    """A variable for each `Any` of a parameter, so that passes see where two sizes are equal."""
+    named = {}
+    for param in function.params:
+        type, name = param.type_annotation, param.name
+        if isinstance(type, TensorType) and any(size is ANY for size in type.shape):
+            shape = [var(f"{name}.shape[{n}]") if s is ANY else s for n, s in enumerate(type.shape)]
+            named[param] = Var(name, TensorType(shape, type.dtype))
+    return substitute(function, named) if named else function

@@ -11,6 +11,7 @@ from tedsl.graph.op import Op, with_literals
 from tedsl.graph.types import ANY, TensorType, TupleType, Type, size_variables
 
 _MOST_REMEMBERED = 20_000
+_MOST_CHOICES = 2
 _results: dict[Any, Type] = {}
 
 
@@ -60,4 +61,7 @@ def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Type:
 
 
 def _within(size: ir.Expr, known: set[ir.Var]) -> bool:
-    return size.variables <= known and not ir.find(ir.DataSize, size)
+    """Whether a type can state a size. Each broadcast of unequal symbols would make it longer."""
+    if ir.find(ir.DataSize, size) or len(ir.find(ir.Select, size)) > _MOST_CHOICES:
+        return False
+    return size.variables <= known

@@ -143,6 +143,35 @@ def test_a_wrong_option_is_explained(options, error, message):
         graph.build(function_of(-graph.var("x", (3,))), **options)
 
 
+def test_params_settle_the_sizes_that_they_show():
+    n = te.var("n")
+    x, w = graph.var("x", (n,)), graph.var("w", (n,))
+    run = graph.build(function_of(x + w + graph.ones((n,), "float32")), params={"w": B})
+    assert_same(run(B), 2 * B + 1)
+    with pytest.raises(tedsl.ShapeError, match=r"must have shape \(3,\), but got \(1,\)"):
+        run(B[:1])
+
+
+def test_a_recursive_main_keeps_its_parameters_for_its_own_calls():
+    mod, main = graph.Module(), graph.GlobalVar("main")
+    n, total = graph.var("n", (), "int32"), graph.var("total", (), "int32")
+    body = graph.If(n > 0, main(n - 1, total + n), total)
+    mod[main] = graph.Function([n, total], body, graph.TensorType((), "int32"))
+    assert graph.build(mod, params={"total": 100})(4) == 110
+
+
+def test_one_unknown_size_is_equal_to_itself_so_a_residual_is_fused():
+    x = graph.var("x", (Any(), 3))
+    run = graph.build(function_of(nn.dense(x, graph.var("w", (3, 3))) + x))
+    assert run.run.plan["groups"] == ["dense + add"]
+
+
+def test_many_unknown_sizes_broadcast_together():
+    vectors = [graph.var(f"x{n}", (Any(),)) for n in range(8)]
+    arrays = [random(1 + 2 * (n % 2), seed=n) for n in range(8)]
+    assert_same(graph.build(function_of(sum(vectors)))(*arrays), sum(arrays))
+
+
 def test_one_build_serves_every_size_and_many_threads(network):
     run, expected = network
     inputs = [random(rows, 80) for rows in (0, 1, 7, 64, 301)] * 8

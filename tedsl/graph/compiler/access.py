@@ -77,6 +77,8 @@ class Pattern:
     """Whether it only permutes the outer axes of its input."""
     separable: bool = False
     """Whether it has several outputs that share no work."""
+    joins: bool = False
+    """Whether an output's size is a choice between sizes, as when two unknown ones broadcast."""
 
 
 def pattern_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pattern:
@@ -118,7 +120,12 @@ def pattern_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pattern:
         view=moves and all(map(_is_view, definitions)),
         keeps_rows=moves and all(map(_keeps_rows, definitions)),
         separable=apart and kind <= Kind.MAP,
+        joins=not _choices(outputs) <= _choices(inputs),
     )
+
+
+def _choices(tensors: Sequence[Tensor]) -> set[Select]:
+    return set(find(Select, *(size for tensor in tensors for size in tensor.buffer.shape)))
 
 
 def _reads(definition: Definition) -> Iterator[tuple[Load, tuple[Range, ...]]]:

@@ -188,16 +188,12 @@ class Dataflow:
 
 
 def _buffers_for(params: Sequence[Var]) -> list[Buffer]:
-    """Buffers for the parameters, with a new variable for each size that is not known or learnt."""
+    """Buffers for the parameters, with a new variable for each size that is not learnt."""
     buffers = []
     for param in params:
         if not isinstance(type := param.type_annotation, TensorType):
             raise GraphError(f"the parameter {param.name!r} must be a tensor, but is {type}")
-        shape = [
-            ir.new_var(f"{param.name}.shape[{axis}]", "size") if size is ANY else as_size(size)
-            for axis, size in enumerate(type.shape)
-        ]
-        buffers.append(Buffer(param.name, tuple(shape), type.dtype))
+        buffers.append(Buffer(param.name, tuple(map(as_size, type.shape)), type.dtype))
     learnt = {binding.var for binding in bindings_of(buffers)}
     whole: dict[ir.Expr, ir.Expr] = {}
     for buffer in buffers:

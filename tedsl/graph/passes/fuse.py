@@ -25,6 +25,7 @@ from tedsl.graph.traverse import rebuilt, rewrite, substitute, users
 
 LARGEST_GROUP = 64
 """In operators. The time to compile a group grows faster than its size."""
+_MOST_JOINS = 3  # Each one nests the group's sizes and indices deeper.
 _MOST_FIELDS = 16  # Each field that is fused apart traces the whole call again.
 
 
@@ -51,11 +52,17 @@ class _Group:
     def __init__(self, root: _Unit) -> None:
         self.root, self.units = root, [root]
         self.kind, self.rows = root.pattern.kind, root.pattern.rows
+        self.joins = int(root.pattern.joins)
         root.group = self
+
+    def has_room_for(self, other: _Group, largest: int) -> bool:
+        few_joins = self.joins + other.joins <= _MOST_JOINS
+        return few_joins and len(self.units) + len(other.units) <= largest
 
     def absorb(self, other: _Group) -> None:
         self.kind, self.rows = max(self.kind, other.kind), self.rows | other.rows
         self.units += other.units
+        self.joins += other.joins
         keeps_rows = _keeps_rows(other.root.consumers)
         for unit in other.units:
             unit.group, unit.keeps_rows = self, keeps_rows
@@ -89,7 +96,7 @@ def fuse_ops(function: Expr, largest: int = LARGEST_GROUP) -> Expr:
             groups = {consumer.group for consumer, _ in unit.consumers}
             if unit.group.root is unit and len(groups) == 1 and unit.node not in shared:
                 (group,) = groups
-                if len(group.units) + len(unit.group.units) <= largest and may_join(unit, group):
+                if group.has_room_for(unit.group, largest) and may_join(unit, group):
                     group.absorb(unit.group)
 
     members: dict[_Group, list[_Unit]] = defaultdict(list)

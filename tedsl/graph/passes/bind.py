@@ -1,0 +1,85 @@
+"""Turning some parameters of a module's main function into constants."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tedsl import ir
+from tedsl.errors import ArgumentError, DTypeError, ShapeError
+from tedsl.graph.expr import Constant, Expr, Function, GlobalVar, Var, const, is_op_call
+from tedsl.graph.module import Module
+from tedsl.graph.traverse import post_order, rewrite, substitute
+from tedsl.graph.types import TensorType, Type, map_sizes
+from tedsl.lang import Value
+
+
+def bind_params(mod: Module, params: Mapping[Any, Any]) -> Module:
+    """A module whose main takes fewer arguments. The old one stays, for whatever calls it."""
+    if not isinstance(params, Mapping):
+        raise DTypeError(f"params must map names to arrays, but got {type(params).__name__}")
+    main, values = mod["main"], {}
+    sizes: dict[ir.Var, ir.Expr] = {}
+    for key, array in params.items():
+        name = key.name if isinstance(key, Var) else key
+        found = [p for p in main.params if p is key or (p.name == name and key is name)]
+        if len(found) != 1:
+            known = ", ".join(param.name for param in main.params)
+            raise ArgumentError(f"params has {name!r}, which is not exactly one of ({known})")
+        values[found[0]] = _constant_for(found[0], array, sizes)
+    kept = [param for param in main.params if param not in values]
+    old, bound = GlobalVar(max(mod, key=len) + "_unbound"), Module(None, mod.type_definitions)
+    calls = {
+        node: old
+        for function in mod.functions.values()
+        for node in post_order(function)
+        if isinstance(node, GlobalVar) and node.name == "main"
+    }
+    for name, function in mod.functions.items():
+        bound[old if name == "main" else name] = substitute(function, calls)
+    main = Function(kept, substitute(main.body, values | calls), main.ret_type)
+    bound["main"] = _with_sizes(main, sizes) if sizes else main
+    return bound.reachable()
+
+
+def _constant_for(param: Var, array: Any, sizes: dict[ir.Var, ir.Expr]) -> Constant:
+    """The array as a constant of the parameter's type. `sizes` gains those that it settles."""
+    wanted, where = param.type_annotation, f"params[{param.name!r}]"
+    if wanted is None:
+        return const(array)
+    if not isinstance(wanted, TensorType):
+        raise DTypeError(f"{where} must be for a tensor, but the parameter is a {wanted}")
+    value = const(array, None if hasattr(array, "dtype") else wanted.dtype)
+    shape, dtype = value.data.shape, value.data.dtype
+    if dtype != wanted.dtype:
+        raise DTypeError(f"{where} must have dtype {wanted.dtype}, but got {dtype}")
+    for size, given in zip(wanted.shape, shape, strict=False):
+        if isinstance(size, Value) and isinstance(size.raw, ir.Var):
+            sizes.setdefault(size.raw, ir.Const(given))
+    expected = _fixed(wanted, sizes).shape
+    if len(shape) != len(expected) or any(
+        type(size) is int and size != given for size, given in zip(expected, shape, strict=True)
+    ):
+        raise ShapeError(f"{where} must have shape {expected}, but got {shape}")
+    return value
+
+
+def _fixed(item: Any, sizes: Mapping[ir.Var, ir.Expr]) -> Any:
+    """A type or an attribute, with numbers in the place of some sizes."""
+    if isinstance(item, Type):
+        return map_sizes(item, lambda size: _fixed(size, sizes))
+    if isinstance(item, tuple):
+        return tuple(_fixed(part, sizes) for part in item)
+    return Value(ir.substitute(item.raw, sizes), item.weak) if isinstance(item, Value) else item
+
+
+def _with_sizes(function: Function, sizes: Mapping[ir.Var, ir.Expr]) -> Function:
+    def rule(node: Any) -> Expr | None:
+        if isinstance(node, Var):
+            return Var(node.name, _fixed(node.type_annotation, sizes))
+        if isinstance(node, Function):
+            result = _fixed(node.ret_type, sizes)
+            return Function(node.params, node.body, result, node.type_params, node.attrs)
+        if is_op_call(node):
+            return node.with_attrs(**{name: _fixed(v, sizes) for name, v in node.attrs.items()})
+        return None
+
+    return rewrite(function, rule)
