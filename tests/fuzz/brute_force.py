@@ -1,0 +1,111 @@
+"""Whether a step is legal, found with no proof: by listing every iteration and every access."""
+
+from collections import defaultdict
+
+from tedsl import ScheduleError
+from tedsl.ir import Allocate, Load, LoopKind, Stmt, loads
+from tedsl.lang import Scan, producers_first
+from tedsl.lang.interpreter import Interpreter
+from tedsl.lowering.arguments import parameters
+from tedsl.lowering.program import make_program
+from tedsl.schedule.loops import resolve
+from tedsl.schedule.state import RefusalError
+
+PLACING = ("compute_at", "store_at", "store_root", "compute_root", "compute_inline")
+
+
+class Trace(Interpreter):
+    """A run that notes, for each iteration of an ordered stage, which elements it touches."""
+
+    def __init__(self, outputs, given):
+        super().__init__(given)
+        ops = producers_first(tensor.op for tensor in outputs)
+        scans = [op for op in ops if isinstance(op, Scan)]
+        self.aliases = {s: b for op in scans for s, b in zip(op.states, op.buffers, strict=True)}
+        self.steps = {buffer for op in scans for step in op.body for buffer in step.buffers}
+        self.sources = {}  # For each element of a scan's step, all that it was computed from.
+        self.touched = defaultdict(dict)
+        self.reads, self.writes = set(), set()
+        self.run_all(ops)
+
+    def load(self, element):
+        self.reads |= {(self.aliases.get(element[0], element[0]), element[1])}
+        self.reads |= self.sources.get(element, set())
+        return super().load(element)
+
+    def store(self, element, value):
+        self.writes.add(element)
+        if element[0] in self.steps:
+            self.sources[element] = set(self.reads)
+        super().store(element, value)
+
+    def perform(self, writes, point):
+        self.reads, self.writes = set(), set()
+        super().perform(writes, point)
+        op = writes[0].target.buffer.op
+        axes = [axis.var for axis in op.definition.axes]
+        if op.definition.kind != "compute" and all(axis in point for axis in axes):
+            own = {element for element in self.reads if element[0].op is op}
+            self.touched[op][tuple(point[axis] for axis in axes)] = own, self.writes
+        self.reads = set()
+
+
+def keeps_order(stage, trace):
+    """Whether no two iterations that conflict are swapped, or may run at once."""
+    loops = resolve(stage)
+    times = {}
+    for point in trace.points(loops.ranges, trace.scalars):
+        if all(trace.value(guard, point) for guard in loops.guards):
+            at = tuple(trace.value(loops.values[span.var], point) for span in stage.spans)
+            times[at] = tuple(point[span.var] for span in loops.ranges)
+    assert set(times) == set(trace.touched[stage.op]), "the loops do not cover the domain"
+
+    writers = defaultdict(list)
+    for at, (reads, writes) in trace.touched[stage.op].items():
+        for first in {time for element in reads | writes for time in writers[element]}:
+            second = times[at]
+            differs = next(n for n in range(len(first)) if first[n] != second[n])
+            if stage.kind(stage.loops[differs]) in (LoopKind.PARALLEL, LoopKind.VECTOR):
+                return False
+            if second < first and not stage.definition.commutes:
+                return False
+        for element in writes:
+            writers[element].append(times[at])
+    return True
+
+
+def in_scope(stmt, buffers):
+    """Whether every access lies inside its buffer's allocation."""
+    if isinstance(stmt, Allocate):
+        buffers = buffers | {stmt.buffer}
+    inner = [child for child in stmt.children if isinstance(child, Stmt)]
+    own: list[Load] = loads(*(child for child in stmt.children if child not in inner))
+    return all(x.buffer in buffers for x in own) and all(in_scope(x, buffers) for x in inner)
+
+
+def was_legal(s, step, error: ScheduleError, args, trace):
+    """Whether a refused step would have given the right answer. In doubt, it says yes."""
+    name, tensor, take = step
+    forced = s.copy()
+    forced._in_step = True  # Takes the step with no proof.
+    try:
+        take(forced)
+    except RefusalError:
+        # Such a step has no meaning, like inlining an output, but for mixing loops of two kinds.
+        return "is a loop of the reduction and" in str(error)
+    state = forced._state
+    stage = state.stages[tensor.op]
+    if "is computed at" in str(error) or "does not read" in str(error) or name in PLACING:
+        try:
+            program = make_program(state, parameters(state, args), "forced")
+        except (KeyError, ValueError, AssertionError, ScheduleError):
+            return False
+        return in_scope(program.body, set(program.buffers))
+    if stage.definition.kind != "compute":
+        return keeps_order(stage, trace)
+    time = stage.definition.axes[0].var if stage.scan else None
+    if stage.kind(time) in (LoopKind.PARALLEL, LoopKind.VECTOR):
+        return False
+    # All iterations of a reduction's loop update one element.
+    racing = [x for x in stage.reducing if stage.kind(x) is LoopKind.PARALLEL]
+    return all(isinstance(x.extent, int) and x.extent < 2 for x in forced[tensor]._axes(*racing))

@@ -1,0 +1,91 @@
+"""Random steps of every primitive. A step is a function, so that it can be tried on a copy too."""
+
+from tedsl.lang import Tensor
+
+FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 8, 16]
+ON_LOOPS = [
+    *["split", "split", "split", "reorder", "reorder", "fuse", "fuse", "tile", "skew"],
+    *["unroll", "vectorize", "vectorize", "vectorize", "parallel", "parallel", "prefetch"],
+]
+ON_SCRATCH = [
+    *["compute_at"] * 10,
+    *["store_at", "store_at", "store_root", "store_root", "compute_inline", "compute_inline"],
+    *["compute_root", "reorder_storage", "storage_align"],
+]
+ON_SCHEDULE = ["cache_read", "cache_write", "rfactor", "rfactor", "extract_reductions"]
+PRIMITIVES = {*ON_LOOPS, *ON_SCRATCH, *ON_SCHEDULE}
+
+
+def random_step(rng, s):
+    """`(primitive, stage, function of a schedule)`, or None if the dice named nothing."""
+    stage = rng.choice(s.stages)
+    name = rng.choice(ON_LOOPS + ON_SCHEDULE + ON_SCRATCH * (stage._op not in s.outputs))
+    arguments = _arguments(rng, s, stage, name)
+    if arguments is None:
+        return None
+    tensor = stage.op.output(0)
+    return (
+        name,
+        tensor,
+        lambda t: getattr(t if name in ON_SCHEDULE else t[tensor], name)(*arguments),
+    )
+
+
+def _arguments(rng, s, stage, name):
+    loops, op = stage.loops, stage.op
+    some = rng.sample(loops, len(loops))
+    match name:
+        case "split" if loops:
+            factor = rng.choice(FACTORS)
+            return (some[0], factor) if rng.random() < 0.8 else (some[0], None, factor)
+        case "fuse":
+            start = rng.randrange(max(len(loops) - 1, 1))
+            return loops[start : start + rng.choice([0, 2, 2, 2, 2, 2, 2, 3])]
+        case "reorder" if len(loops) > 1:
+            return some[: rng.randint(2, len(loops))]
+        case "tile" if len(loops) > 1:
+            return (*some[:2], rng.choice(FACTORS), rng.choice(FACTORS))
+        case "skew" if len(loops) > 1:
+            return (*some[:2], rng.choice([1, 1, 2, -1, 0]))
+        case "vectorize" if loops:
+            return (rng.choice([some[0], loops[-1]]),)
+        case "unroll" | "parallel" if loops:
+            return some[:1]
+        case "prefetch" if loops and op.input_tensors:
+            return rng.choice(op.input_tensors), some[0], rng.randrange(3)
+        case "compute_at" | "store_at":
+            host = _host(rng, s, stage)
+            return (host, rng.choice(host.loops)) if host.loops else None
+        case "compute_inline" | "compute_root" | "store_root":
+            return ()
+        case "reorder_storage":
+            return rng.sample(op.axis, len(op.axis))
+        case "storage_align" if op.axis:
+            return rng.choice(op.axis), rng.choice([2, 4, 8]), rng.randrange(3)
+        case "cache_read" if op.input_tensors:
+            return rng.choice(op.input_tensors), "local", [op.output(0)]
+        case "cache_write":
+            return op.output(0), "local"
+        case "rfactor" if op.reduce_axis:
+            reducing = [x for x in some if x.span.var in stage._stage.reducing]
+            return op.output(0), reducing[0], rng.randint(0, len(op.axis))
+        case "extract_reductions":
+            return (op.output(0),)
+    return None
+
+
+def _host(rng, s, stage):
+    """Mostly a reader, or a reader of a reader."""
+    host = stage
+    while host is stage or host._stage.inlined or rng.random() < 0.25:
+        mine = [buffer.tensor for buffer in host.op.buffers]
+        readers = [x for x in s.stages if any(_reads(x, tensor) for tensor in mine)]
+        later = [x for x in readers if x._op is not host._op and x._stage.scan is not host._op]
+        if not later:
+            break
+        host = rng.choice(later)
+    return host
+
+
+def _reads(stage, tensor: Tensor):
+    return tensor.buffer in stage.op.inputs
