@@ -1,10 +1,157 @@
-"""`auto`: a schedule for any computation."""
+"""`auto`: a schedule for any computation, from its structure alone."""
 
+from contextlib import suppress
 from typing import Any
 
+from schedules import contraction, sweeps
+from schedules.contraction import Contraction
+from schedules.nesting import Nest, Site, box_at, recomputation
+from schedules.preparation import prepare
+from schedules.structure import Work, analyze
 from tedsl import te
+from tedsl.codegen.target import Cpu, parse_target
+from tedsl.errors import ScheduleError
+from tedsl.ir import Var
+
+_MOST_RECOMPUTATION = 1.15
+_PARALLEL_WORK = 100_000  # Simple operations, some microseconds' worth.
+_ENOUGH_TASKS = 8
+_DEEPEST_PATH = 24
 
 
 def auto(outputs: Any, target: Any = "llvm") -> te.Schedule:
-    """A schedule for these tensors on a target."""
-    return te.create_schedule(outputs)
+    """A fast schedule for these tensors on a target. It can be printed, and edited further.
+
+    >>> import schedules, topi
+    >>> from tedsl import te
+    >>> s = schedules.auto(topi.nn.softmax(te.placeholder((64, 1000), name="x")))
+    >>> "vectorize" in s.as_python()
+    True
+    """
+    cpu, s = parse_target(target), te.create_schedule(outputs)
+    last_axes = prepare(s, cpu)
+    works = analyze(s)
+    for work in works:
+        if work.inlined:
+            work.stage.compute_inline()
+    _Planner(s, [work for work in works if not work.inlined], last_axes, cpu).run()
+    return s
+
+
+class _Planner:
+    """Goes from readers to producers. Each stage is placed, and then arranges its own loops."""
+
+    def __init__(
+        self, s: te.Schedule, works: list[Work], last_axes: dict[Any, Var], cpu: Cpu
+    ) -> None:
+        self.s, self.works, self.last_axes, self.cpu = s, works, last_axes, cpu
+        self.products = {w: found for w in works if (found := contraction.as_contraction(w, cpu))}
+        self.nests: dict[Work, Nest] = {}
+        self.tiles: dict[Work, Site] = {}
+        """For each product with a tail, the site of one register tile."""
+        self.producers: dict[Work, list[Work]] = {work: [] for work in works}
+        for work in works:
+            for reader in work.readers:
+                self.producers[reader].append(work)
+
+    def run(self) -> None:
+        load: dict[Work, float] = {}
+        for work in self.works:
+            path = self._place(work)
+            nest = self.nests[work] = Nest(work, path)
+            self._arrange(nest)
+            root = path[0].host if path else work
+            load[root] = load.get(root, 0) + work.iterations * (work.cost + len(work.loads))
+        for work, operations in load.items():
+            if operations >= _PARALLEL_WORK:
+                self._parallelize(self.nests[work])
+
+    def _place(self, work: Work) -> list[Site]:
+        """Attach a stage at the deepest site, around all its readers, that wastes little work."""
+        if work.is_output or work.scan or not work.readers or work.definition.kind != "compute":
+            return []
+        paths = [self.nests[reader].path + self.nests[reader].sites for reader in work.readers]
+        path = []
+        for sites in zip(*paths, strict=False):
+            if len(set(sites)) > 1 or len(path) == _DEEPEST_PATH:
+                break
+            box_at(sites[0], work)
+            path.append(sites[0])
+        while path:
+            site = path[-1]
+            if site is self.tiles.get(work) or self._suits(site, work):
+                # A reader may need it outside the site too, as for the bounds of a reduction.
+                with suppress(ScheduleError):
+                    work.stage.compute_at(site.host.stage, site.loop.axis)
+                    site.guests.append(work)
+                    break
+            path.pop()
+        return path
+
+    def _suits(self, site: Site, work: Work) -> bool:
+        box = box_at(site, work)
+        if recomputation(site, work) > _MOST_RECOMPUTATION or (
+            site.repeats <= 1 and not site.loop.static
+        ):
+            return False
+        if any(box[axis] != (0, work.extents[axis] - 1) for axis in work.cases):
+            return False
+        if work in self.products:
+            return contraction.suits(self.products[work], box, self.cpu)
+        if work.reduce and sweeps.along_reduction(work, self.cpu):
+            return True
+        # Its own vectors need a run of elements, and a long reduction across rows a long run.
+        axes = [axis.span.var for axis in work.axes if work.extents[axis.span.var] > 1]
+        last = self.last_axes.get(work.tensor, axes[-1] if axes else None)
+        if (
+            last is None
+            or site.host in self.products
+            or work.iterations * 16 < site.host.iterations
+        ):
+            return True
+        run = 256 if work.depth > 64 else self.cpu.lanes(work.dtype)
+        return box[last][1] - box[last][0] + 1 >= min(run, work.extents[last])
+
+    def _arrange(self, nest: Nest) -> None:
+        work, cpu = nest.work, self.cpu
+        hosts = any(
+            not p.is_output and p.definition.kind == "compute" for p in self.producers[work]
+        )
+        if work.definition.kind != "compute":
+            free = [axis.span.var for axis in self.s.dependences(work.tensor).free]
+            sweeps.schedule_ordered(nest, cpu, free)
+        elif product := self.products.get(work):
+            if nest.path and nest.path[-1] is self.tiles.get(work):
+                contraction.tile_inner_loops(nest, product)
+            else:
+                contraction.tile_outer_loops(nest, product, {v: v for v in work.spans}, cpu)
+        elif work.reduce:
+            sweeps.schedule_reduction(nest, cpu, hosts)
+        elif tail := self._tail(work):
+            contraction.tile_outer_loops(nest, *tail, cpu)
+            self.tiles[tail[0].work] = nest.sites[-1]
+        else:
+            sweeps.schedule_map(nest, cpu, hosts, self.last_axes.get(work.tensor))
+
+    def _tail(self, work: Work) -> tuple[Contraction, dict[Var, Var]] | None:
+        """The largest product whose elements this stage only finishes."""
+        products = [self.products[p] for p in self.producers[work] if p in self.products]
+        for product in sorted(products, key=lambda each: -each.work.depth):
+            roles = contraction.tail_roles(work, product)
+            if roles and work.tensor not in self.last_axes and not self.nests[work].path:
+                return product, roles
+        return None
+
+    def _parallelize(self, nest: Nest) -> None:
+        """Share out the outer loops, fused until there are enough tasks or a guest is met."""
+        used = {site.loop for site in nest.sites if site.guests}
+        loops, tasks = [], 1
+        for loop in nest.outer:
+            if loop.extent > 1 or not loop.static or loops:
+                loops.append(loop)
+                tasks *= loop.extent if loop.static else 1
+                if tasks >= _ENOUGH_TASKS or loop in used:
+                    break
+        if loops and not nest.work.scan:
+            with suppress(ScheduleError):
+                nest.stage.parallel(nest.fuse(loops).axis)
