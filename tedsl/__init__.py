@@ -19,6 +19,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that running a saved kernel does not import the compiler.
 _HOMES = {
+    "bench": "tedsl.workbench.bench",
     "build": "tedsl.driver",
     "const": "tedsl.lang",
     "convert": "tedsl.lang",
