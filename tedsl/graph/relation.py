@@ -1,6 +1,7 @@
 """The type relation of every operator: its function, run on placeholders."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tedsl import ir, lang
@@ -10,19 +11,35 @@ from tedsl.graph.expr import Call
 from tedsl.graph.op import Op, with_literals
 from tedsl.graph.types import ANY, TensorType, TupleType, Type, size_variables
 
-_MOST_REMEMBERED = 20_000
+_MOST_REMEMBERED = 4096
 _MOST_CHOICES = 2
-_results: dict[Any, Type] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """An operator's function, run on `operands`: placeholders, numbers and tuples of them."""
+
+    operands: list[Any]
+    result: Any
+    type: Type
+
+
+_traces: dict[Any, Trace] = {}
 
 
 def result_type(call: Call, operands: Sequence[Type]) -> Type:
     """The type of a call to an operator, given those of its operands."""
+    return trace_of(call, operands).type
+
+
+def trace_of(call: Call, operands: Sequence[Type]) -> Trace:
+    """What a call computes from operands of these types. Calls that are alike share one trace."""
     given = with_literals(call.args, [_unpacked(operand) for operand in operands])
     key = (call.op, attr_key(tuple(given)), attr_key(call.attrs))
-    if (result := _results.get(key)) is None:
-        if len(_results) > _MOST_REMEMBERED:
-            _results.clear()
-        result = _results[key] = _relate(call.op, given, call.attrs)
+    if (result := _traces.get(key)) is None:
+        if len(_traces) > _MOST_REMEMBERED:
+            _traces.clear()
+        result = _traces[key] = _relate(call.op, given, call.attrs)
     return result
 
 
@@ -34,7 +51,7 @@ def _unpacked(operand: Type) -> Any:
     return operand
 
 
-def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Type:
+def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Trace:
     known = set(size_variables(*operands, *attrs.values()))
 
     def stand_in(operand: Any, name: str) -> Any:
@@ -57,7 +74,9 @@ def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Type:
         if name not in attrs
         for _ in (position if isinstance(position, tuple) else [position])
     ]
-    return type_of_result(op.run(list(map(stand_in, operands, names)), attrs))
+    placeholders = list(map(stand_in, operands, names))
+    result = op.run(placeholders, attrs)
+    return Trace(placeholders, result, type_of_result(result))
 
 
 def _within(size: ir.Expr, known: set[ir.Var]) -> bool:

@@ -1,14 +1,14 @@
 """What passes share: applying one to a module, and asking what a call does."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import wraps
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 from tedsl.errors import DTypeError
-from tedsl.graph.attrs import attr_key
 from tedsl.graph.compiler.access import Pattern, Use, formula_of, pattern_of
-from tedsl.graph.compiler.nested import leaves, map_leaves, unpacked
+from tedsl.graph.compiler.nested import leaves
 from tedsl.graph.expr import (
     Call,
     Constant,
@@ -21,15 +21,14 @@ from tedsl.graph.expr import (
 )
 from tedsl.graph.infer import infer_type, type_of
 from tedsl.graph.module import Module
-from tedsl.graph.op import apply_op
+from tedsl.graph.relation import Trace, trace_of
 from tedsl.graph.traverse import post_order
-from tedsl.graph.types import ANY, TensorType, size_variables
-from tedsl.lang import Tensor, placeholder, var
+from tedsl.graph.types import TensorType, size_variables
+from tedsl.lang import Tensor
 
 GROUP = {"Primitive": 1}
 """The attributes of a function that is one fused group."""
-_MOST_REMEMBERED = 4096
-_patterns: dict[Any, Pattern] = {}
+_patterns: WeakKeyDictionary[Trace, Pattern] = WeakKeyDictionary()
 
 
 def graph_pass(change: Callable[..., Any]) -> Callable[..., Any]:
@@ -87,45 +86,36 @@ def with_operands(call: Call, change: Callable[[Expr], Expr]) -> Expr:
     return call.with_children([changed(arg) for arg in call.args])
 
 
-def _traced(call: Call) -> tuple[list[list[Tensor]], list[Tensor]]:
-    """The placeholders of each operand, and the tensors that the operator makes of them."""
-    inputs: list[list[Tensor]] = []
+def _trace(call: Call) -> Trace:
+    return trace_of(call, [type_of(arg) for arg in call.args])
 
-    def tensor(type: TensorType) -> Tensor:
-        return placeholder([var() if size is ANY else size for size in type.shape], type.dtype)
 
-    def stand_in(operand: Expr) -> Any:
-        value = map_leaves(tensor, unpacked(type_of(operand)))
-        inputs.append(leaves(value))
-        return value
-
-    return inputs, leaves(apply_op(call, map_leaves(stand_in, _spliced(call.args))))
+def _placeholders(args: Iterable[Expr], given: Iterable[Any]) -> Iterator[list[Tensor]]:
+    """The tensors that stand for each operand: none for a literal, and several for a tuple."""
+    for arg, value in zip(args, given, strict=True):
+        if isinstance(arg, Tuple):
+            yield from _placeholders(arg.fields, value)
+        else:
+            yield [] if isinstance(arg, Literal) else leaves(value)
 
 
 def pattern(call: Call) -> Pattern:
     """How a call reads each of `operands_of(call)`."""
-
-    def described(operand: Expr) -> Any:
-        return attr_key(operand.number) if isinstance(operand, Literal) else type_of(operand)
-
-    key = call.op, attr_key(call.attrs), map_leaves(described, _spliced(call.args))
-    if (found := _patterns.get(key)) is None:
-        inputs, outputs = _traced(call)
-        found = pattern_of(leaves(inputs), outputs)
-        uses = iter(found.uses)
-        by_operand = [max([next(uses) for _ in tensors], default=Use.SHAPE) for tensors in inputs]
-        if len(_patterns) >= _MOST_REMEMBERED:
-            _patterns.clear()
-        found = _patterns[key] = replace(found, uses=tuple(by_operand))
-    return found
+    trace = _trace(call)
+    inputs = list(_placeholders(call.args, trace.operands))
+    if trace not in _patterns:
+        _patterns[trace] = pattern_of(leaves(inputs), leaves(trace.result))
+    uses = iter(_patterns[trace].uses)
+    by_operand = [max([next(uses) for _ in tensors], default=Use.SHAPE) for tensors in inputs]
+    return replace(_patterns[trace], uses=tuple(by_operand))
 
 
 def formula(call: Call) -> Any:
     """The arithmetic of a call that is element-wise, with broadcasting. None for any other."""
     if not all(isinstance(type_of(value), TensorType) for value in (call, *call.args)):
         return None
-    inputs, (output,) = _traced(call)
-    return formula_of(leaves(inputs), output)
+    trace = _trace(call)
+    return formula_of(leaves(list(_placeholders(call.args, trace.operands))), trace.result)
 
 
 class Constants:

@@ -57,11 +57,14 @@ def _without_kernel(node: Any) -> Expr | None:
     if not is_op_call(node):
         return projected(node)
     how, operands = pattern(node), operands_of(node)
-    if how.view and isinstance(operands[0], Constant) and _is_static(type_of(node)):
-        return Constant(operands[0].data.reshape(tensor_type(node).shape))
     read = {
         operand for operand, use in zip(operands, how.uses, strict=True) if use is not Use.SHAPE
     }
+
+    if how.view and isinstance(source := next(iter(read)), Constant):
+        type = tensor_type(node)
+        if type.is_static and math.prod(type.shape) == source.data.size:
+            return Constant(source.data.reshape(type.shape))
 
     def shape_alone(operand: Expr) -> Expr:
         type = type_of(operand)
