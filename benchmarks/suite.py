@@ -43,10 +43,10 @@ Result = dict[str, Any]
 
 
 def checked(work: Workload, call: Call) -> np.ndarray:
-    """What a call writes into the output, or else what it returns."""
+    """What a call writes into the output, or if it leaves that alone, what it returns."""
     returned = []
     written = work.result_of(lambda: returned.append(call()))
-    return written if returned[0] is None else np.array(np.asarray(returned[0]))
+    return np.asarray(returned[0]) if np.isnan(written).all() else written
 
 
 def run_kernel(row: Row, args: argparse.Namespace) -> Iterator[Result]:
