@@ -20,7 +20,7 @@ from tedsl.ir import Load, Reduction, Var, dtypes, find, loads
 
 _SHALLOWEST = 4
 _LATENCY = 8  # Independent sums that keep two multiply-add units busy.
-_FEWEST_BLOCKS = 4
+_FEWEST_BLOCKS = 8
 _UNROLLED_STEPS = 4
 
 
@@ -136,7 +136,7 @@ def pack_operands(
         axes.append(axes.pop(load.indices.index(column)))
         if load.indices[-1] is not column:
             s[tensor].reorder_storage(*axes)
-            yield tensor, axes[-1].span.var
+        yield tensor, axes[-1].span.var
 
 
 def _needs_packing(product: Contraction) -> bool:
@@ -185,7 +185,7 @@ def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cp
         panel = product.work.depth * product.width * dtypes.itemsize(product.work.dtype)
         count = max(1, cpu.l2_bytes // 2 // panel)
         tasks = math.prod(loop.extent for loop in (*batch, *columns))
-        if not nest.path and tasks >= 2 * _FEWEST_BLOCKS:
+        if not nest.path and tasks >= _FEWEST_BLOCKS:
             count = min(count, tasks // _FEWEST_BLOCKS)
         if count > 1:
             count = -(-last.extent // -(-last.extent // count))

@@ -1,13 +1,14 @@
 """`auto`: a schedule for any computation, from its structure alone."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
 from schedules import contraction, sweeps
 from schedules.contraction import Contraction
 from schedules.nesting import Nest, Site, box_at, recomputation
-from schedules.preparation import prepare
-from schedules.structure import Work, analyze
+from schedules.preparation import Prepared, prepare
+from schedules.structure import Work
 from tedsl import te
 from tedsl.codegen.target import Cpu, parse_target
 from tedsl.errors import ScheduleError
@@ -15,6 +16,7 @@ from tedsl.ir import Var
 
 _MOST_RECOMPUTATION = 1.15
 _PARALLEL_WORK = 100_000  # Simple operations, some microseconds' worth.
+_TASK_WORK = 500
 _ENOUGH_TASKS = 8
 _DEEPEST_PATH = 24
 
@@ -29,22 +31,20 @@ def auto(outputs: Any, target: Any = "llvm") -> te.Schedule:
     True
     """
     cpu, s = parse_target(target), te.create_schedule(outputs)
-    last_axes = prepare(s, cpu)
-    works = analyze(s)
-    for work in works:
+    prepared = prepare(s, cpu)
+    for work in prepared.works:
         if work.inlined:
             work.stage.compute_inline()
-    _Planner(s, [work for work in works if not work.inlined], last_axes, cpu).run()
+    _Planner(s, prepared, cpu).run()
     return s
 
 
 class _Planner:
     """Goes from readers to producers. Each stage is placed, and then arranges its own loops."""
 
-    def __init__(
-        self, s: te.Schedule, works: list[Work], last_axes: dict[Any, Var], cpu: Cpu
-    ) -> None:
-        self.s, self.works, self.last_axes, self.cpu = s, works, last_axes, cpu
+    def __init__(self, s: te.Schedule, prepared: Prepared, cpu: Cpu) -> None:
+        self.s, self.cpu, self.last_axes, self.staged = s, cpu, prepared.packed, prepared.tiles
+        self.works = works = [work for work in prepared.works if not work.inlined]
         self.products = {w: found for w in works if (found := contraction.as_contraction(w, cpu))}
         self.nests: dict[Work, Nest] = {}
         self.tiles: dict[Work, Site] = {}
@@ -64,7 +64,7 @@ class _Planner:
             load[root] = load.get(root, 0) + work.iterations * (work.cost + len(work.loads))
         for work, operations in load.items():
             if operations >= _PARALLEL_WORK:
-                self._parallelize(self.nests[work])
+                self._parallelize(self.nests[work], operations)
 
     def _place(self, work: Work) -> list[Site]:
         """Attach a stage at the deepest site, around all its readers, that wastes little work."""
@@ -79,7 +79,11 @@ class _Planner:
             path.append(sites[0])
         while path:
             site = path[-1]
-            if site is self.tiles.get(work) or self._suits(site, work):
+            if (
+                site is self.tiles.get(work)
+                or work.tensor in self.staged
+                or self._suits(site, work)
+            ):
                 # A reader may need it outside the site too, as for the bounds of a reduction.
                 with suppress(ScheduleError):
                     work.stage.compute_at(site.host.stage, site.loop.axis)
@@ -120,6 +124,8 @@ class _Planner:
         if work.definition.kind != "compute":
             free = [axis.span.var for axis in self.s.dependences(work.tensor).free]
             sweeps.schedule_ordered(nest, cpu, free)
+        elif work.tensor in self.staged and nest.path:
+            sweeps.schedule_tile(nest)
         elif product := self.products.get(work):
             if nest.path and nest.path[-1] is self.tiles.get(work):
                 contraction.tile_inner_loops(nest, product)
@@ -142,16 +148,28 @@ class _Planner:
                 return product, roles
         return None
 
-    def _parallelize(self, nest: Nest) -> None:
-        """Share out the outer loops, fused until there are enough tasks or a guest is met."""
+    def _parallelize(self, nest: Nest, operations: float) -> None:
+        """Share out the outermost loop, fused with the next while there may be too few tasks."""
         used = {site.loop for site in nest.sites if site.guests}
-        loops, tasks = [], 1
-        for loop in nest.outer:
-            if loop.extent > 1 or not loop.static or loops:
-                loops.append(loop)
-                tasks *= loop.extent if loop.static else 1
-                if tasks >= _ENOUGH_TASKS or loop in used:
+        long = [loop for loop in nest.outer if loop.extent > 1 or not loop.static]
+        chosen = long[:1]
+        for loop in long[1:]:
+            tasks = math.prod(each.extent for each in chosen if each.static)
+            symbolic = sum(not each.static for each in (*chosen, loop))
+            if tasks >= _ENOUGH_TASKS or symbolic > 2:
+                break
+            if chosen[-1] not in used and loop.even and chosen[-1].even:
+                if operations / math.prod(each.extent for each in (*chosen, loop)) < _TASK_WORK:
                     break
-        if loops and not nest.work.scan:
+                chosen.append(loop)
+            elif (
+                tasks < 4 <= loop.extent
+                and operations / math.prod(each.extent for each in chosen) >= _PARALLEL_WORK
+            ):
+                chosen, operations = [loop], operations / math.prod(each.extent for each in chosen)
+            else:
+                break
+        if chosen and not nest.work.scan:
+            loops = nest.outer[nest.outer.index(chosen[0]) : nest.outer.index(chosen[-1]) + 1]
             with suppress(ScheduleError):
                 nest.stage.parallel(nest.fuse(loops).axis)

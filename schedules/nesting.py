@@ -21,6 +21,8 @@ class Loop:
     origin: Var
     extent: int
     static: bool
+    even: bool = True
+    """False if it ends in a partial tile of known size, which fusing would hide."""
 
 
 @dataclass(eq=False)
@@ -58,7 +60,10 @@ class Nest:
         factor = min(factor, loop.extent) if loop.static else factor
         outer, inner = self.stage.split(loop.axis, factor)
         count = -(-loop.extent // factor)
-        return Loop(outer, loop.origin, count, loop.static), Loop(inner, loop.origin, factor, True)
+        even = loop.even and (not loop.static or loop.extent % factor == 0)
+        return Loop(outer, loop.origin, count, loop.static, even), Loop(
+            inner, loop.origin, factor, True, loop.even
+        )
 
     def fuse(self, loops: Sequence[Loop]) -> Loop:
         if len(loops) == 1:

@@ -1,32 +1,63 @@
-"""The steps that add stages, before any is placed: for reductions, and for packing."""
+"""The steps that add stages, before any is placed: for reductions, packing and transposes."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from schedules import contraction, sweeps
 from schedules.structure import Work, analyze
 from tedsl import te
 from tedsl.codegen.target import Cpu
 from tedsl.ir import Reduction, Var, dtypes, find
-from tedsl.lang.definition import outer_reductions
+from tedsl.lang import Output
+from tedsl.lang.definition import buffers_read, outer_reductions
 
 _BLOCK = 4096  # Terms of a partial sum: with 32 lanes, as long a run as NumPy's pairwise sum has.
 
 
-def prepare(s: te.Schedule, cpu: Cpu) -> dict[Any, Var]:
-    """Add the stages. Returns the contiguous axis of each tensor whose storage was reordered."""
+@dataclass
+class Prepared:
+    """The stages, readers first, and what the added ones are for."""
+
+    works: list[Work]
+    packed: dict[te.Tensor, Var]
+    """The operands that are laid out for a contraction, each with its contiguous axis."""
+    tiles: set[te.Tensor]
+    """The copies that hold one square tile of a transpose, in registers."""
+
+
+def prepare(s: te.Schedule, cpu: Cpu) -> Prepared:
     for stage in s.stages:
         _extract_reductions(s, stage)
-    works = analyze(s)
-    by_tensor = {work.tensor: work for work in works}
-    last_axes: dict[Any, Var] = {}
-    for work in works:
-        if work.inlined or work.scan:
-            continue
+    done = Prepared(analyze(s), {}, set())
+
+    def stages() -> Iterator[Work]:
+        yield from (work for work in done.works if not work.inlined and not work.scan)
+        if len(s.stages) > len(done.works):
+            done.works = analyze(s, done.packed.keys() | done.tiles)
+
+    by_tensor = {work.tensor: work for work in done.works}
+    for work in stages():
         if product := contraction.as_contraction(work, cpu):
-            last_axes.update(contraction.pack_operands(s, product, by_tensor))
+            done.packed.update(contraction.pack_operands(s, product, by_tensor))
         elif work.reduce:
             _sum_in_blocks(s, work, cpu)
-    return last_axes
+    for work in stages():
+        _stage_transpose(s, work, done)
+    return done
+
+
+def _stage_transpose(s: te.Schedule, work: Work, done: Prepared) -> None:
+    """Give a transposed operand a copy, through which rows become columns by shuffles."""
+    last = done.packed.get(work.tensor) or next(reversed(work.long_axes), None)
+    crossing = last and not work.cases and sweeps.transposed_load(work, last)
+    if not crossing or dtypes.itemsize(crossing[0].dtype) != dtypes.itemsize(work.dtype):
+        return
+    source = crossing[0].buffer
+    owner = next((w for w in done.works if source in w.buffers), None)
+    alone = sum(load.buffer is source for each in done.works for load in each.loads) == 1
+    if alone and isinstance(source, Output) and not (owner and (owner.scan or owner.cases)):
+        readers = [w.tensor for w in done.works if source in buffers_read(w.definition)]
+        done.tiles.add(s.cache_read(source.tensor, "tile", readers))
 
 
 def _extract_reductions(s: te.Schedule, stage: te.Stage) -> None:

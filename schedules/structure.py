@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -50,6 +51,8 @@ class Work:
     inlined: bool = False
     loads: list[Load] = field(default_factory=list)
     readers: list[Work] = field(default_factory=list)
+    tests: list[Expr] = field(default_factory=list)
+    """The conditions on indices that choose between formulas."""
     cost: int = 0
     """Simple operations in one iteration."""
     scan: bool = False
@@ -68,6 +71,11 @@ class Work:
     @property
     def iterations(self) -> int:
         return math.prod(self.extents.values())
+
+    @property
+    def long_axes(self) -> list[Var]:
+        """The axes of the result that have more than one element."""
+        return [axis.span.var for axis in self.axes if self.extents[axis.span.var] > 1]
 
     @property
     def depth(self) -> int:
@@ -173,8 +181,11 @@ def _should_inline(work: Work, reads: list[tuple[Work, Load]]) -> bool:
     )
 
 
-def analyze(s: te.Schedule) -> list[Work]:
-    """Every stage, readers first, with the choice of what to inline made but not yet applied."""
+def analyze(s: te.Schedule, kept: Container[te.Tensor] = ()) -> list[Work]:
+    """Every stage, readers first, with the choice of what to inline made but not yet applied.
+
+    The `kept` tensors are never inlined.
+    """
     outputs = {buffer for op in s.outputs for buffer in op.buffers}
     works = [Work(stage, stage.op.buffers[0] in outputs) for stage in reversed(s.stages)]
     steps = {
@@ -189,6 +200,7 @@ def analyze(s: te.Schedule) -> list[Work]:
     pending: dict[Buffer, dict[tuple[Work, Load], None]] = defaultdict(dict)
 
     def note(reader: Work, *values: Expr | Node) -> None:
+        reader.tests += [s.condition for s in find(Select, *values) if not s.condition.reads]
         for load in loads(*values):
             pending[load.buffer][reader, load.map_children(simplify)] = None
 
@@ -201,7 +213,8 @@ def analyze(s: te.Schedule) -> list[Work]:
         ]
         work.cost, work.scan = _cost(*_iteration(work)), work.tensor.op in steps
         reads = [entry for buffer in work.buffers for entry in pending[buffer]]
-        work.inlined = _should_inline(work, reads) and sizes.isdisjoint(work.buffers)
+        free = work.tensor not in kept and sizes.isdisjoint(work.buffers)
+        work.inlined = free and _should_inline(work, reads)
         if not work.inlined:
             work.is_output |= not sizes.isdisjoint(work.buffers)
             work.readers = list(dict.fromkeys(r for r, _ in reads if r is not work))
@@ -211,13 +224,7 @@ def analyze(s: te.Schedule) -> list[Work]:
             del pending[load.buffer][reader, load]
             value = definition.values[work.buffers.index(load.buffer)]
             reader.cost += work.cost
-            note(
-                reader,
-                *(
-                    substitute(x, dict(zip(work.spans, load.indices, strict=True)))
-                    for x in loads(value)
-                ),
-            )
+            note(reader, substitute(value, dict(zip(work.spans, load.indices, strict=True))))
     for entries in pending.values():
         for reader, load in entries:
             reader.loads.append(load)

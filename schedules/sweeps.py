@@ -6,11 +6,12 @@ from schedules.nesting import Loop, Nest
 from schedules.structure import Work
 from tedsl.codegen.target import Cpu
 from tedsl.errors import ScheduleError
-from tedsl.ir import Load, Reduction, Select, Var, dtypes, find
+from tedsl.ir import Load, Reduction, Var, dtypes, find
 
 _CHUNK = 4096  # Elements that producers hand over at a time, which stay in L1.
 _STRIP = 16  # Rows of a stencil's producer, enough to make its overlap small.
 _WINDOW = 32  # The longest reduction that is written out in full.
+_SHORT_ROW = 16
 _TRANSPOSE_BLOCK = 64
 
 
@@ -20,8 +21,7 @@ def _long(loops: list[Loop]) -> list[Loop]:
 
 def is_flat(work: Work, outer: Var, inner: Var) -> bool:
     """Whether two axes walk through every operand as one longer axis would."""
-    tests = [s.condition for s in find(Select, *work.definition.values) if not s.condition.reads]
-    if any({outer, inner} & test.variables for test in tests):
+    if any({outer, inner} & test.variables for test in work.tests):
         return False
     for load in work.loads:
         places = [n for n, index in enumerate(load.indices) if {outer, inner} & index.variables]
@@ -94,6 +94,13 @@ def _sweep(
         outer, inner = _strips(nest, outer, last.extent)
     vectors, lanes = nest.split(last, width)
     nest.order(outer, [*inner, vectors, *window, lanes], hosts)
+    # Written out, a short padded row has constant masks.
+    if (
+        vectors.static
+        and vectors.extent <= _SHORT_ROW
+        and any(last.origin in t.variables for t in nest.work.tests)
+    ):
+        nest.unroll(vectors)
     nest.vectorize(lanes)
 
 
@@ -166,6 +173,13 @@ def _transpose(nest: Nest, others: list[Loop], last: Loop, across: Var, lanes: i
     nest.outer = outer
     nest.unroll(row)
     nest.vectorize(column)
+
+
+def schedule_tile(nest: Nest) -> None:
+    """The copy of one tile of a transpose: a vector for each of its rows."""
+    *rows, last = _long(nest.axes) or nest.axes
+    nest.unroll(*(nest.split(loop, loop.extent)[1] for loop in rows if loop.extent <= _SHORT_ROW))
+    nest.vectorize(nest.split(last, min(last.extent, _SHORT_ROW))[1])
 
 
 def along_reduction(work: Work, cpu: Cpu) -> bool:

@@ -120,6 +120,8 @@ class Access:
                 return self._load_masked(index, const(I1.vector(lanes), True))
             whole = b.load(self.element.vector(lanes), self._lane_address(index, low))
             return self._pick(whole, picks)
+        if self._is_column_of_tile(index):
+            return self._load_column(index)
         if not self._is_dense(index):
             result = const(self.element.vector(lanes), 0)
             for lane, offset in enumerate(index.offsets):
@@ -132,6 +134,36 @@ class Access:
         start, type = self._lane_address(index, low), self.element.vector(width)
         picks = [pick if pick < width else pick + 2 * width - span for pick in picks]
         return b.shuffle(b.load(type, start), picks, b.load(type, start, span - width))
+
+    def _is_column_of_tile(self, index: Linear) -> bool:
+        """Whether the lanes go down a square tile in this frame, whose rows are whole vectors."""
+        lanes = len(index.offsets)
+        fills_registers = 128 <= lanes * self.element.bits <= 8 * self.cpu.vector_bytes
+        square = list(index.offsets) == list(range(0, lanes * lanes, lanes))
+        whole = self.memory.private == lanes * lanes and lanes.bit_count() == 1
+        return square and whole and fills_registers and self._is_private()
+
+    def _load_column(self, index: Linear) -> Value:
+        """Halve the rows again and again, keeping the even or the odd elements of each pair.
+
+        Each shuffle is one instruction, since it either stays within 128-bit groups or moves
+        whole groups. The columns of a tile share most shuffles, which LLVM finds.
+        """
+        b, lanes, column = self.b, len(index.offsets), index.base.known or 0
+        type, group = self.element.vector(lanes), 128 // self.element.bits
+        rows = [b.load(type, self.memory.pointer, offset) for offset in index.offsets]
+        while len(rows) > 1:
+            unit, span = (1, group) if len(rows) * group > lanes else (group, lanes)
+            picks = [
+                side + start + place + n
+                for start in range(0, lanes, span)
+                for side in (0, lanes)
+                for place in range(column % 2 * unit, span, 2 * unit)
+                for n in range(unit)
+            ]
+            rows = [b.shuffle(rows[n], picks, rows[n + 1]) for n in range(0, len(rows), 2)]
+            column //= 2
+        return rows[0]
 
     def _store_all(self, index: Linear, value: Value) -> None:
         b, lanes = self.b, len(index.offsets)
