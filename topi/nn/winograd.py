@@ -28,13 +28,14 @@ def _transforms(tile_size: int, height: Any, width: Any) -> Transforms:
 
 def _times(matrix: Matrix, row: Axis, vector: Callable[[int], Value]) -> Value:
     """Entry `row` of `matrix @ vector`. Unrolling `row` leaves only the non-zero terms."""
+    entries = [vector(n) for n in range(len(matrix[0]))]
 
     def combination(weights: list[Fraction]) -> Value:
         # A weight of 1 goes first, so that each other term is one multiply-add.
         terms = sorted(((n, w) for n, w in enumerate(weights) if w), key=lambda term: term[1] != 1)
         total = None
         for n, weight in terms:
-            term = vector(n) if abs(weight) == 1 else vector(n) * float(weight)
+            term = entries[n] if abs(weight) == 1 else entries[n] * float(weight)
             if weight == -1:
                 total = -term if total is None else total - term
             else:
