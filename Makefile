@@ -1,0 +1,34 @@
+# Each command sets up the virtual environment that it needs. Only Python and make are required.
+PYTHON ?= python3
+
+.PHONY: race test test-slow test-models lint suite
+
+.venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+.PRECIOUS: .venv-%/ready
+
+# These two variables pin NumPy to a slower kernel, which would flatter us.
+FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
+
+race: .venv-bench/ready
+	$(FAIR) .venv-bench/bin/tedsl bench matmul
+
+test: .venv-test/ready
+	.venv-test/bin/python -m pytest -q -n auto
+
+test-slow: .venv-test/ready
+	.venv-test/bin/python -m pytest -q -m slow
+
+test-models: .venv-peers/ready
+	.venv-peers/bin/python -m pytest -q -m download
+
+lint: .venv-lint/ready
+	.venv-lint/bin/ruff check .
+	.venv-lint/bin/ruff format --check .
+	.venv-lint/bin/mypy
+	.venv-lint/bin/lint-imports
+
+suite: .venv-peers/ready
+	$(FAIR) .venv-peers/bin/python -m benchmarks.suite
