@@ -56,7 +56,8 @@ def _stage_transpose(s: te.Schedule, work: Work, done: Prepared) -> None:
     owner = next((w for w in done.works if source in w.buffers), None)
     alone = sum(load.buffer is source for each in done.works for load in each.loads) == 1
     if alone and isinstance(source, Output) and not (owner and (owner.scan or owner.cases)):
-        readers = [w.tensor for w in done.works if source in buffers_read(w.definition)]
+        others = [w for w in done.works if w is not owner]
+        readers = [w.tensor for w in others if source in buffers_read(w.definition)]
         done.tiles.add(s.cache_read(source.tensor, "tile", readers))
 
 
