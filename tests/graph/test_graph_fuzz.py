@@ -174,12 +174,12 @@ def check(seed, count):
         assert_same(found, tuple(result.data for result in results))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_graphs_agree_with_numpy(seed):
     check(seed, 10)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(16, 300))
+@pytest.mark.parametrize("seed", range(12, 300))
 def test_many_larger_random_graphs_agree_with_numpy(seed):
     check(seed, 18)

@@ -59,10 +59,11 @@ class Dataflow:
     """The steps of a function whose operators are all inside groups.
 
     A step that only renames memory is left out: its output goes into `bases` instead.
-    With `any_size`, groups that differ only in large static sizes are made one where they can be.
+    If it `runs_once`, compiling costs more than running: groups that differ only in large static
+    sizes are made one where they can be, and get plain schedules.
     """
 
-    def __init__(self, function: Function, any_size: bool = False) -> None:
+    def __init__(self, function: Function, runs_once: bool = False) -> None:
         self.steps: list[Step] = []
         self.constants: dict[Buffer, np.ndarray] = {}
         self.bases: dict[Buffer, Buffer] = {}
@@ -70,7 +71,7 @@ class Dataflow:
         self.checks: dict[Check, None] = {}
         self.phases: dict[Buffer, int] = {}
         """The first phase that can read each buffer that is computed."""
-        self._groups, self._any_size = Groups(), any_size
+        self._groups, self._runs_once = Groups(runs_once), runs_once
 
         self.params = _buffers_for(function.params)
         self.origins = {binding.var: binding.buffer for binding in bindings_of(self.params)}
@@ -121,7 +122,7 @@ class Dataflow:
         if group.pattern.view:
             self._view(step.outputs[0], inputs[0])
         elif step.outputs:
-            self.steps.append(self._widened(step, function, operands) if self._any_size else step)
+            self.steps.append(self._widened(step, function, operands) if self._runs_once else step)
         buffers = dict(zip([*group.inputs, *group.outputs], [*inputs, *step.outputs], strict=True))
         return map_leaves(buffers.__getitem__, group.result)
 

@@ -1,15 +1,16 @@
 """Turning a fused group into loops, once for all groups that differ only in the names of sizes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import schedules
-from tedsl import ir, lowering
+from tedsl import ir, lowering, te
 from tedsl.codegen.target import Cpu
 from tedsl.graph.attrs import attr_key
-from tedsl.graph.compiler.access import Pattern, Use, pattern_of
+from tedsl.graph.compiler.access import Kind, Pattern, Use, pattern_of
 from tedsl.graph.compiler.nested import leaves, map_leaves
 from tedsl.graph.expr import Call, Expr, Function, Literal, Tuple, TupleGetItem
 from tedsl.graph.op import apply_op
@@ -43,6 +44,7 @@ class Group:
     sizes: tuple[ir.Var, ...]
     inputs: list[Tensor]
     result: Any
+    runs_once: bool = False
 
     @cached_property
     def outputs(self) -> list[Tensor]:
@@ -72,13 +74,30 @@ class Group:
 
     def lower(self, args: Sequence[Any], cpu: Cpu, log: Any = None) -> Program:
         """The group's finalized loops, whose parameters are `args` and then the outputs."""
-        s = schedule_group(self.outputs, cpu, log)
+        plain = self.runs_once and self.pattern.kind <= Kind.MAP
+        s = _plain_schedule(self.outputs) if plain else schedule_group(self.outputs, cpu, log)
         return lowering.finalize(lowering.lower(s, [*args, *self.outputs], self.label))
 
 
 def schedule_group(outputs: Sequence[Tensor], cpu: Cpu, log: Any = None) -> Any:
-    """The schedule of one group. Every group of every graph gets its own here."""
+    """The schedule of one group of a graph."""
     return schedules.auto(outputs, cpu)
+
+
+def _plain_schedule(outputs: Sequence[Tensor]) -> Any:
+    """Scalar loops. For one pass over a weight, faster ones cost more time than they save."""
+    s, stages = te.create_schedule(outputs), producers_first(tensor.op for tensor in outputs)
+    reads = Counter(
+        x.buffer for op in stages if op.definition for x in ir.loads(*op.definition.values)
+    )
+    for op in stages:
+        if (
+            op.definition
+            and op not in {t.op for t in outputs}
+            and sum(reads[b] for b in op.buffers) == 1
+        ):
+            s[op].compute_inline()
+    return s
 
 
 def trace(function: Function, operands: Sequence[Any], sizes: Sequence[ir.Var] = ()) -> Group:
@@ -102,7 +121,8 @@ def trace(function: Function, operands: Sequence[Any], sizes: Sequence[ir.Var] =
 class Groups:
     """The distinct groups of one region."""
 
-    def __init__(self) -> None:
+    def __init__(self, run_once: bool = False) -> None:
+        self._run_once = run_once
         self._known: dict[Any, Group] = {}
 
     def get(
@@ -130,6 +150,7 @@ class Groups:
         key = map_leaves(lambda part: _renamed(part, renamed), (shapes, *_structure(function)))
         if key not in self._known:
             self._known[key] = trace(function, operands, list(renamed))
+            self._known[key].runs_once = self._run_once
         meaning = {var: size for size, var in standing_for.items()}
         return self._known[key], [meaning.get(var, var) for var in renamed]
 

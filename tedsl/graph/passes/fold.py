@@ -98,7 +98,7 @@ def _evaluated(values: list[Expr]) -> dict[Expr, Expr]:
     """The constant for each value. One that fails is left to fail if it is ever reached."""
     types = [type_of(value) for value in values]
     try:
-        flow = Dataflow(fuse_ops(Function([], Tuple(values))), any_size=True)
+        flow = Dataflow(fuse_ops(Function([], Tuple(values))), runs_once=True)
         region, out = assemble(flow, parse_target()), None
         if all(map(_is_static, tensors := [t for type in types for t in tensor_types(type)])):
             out = [aligned_empty(type.shape, type.dtype) for type in tensors]
