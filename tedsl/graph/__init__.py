@@ -7,6 +7,7 @@ infer                             type_of and infer_type
 text                              str(mod) and parse
 prelude, tensor_arrays            lists, options and arrays of tensors
 vm                                the executor for control flow
+onnx                              from_onnx
 """
 
 import typing
@@ -58,7 +59,9 @@ _HOMES = {
     "Data": "vm.values",
     "Prelude": "prelude",
     "StaticTensorArrayOps": "tensor_arrays",
+    "UnsupportedError": "errors",
     "build": "executable",
+    "from_onnx": "onnx",
     "get_tensor_array_shape": "tensor_arrays",
     "parse": "text.parser",
     "type_of": "infer",

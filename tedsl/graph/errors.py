@@ -21,3 +21,11 @@ class ParseError(TedslError, ValueError):
     def __init__(self, message: str, line: int = 0, column: int = 0) -> None:
         super().__init__(message)
         self.line, self.column = line, column
+
+
+class UnsupportedError(TedslError, NotImplementedError):
+    """A model is valid, but uses what tedsl lacks. `problems` names each such thing."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("; ".join(problems))
+        self.problems = problems

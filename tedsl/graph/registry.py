@@ -13,6 +13,11 @@ from tedsl.graph.weights import WEIGHT_RULES
 from tedsl.lang.sizes import check_name
 
 FAMILIES = ("nn", "image", "vision")
+_HOMES = {
+    "": "topi",
+    **{family: f"topi.{family}" for family in FAMILIES},
+    "onnx": "tedsl.graph.onnx.operators",  # So that any process can parse an imported model.
+}
 
 _users_ops: dict[str, Op] = {}
 
@@ -23,13 +28,13 @@ def operator_names(family: str = "") -> list[str]:
 
 
 def _home(family: str) -> Any:
-    return import_module(f"topi.{family}" if family else "topi")
+    return import_module(_HOMES[family])
 
 
 @cache
 def _builtin(name: str) -> Op | None:
     family, dot, short = name.rpartition(".")
-    if (dot and family not in FAMILIES) or short not in operator_names(family):
+    if (dot and not family) or family not in _HOMES or short not in operator_names(family):
         return None
     function = getattr(_home(family), short)
     if function.__name__ != short and function.__name__ in operator_names(family):

@@ -1,0 +1,73 @@
+"""Reading models, tensors and dtypes, through the onnx package."""
+
+import os
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from tedsl.errors import DTypeError, FileError
+from tedsl.graph.errors import UnsupportedError
+from tedsl.graph.expr import Constant, const
+from tedsl.ir import dtypes
+
+_CODES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL}
+
+
+def load_model(source: Any) -> onnx.ModelProto:
+    """A model with all its weights, from a path, bytes, an open file or a model."""
+    is_path = isinstance(source, str | os.PathLike)
+    name = os.fspath(source) if is_path else "the model"
+    if not (is_path or isinstance(source, onnx.ModelProto | bytes) or hasattr(source, "read")):
+        raise DTypeError(f"expected a path or an onnx.ModelProto, but got {type(source).__name__}")
+    model = source
+    try:
+        if isinstance(source, bytes):
+            model = onnx.load_model_from_string(source)
+        elif not isinstance(source, onnx.ModelProto):
+            model = onnx.load_model(source, "protobuf", load_external_data=False)
+    except OSError as error:
+        raise FileError(f"cannot read {name}: {error.strerror or error}") from None
+    except DecodeError:
+        raise FileError(f"{name} is not an ONNX model, or is cut short or damaged") from None
+    if not model.graph.output or not model.opset_import:
+        lacks = "opset version" if model.graph.output else "graph with outputs"
+        raise FileError(f"{name} is not an ONNX model, or is cut short: it has no {lacks}")
+    try:
+        if is_path:
+            onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(name)))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise FileError(f"the external data of {name} is missing or damaged: {error}") from None
+    return model
+
+
+def dtype_from(code: int) -> str:
+    """The dtype that a number of `onnx.TensorProto.DataType` stands for."""
+    if code not in _CODES:
+        named = code in onnx.TensorProto.DataType.values()
+        name = onnx.TensorProto.DataType.Name(code).lower() if named else f"number {code}"
+        raise UnsupportedError(f"the dtype {name}")
+    return _CODES[code]
+
+
+def constant_from(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Constant:
+    """A copy of a tensor, which does not keep the model alive."""
+    if isinstance(tensor, onnx.SparseTensorProto):
+        raise UnsupportedError("a sparse tensor")
+    dtype_from(tensor.data_type)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise FileError(
+            f"the tensor {tensor.name!r} is external data, which was not loaded; "
+            "pass the path of the model"
+        )
+    try:
+        return const(numpy_helper.to_array(tensor))
+    except ValueError as error:
+        raise FileError(f"the tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def text_from(raw: str | bytes) -> str:
+    """A name or a string attribute. Protobuf gives bytes for what is not sure to be UTF-8."""
+    return raw if isinstance(raw, str) else raw.decode(errors="backslashreplace")

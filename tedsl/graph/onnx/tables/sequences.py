@@ -1,0 +1,2 @@
+def as_graph_value(x, shared):
+    return x
