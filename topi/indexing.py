@@ -11,7 +11,7 @@ from topi.shapes import accumulator, check_integer, check_rank, narrowed, normal
 from topi.signature import Operand, operator
 
 
-def _from_either_end(position: Value, size: Any) -> Any:
+def from_either_end(position: Value, size: Any) -> Any:
     """Count a negative position from the end. One out of range is kept, for the error to show."""
     if position.dtype in dtypes.UNSIGNED:
         return position
@@ -26,7 +26,7 @@ def _clamped(position: Value, size: Any) -> Any:
 
 
 _MODES = {
-    "raise": _from_either_end,
+    "raise": from_either_end,
     "clip": _clamped,
     "wrap": lambda position, size: position.astype("int64") % size,
     "fast": lambda position, size: position,
@@ -85,7 +85,7 @@ def take_along_axis(data: Tensor, indices: Tensor, axis: int | None = -1) -> Ten
     def element(*index: Any) -> Any:
         position = indices[broadcast_index(indices.shape, shape, index)]
         line = broadcast_index(lines, shape, index)
-        return data[replaced(line, axis, _from_either_end(position, data.shape[axis]))]
+        return data[replaced(line, axis, from_either_end(position, data.shape[axis]))]
 
     return te.compute(shape, element, name="take_along_axis")
 
@@ -109,7 +109,7 @@ def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
     outer = indices.ndim - 1
 
     def element(*index: Any) -> Any:
-        at = [_from_either_end(indices[(n, *index[:outer])], data.shape[n]) for n in range(depth)]
+        at = [from_either_end(indices[(n, *index[:outer])], data.shape[n]) for n in range(depth)]
         return data[(*at, *index[outer:])]
 
     return te.compute(indices.shape[1:] + data.shape[depth:], element, name="gather_nd")
