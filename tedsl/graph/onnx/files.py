@@ -71,3 +71,18 @@ def constant_from(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Constant
 def text_from(raw: str | bytes) -> str:
     """A name or a string attribute. Protobuf gives bytes for what is not sure to be UTF-8."""
     return raw if isinstance(raw, str) else raw.decode(errors="backslashreplace")
+
+
+def declared_sizes(declared: onnx.TypeProto) -> list[int | str | None] | None:
+    """A number, a name or None for each axis of a tensor, or of those in a sequence or optional."""
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    # Some exporters write -1 or "?" for a size that they do not know.
+    return [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else (None if dim.dim_param in ("", "?") else text_from(dim.dim_param))
+        for dim in declared.tensor_type.shape.dim
+    ]

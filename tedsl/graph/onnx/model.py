@@ -9,9 +9,9 @@ import onnx
 from tedsl import graph, te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.graph.errors import UnsupportedError
-from tedsl.graph.onnx.files import dtype_from, text_from
+from tedsl.graph.onnx.files import declared_sizes, dtype_from, text_from
+from tedsl.graph.onnx.lists import as_value
 from tedsl.graph.onnx.scope import BLOCKED, OLDEST_OPSET, Scope, Shared, free_inputs, opsets_from
-from tedsl.graph.onnx.tables.sequences import as_graph_value
 from tedsl.graph.types import ANY, TensorType, Type, same_size
 from tedsl.lang import Value
 
@@ -34,9 +34,8 @@ def convert_model(model: onnx.ModelProto, shapes: Mapping[str, Any]) -> graph.Mo
         with shared.at(f"input {value.name!r}"):
             params[n] = graph.Var(text_from(value.name), signature.type(value.name, value.type))
     with shared.at("the graph"):
-        outputs = [
-            as_graph_value(x, shared) for x in Scope(shared, opsets).run(model.graph, params)
-        ]
+        results = Scope(shared, opsets).run(model.graph, params)
+        outputs = [as_value(shared.prelude, x) if isinstance(x, tuple) else x for x in results]
     if shared.problems:
         raise _refusal(shared.problems)
     body = outputs[0] if len(outputs) == 1 else graph.Tuple(outputs)
@@ -51,21 +50,6 @@ def _refusal(problems: Mapping[str, Mapping[str, None]]) -> UnsupportedError:
     error = UnsupportedError(*problems)
     error.args = ("\n  ".join(lines),)
     return error
-
-
-def declared_sizes(declared: onnx.TypeProto) -> list[int | str | None] | None:
-    """A number, a name or None for each axis of a tensor, or of those in a sequence or optional."""
-    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        declared = getattr(declared, kind).elem_type
-    if not declared.tensor_type.HasField("shape"):
-        return None
-    # Some exporters write -1 or "?" for a size that they do not know.
-    return [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else (None if dim.dim_param in ("", "?") else text_from(dim.dim_param))
-        for dim in declared.tensor_type.shape.dim
-    ]
 
 
 class _Signature:

@@ -8,7 +8,7 @@ depends on it stands for `BLOCKED`, and gets only the checks that need no operan
 import inspect
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, Literal, get_args, get_origin
@@ -80,7 +80,21 @@ class Scope:
     caller: str = ""
     depth: int = 0
 
-    def run(self, body: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]:
+    @property
+    def prelude(self) -> Any:
+        return self.shared.prelude
+
+    def run_each(self, branches: Sequence[onnx.GraphProto]) -> list[list[Any]]:
+        """The outputs of graphs without inputs. All are converted, even if one is blocked."""
+        results = []
+        for branch in branches:
+            with suppress(BlockedError):
+                results.append(self.run(branch, []))
+        if len(results) < len(branches):
+            raise BlockedError
+        return results
+
+    def run(self, body: onnx.GraphProto, inputs: Sequence[Any], least: int = 0) -> list[Any]:
         """The outputs of a graph inside this scope, given those inputs that have no initializer."""
         inner = replace(self, names=self.names.new_child(), depth=self.depth + 1)
         sparse = {tensor.values.name: tensor for tensor in body.sparse_initializer}
@@ -91,6 +105,8 @@ class Scope:
         names = [value.name for value in free_inputs(body)]
         if len(names) != len(inputs):
             raise GraphError(f"its body must have {len(inputs)} inputs, but has {len(names)}")
+        if len(body.output) < least:
+            raise GraphError(f"its body must have {least} outputs, but has {len(body.output)}")
         inner.names.update(zip(names, inputs, strict=True))
         return inner._outputs(body.node, [value.name for value in body.output])
 
@@ -275,6 +291,6 @@ def _check_dtypes(schema: Any, inputs: Sequence[Any]) -> None:
 
 def _type_proto(x: Any) -> onnx.TypeProto:
     if not is_tensor(x):
-        return onnx.TypeProto()
+        return onnx.TypeProto() if x is None else helper.make_sequence_type_proto(onnx.TypeProto())
     code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype_of(x)))
     return helper.make_tensor_type_proto(code, [n if type(n) is int else None for n in shape_of(x)])

@@ -1,5 +1,32 @@
 """What ONNX needs and topi lacks, as functions of tensors. In a graph, each is `onnx.<name>`."""
 
+from tedsl.graph.onnx.operators.detection import grid_sample, roi_align, suppress
+from tedsl.graph.onnx.operators.indexing import (
+    gather_elements,
+    gather_nd,
+    one_hot,
+    pool_positions,
+    reverse_sequence,
+    scatter_elements,
+    scatter_nd,
+    unpool,
+    write_cache,
+)
+from tedsl.graph.onnx.operators.maths import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    cosh,
+    quotient,
+    remainder,
+    sinh,
+    tan,
+)
+from tedsl.graph.onnx.operators.recurrent import recur
+from tedsl.graph.onnx.operators.resizing import resize
 from tedsl.graph.onnx.operators.shaping import (
     around,
     expand,
@@ -14,14 +41,39 @@ from tedsl.graph.onnx.operators.shaping import (
 )
 
 __all__ = [
+    "acos",
+    "acosh",
     "around",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cosh",
     "expand",
     "extreme",
+    "gather_elements",
+    "gather_nd",
+    "grid_sample",
+    "one_hot",
     "pad",
     "pair_axes",
+    "pool_positions",
+    "quotient",
+    "recur",
+    "remainder",
+    "resize",
+    "reverse_sequence",
+    "roi_align",
+    "scatter_elements",
+    "scatter_nd",
+    "sinh",
     "sizes",
     "slice",
     "split",
     "squeeze",
+    "suppress",
+    "tan",
+    "unpool",
     "unsqueeze",
+    "write_cache",
 ]

@@ -11,9 +11,33 @@ An operator that is in no table is converted through its function body, if the s
 from collections.abc import Callable
 from typing import Any
 
-from tedsl.graph.onnx.tables import layers, maths, reductions, shapes, windows
+from tedsl.graph.onnx.tables import (
+    control,
+    images,
+    indexing,
+    layers,
+    maths,
+    quantization,
+    recurrent,
+    reductions,
+    sequences,
+    shapes,
+    windows,
+)
 
-_FAMILIES = (layers, maths, reductions, shapes, windows)
+_FAMILIES = (
+    control,
+    images,
+    indexing,
+    layers,
+    maths,
+    quantization,
+    recurrent,
+    reductions,
+    sequences,
+    shapes,
+    windows,
+)
 
 CONVERTERS: dict[str, Callable[..., Any]] = {
     name: converter for family in _FAMILIES for name, converter in family.TABLE.items()

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tedsl import graph, te
+from tedsl import graph
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.expr import Expr
@@ -14,7 +14,6 @@ from tedsl.graph.onnx.files import dtype_from
 from tedsl.graph.onnx.values import (
     axis_of,
     boxed,
-    cast,
     dtype_of,
     dynamic,
     from_entries,
@@ -23,7 +22,6 @@ from tedsl.graph.onnx.values import (
     own,
     product,
     rank_of,
-    scalar,
     shape_of,
     single,
     sizes_of,
@@ -184,7 +182,6 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Expand": _expand,
     "EyeLike": _eye_like,
     "Flatten": _flatten,
-    "Gather": lambda x, indices, axis: graph.take(x, indices, axis),
     "Identity": lambda x: x,
     "Pad": _pad,
     "Range": _range,

@@ -10,7 +10,7 @@ from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.expr import Expr
 from tedsl.graph.onnx.values import cast, dtype_of, dynamic, own, rank_of, shape_of, widened
 from tedsl.graph.op import Op
-from tedsl.graph.types import ANY, same_size
+from tedsl.graph.types import ANY
 from tedsl.lang import simplified
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
