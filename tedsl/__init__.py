@@ -1,6 +1,7 @@
 """tedsl: write a computation, schedule it, compile it for this CPU."""
 
 from importlib import import_module
+from time import time as _time
 from typing import Any
 
 from tedsl.errors import (
@@ -16,6 +17,7 @@ from tedsl.errors import (
 )
 
 __version__ = "0.1.0"
+_IMPORTED_AT = _time()  # The cache trusts no source file that has changed since.
 
 # Loaded on first use, so that running a saved kernel does not import the compiler.
 _HOMES = {
@@ -23,10 +25,14 @@ _HOMES = {
     "build": "tedsl.driver",
     "const": "tedsl.lang",
     "convert": "tedsl.lang",
+    "explain": "tedsl.workbench.explain",
     "get_num_threads": "tedsl.runtime",
     "jit": "tedsl.workbench.jit",
+    "load": "tedsl.workbench.loading",
     "lower": "tedsl.driver",
+    "profile": "tedsl.workbench.profile",
     "set_num_threads": "tedsl.runtime",
+    "tune": "tedsl.workbench.tuning",
 }
 _MODULES = ("compat", "graph", "te")
 

@@ -57,6 +57,7 @@ def generate(program: Program, cpu: Cpu) -> tuple[str, dict[str, Any]]:
     signature = {
         "name": program.name,
         "triple": cpu.triple,
+        "cpu": cpu.name,
         "features": list(cpu.features),
         "params": [describe(param) for param in program.params],
         "slots": [show(expr) for expr in slots],

@@ -1,14 +1,27 @@
 """The steps of compilation: schedule, program, LLVM IR, object file, kernel."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tedsl.codegen.machine import assemble
 from tedsl.codegen.program import generate
 from tedsl.codegen.target import Cpu, parse_target
+from tedsl.driver import cache
 from tedsl.errors import DTypeError
 from tedsl.ir import Program
+from tedsl.ir.serialize import from_json, to_json
 from tedsl.runtime import Kernel
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """A kernel's program, which is written out only if the kernel is saved."""
+
+    program: Program
+
+    def __bytes__(self) -> bytes:
+        return to_json(self.program)
 
 
 def lower(s: Any, args: Sequence[Any], name: str = "kernel") -> Program:
@@ -32,5 +45,31 @@ def compile_program(program: Program, target: str | Cpu = "llvm") -> Kernel:
     """Compile a finalized program."""
     cpu = parse_target(target)
     text, signature = generate(program, cpu)
+    code, optimized = _assembled(text, cpu)
+    return Kernel(code, signature, optimized, recipe=_Recipe(program))
+
+
+def _assembled(text: str, cpu: Cpu) -> tuple[bytes, str]:
+    """`assemble`, through the cache. The text names its own triple, CPU and features."""
+    if not cache.is_on():
+        return assemble(text, cpu)
+    key = cache.key_of("object", text)
+    if found := cache.get(key):
+        return found["code"], found["source"].decode()
     code, optimized = assemble(text, cpu)
-    return Kernel(code, signature, optimized)
+    cache.put(key, {"code": code, "source": optimized.encode()})
+    return code, optimized
+
+
+def program_of(kernel: Kernel) -> Program:
+    """The finalized program that a kernel was compiled from, in this process or another."""
+    assert kernel.recipe is not None
+    if not isinstance(kernel.recipe, _Recipe):
+        kernel.recipe = _Recipe(from_json(bytes(kernel.recipe)))
+    return kernel.recipe.program
+
+
+def target_of(kernel: Kernel) -> Cpu:
+    """A target for which `program_of(kernel)` compiles to the same code."""
+    signature = kernel.signature
+    return Cpu(signature.triple, signature.cpu, tuple(signature.features))

@@ -1,12 +1,13 @@
 """`graph.build`, and the callable that it gives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from tedsl.codegen.target import Cpu, parse_target
 from tedsl.errors import DTypeError
+from tedsl.graph import keeping
 from tedsl.graph.compiler.nested import leaves, map_leaves, unpacked
-from tedsl.graph.compiler.region import fill
+from tedsl.graph.compiler.region import Region, fill
 from tedsl.graph.expr import (
     Constant,
     Expr,
@@ -27,9 +28,10 @@ from tedsl.graph.passes.pipeline import check_opt_level
 from tedsl.graph.regions import compile_region
 from tedsl.graph.traverse import post_order, substitute
 from tedsl.graph.types import TensorType, Type
+from tedsl.runtime.archive import Storable
 
 
-class Executable:
+class Executable(Storable):
     """A compiled graph. Several threads may call it at once.
 
     Give it an array for each parameter: by position, by name, or in one mapping from names. It
@@ -83,6 +85,22 @@ class Executable:
             return (*args, *(named[name] for name in rest))
         raise DTypeError(f"the graph takes the arguments ({', '.join(self.names)}), but {problem}")
 
+    def as_data(self) -> dict[str, Any]:
+        data = {"kind": "graph", "names": self.names}
+        if not isinstance(self.run, Region):
+            return {**data, "machine": keeping.machine_as_data(self.run)}
+        return {**data, "region": self.run.as_data(), "tuples": [self._inputs, self._result]}
+
+    @classmethod
+    def from_data(
+        cls, data: Mapping[str, Any], make_kernel: keeping.KernelMaker, target: str = "llvm"
+    ) -> Self:
+        if "machine" in data:
+            machine = keeping.machine_from_data(data["machine"], make_kernel, target)
+            return cls(machine, data["names"])
+        tuples = map_leaves(lambda _: "", data["tuples"])
+        return cls(Region.from_data(data["region"], make_kernel), data["names"], *tuples)
+
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(self.names)})>"
 
@@ -127,6 +145,11 @@ def build(
     cpu, mod = parse_target(target), as_module(mod_or_function).reachable()
     if params is not None:
         mod = bind_params(mod, params)
+    options = cpu, opt_level, log
+    return keeping.cached(Executable, mod["main"], *options, lambda: _compiled(mod, *options))
+
+
+def _compiled(mod: Module, cpu: Cpu, opt_level: int, log: Any) -> Executable:
     mod = infer_type(mod)
     names = [param.name for param in mod["main"].params]
     if not _is_straight_line(main := open_groups(mod["main"])):

@@ -10,6 +10,7 @@ from tedsl.graph.compiler.progress import shown_on_terminal
 from tedsl.graph.compiler.region import Region
 from tedsl.graph.expr import Function, Var
 from tedsl.graph.infer import infer_type
+from tedsl.graph.keeping import cached
 from tedsl.graph.passes import optimize
 from tedsl.graph.passes.eliminate import inline_lets
 from tedsl.graph.traverse import substitute
@@ -31,6 +32,12 @@ def compile_region(
             _with_named_sizes(inline_lets(infer_type(function))), cpu, opt_level
         )
         return assemble(Dataflow(fused), cpu, log, progress)
+
+
+def cached_region(function: Function, target: str | Cpu, opt_level: int, log: Any = None) -> Region:
+    """`compile_region`, through the cache on disk."""
+    options = function, parse_target(target), opt_level, log
+    return cached(Region, *options, lambda: compile_region(*options))
 
 
 def _with_named_sizes(function: Function) -> Function:

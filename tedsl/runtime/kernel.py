@@ -1,13 +1,15 @@
 """A compiled kernel."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self, SupportsBytes
 
 import llvmlite.binding as llvm
 
 from tedsl.errors import ArgumentError, FileError, TargetError
 from tedsl.runtime import native, threads
+from tedsl.runtime.archive import Storable
 from tedsl.runtime.arguments import spell_shape
 from tedsl.runtime.entry import make_function
 from tedsl.runtime.signature import Signature
@@ -16,7 +18,7 @@ FORMAT = 1
 """The version of the signature and of the calling convention that it describes."""
 
 
-class Kernel:
+class Kernel(Storable):
     """Machine code to call with all its arguments, or with the inputs alone.
 
     Either way it returns its output, or a tuple of them if there are several.
@@ -27,7 +29,12 @@ class Kernel:
     __call__: Callable[..., Any]
 
     def __init__(
-        self, code: bytes, signature: Mapping[str, Any], source: str, format: int = FORMAT
+        self,
+        code: bytes,
+        signature: Mapping[str, Any],
+        source: str,
+        format: int = FORMAT,
+        recipe: SupportsBytes | None = None,
     ) -> None:
         """Load an object file, given its signature as plain data and its optimised LLVM IR."""
         if format != FORMAT:
@@ -37,6 +44,8 @@ class Kernel:
             )
         self.parts = code, signature, source, format
         """The arguments that make this kernel again."""
+        self.recipe = recipe
+        """As bytes, the JSON of the program that it was compiled from."""
         self.signature = Signature.from_data(signature)
         if obstacle := _obstacle(self.signature):
             self.__call__ = partial(_refuse, f"{self.name} cannot run here: {obstacle}")
@@ -62,8 +71,30 @@ class Kernel:
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             return str(native.machine(self.signature.triple).emit_assembly(module))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Kernel, self.parts
+    def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
+        """Write an object file and a C header: `path` with the endings .o and .h.
+
+        The C function is called `name`, by default "tedsl_" and then the kernel's name.
+        """
+        from tedsl.runtime.export import export
+
+        export(self.signature, self.get_source(), path, name)
+
+    def as_data(self) -> dict[str, Any]:
+        code, signature, source, format = self.parts
+        return {
+            "kind": "kernel",
+            "format": format,
+            "signature": signature,
+            "code": code,
+            "source": source.encode(),
+            "program": self.recipe and bytes(self.recipe),
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        source = data["source"].decode()
+        return cls(data["code"], data["signature"], source, data["format"], data["program"])
 
     def __repr__(self) -> str:
         def spell(params: Any) -> str:
@@ -72,6 +103,11 @@ class Kernel:
 
         inputs, outputs = spell(self.signature.inputs), spell(self.signature.outputs)
         return f"<Kernel {self.name}({inputs}) -> {outputs}>"
+
+
+def runs_here(data: Mapping[str, Any]) -> bool:
+    """Whether this release, on this CPU, can run the machine code in a kernel's data."""
+    return data["format"] == FORMAT and not _obstacle(Signature.from_data(data["signature"]))
 
 
 @cache

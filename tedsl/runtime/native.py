@@ -4,7 +4,6 @@ import ctypes
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, wraps
 from importlib import resources
@@ -16,6 +15,7 @@ import llvmlite.binding as llvm
 
 T = TypeVar("T")
 
+MAX_THREADS = 1024
 # How much scratch memory each thread keeps for its next call.
 _KEPT_BYTES = 256 << 20
 _SHORTHAND = re.compile(r"(%\w+)\((%[\w.]+), (\d+)\)|(%[\w.]+)\[(%[\w.]+)\]")
@@ -59,10 +59,25 @@ def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> llv
     return library.link(llvm.create_lljit_compiler(machine(llvm.get_process_triple())), "code")
 
 
-def load_support(file: str, imports: Mapping[str, int], **constants: object) -> dict[str, int]:
-    """Compile one of this package's .ll files, for good, and give the addresses it exports."""
+def support_text(file: str, triple: str) -> str:
+    """One of this package's .ll files, as LLVM IR for a machine."""
     source = Template(resources.files(__package__).joinpath(file).read_text("utf-8"))
-    text = _expand_addresses(source.substitute(constants))
+    is_x86, is_linux = triple.startswith("x86_64"), "linux" in triple
+    text = source.substitute(
+        max_threads=MAX_THREADS,
+        kept_bytes=_KEPT_BYTES,
+        pause="@llvm.x86.sse2.pause()" if is_x86 else "@llvm.aarch64.hint(i32 1)",
+        # CLOCK_MONOTONIC, _SC_NPROCESSORS_ONLN and PTHREAD_ONCE_INIT, on Linux or else macOS.
+        monotonic=1 if is_linux else 6,
+        online_cpus=84 if is_linux else 58,
+        once_initializer=0 if is_linux else 0x30B1BCBA,
+    )
+    return _expand_addresses(text)
+
+
+def load_support(file: str, imports: Mapping[str, int]) -> dict[str, int]:
+    """Compile one of this package's .ll files, for good, and give the addresses it exports."""
+    text = support_text(file, llvm.get_process_triple())
     with llvm.parse_assembly(text) as module:
         module.triple = llvm.get_process_triple()
         # This code is short and mostly calls, so optimising it would only delay the first kernel.
@@ -94,6 +109,6 @@ def _expand_addresses(text: str) -> str:
 @once
 def services() -> dict[str, int]:
     """The addresses of the scratch allocator and the clock."""
-    found = load_support("services.ll", {}, kept_bytes=_KEPT_BYTES, monotonic=time.CLOCK_MONOTONIC)
+    found = load_support("services.ll", {})
     ctypes.CFUNCTYPE(None)(found["tedsl_start_services"])()
     return found

@@ -47,6 +47,8 @@ class Signature:
 
     name: str
     triple: str
+    cpu: str
+    """The CPU that the code is tuned for."""
     features: Sequence[str]
     """What a CPU needs to run the code."""
     params: Sequence[Param]

@@ -2,13 +2,10 @@
 
 import ctypes
 import os
-import platform
 from numbers import Integral
 
 from tedsl.errors import ArgumentError, DTypeError
-from tedsl.runtime.native import load_support, once
-
-_MAX_THREADS = 1024
+from tedsl.runtime.native import MAX_THREADS, load_support, once
 
 # The setting, where 0 is none yet. Once the pool is loaded, this is the pool's own variable.
 _threads = ctypes.c_int64(0)
@@ -29,8 +26,8 @@ def set_num_threads(count: int) -> None:
 
 
 def _in_range(count: int, what: str) -> int:
-    if not 1 <= count <= _MAX_THREADS:
-        raise ArgumentError(f"{what} must be from 1 to {_MAX_THREADS}, but got {count}")
+    if not 1 <= count <= MAX_THREADS:
+        raise ArgumentError(f"{what} must be from 1 to {MAX_THREADS}, but got {count}")
     return count
 
 
@@ -40,7 +37,7 @@ def _default() -> int:
             raise ArgumentError(f"TEDSL_NUM_THREADS must be an integer, but is {setting!r}")
         return _in_range(int(setting), "TEDSL_NUM_THREADS")
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, _MAX_THREADS)
+    return min(allowed or 1, MAX_THREADS)
 
 
 @once
@@ -48,10 +45,7 @@ def pool() -> dict[str, int]:
     """The addresses in the pool's code. Its threads start at the first parallel loop."""
     global _threads
     get_num_threads()
-    pause = (
-        "@llvm.x86.sse2.pause()" if platform.machine() == "x86_64" else "@llvm.aarch64.hint(i32 1)"
-    )
-    found = load_support("pool.ll", {}, max_threads=_MAX_THREADS, pause=pause)
+    found = load_support("pool.ll", {})
     reset = ctypes.PYFUNCTYPE(None)(found["tedsl_reset_pool"])
     reset()
     os.register_at_fork(after_in_child=reset)

@@ -341,7 +341,7 @@ def test_threads_may_share_an_executable():
 def test_an_executable_unpickles_without_compiling(monkeypatch):
     saved = pickle.dumps(program(LIST_FUNCTIONS))
     expected = program(LIST_FUNCTIONS)([3, 1, 2], 2)
-    monkeypatch.delattr(machine, "compile_region")
+    monkeypatch.delattr("tedsl.graph.regions.cached")
     assert pickle.loads(saved)([3, 1, 2], 2) == expected
 
 

@@ -136,8 +136,7 @@ class _Assembler:
         }
         programs = self.progress.over([program for program, *_ in calls], "generating code")
         kernels = [compile_program(program, self.cpu) for program in programs]
-        loops = [self.programs[step.group] for step in self.steps]
-        return Region(kernels, list(self.constants.values()), plan, loops)
+        return Region(kernels, list(self.constants.values()), plan)
 
     def _calls(self) -> Iterable[tuple[Program, list[Buffer], list[Buffer]]]:
         """Each program to compile, with the arrays that it takes and those that it gives."""

@@ -1,13 +1,15 @@
 """A compiled straight-line function: kernels, constants, and a plan of how to call them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from tedsl.driver import program_of
 from tedsl.errors import DTypeError, FileError, ShapeError
 from tedsl.graph.compiler.memory import aligned
-from tedsl.ir import Program
+from tedsl.ir import Invoke, Program, find
 from tedsl.runtime.arguments import as_array
 from tedsl.runtime.signature import Param
 
@@ -27,8 +29,6 @@ class Region:
         results     the numbers of the results
         is_tuple    whether they are returned as a tuple
         groups      the label of each group that runs, in order
-
-    `programs` has the loops of each of those groups. It is not pickled.
     """
 
     def __init__(
@@ -36,14 +36,13 @@ class Region:
         kernels: Sequence[Any],
         constants: Sequence[np.ndarray],
         plan: Mapping[str, Any],
-        programs: Sequence[Program] = (),
     ) -> None:
         if plan["format"] != FORMAT:
             raise FileError(
                 f"this graph has format {plan['format']}, and this release of tedsl reads format "
                 f"{FORMAT}; build it again"
             )
-        self.kernels, self.plan, self.programs = tuple(kernels), plan, tuple(programs)
+        self.kernels, self.plan = tuple(kernels), plan
         self.constants = tuple(map(aligned, constants))
         given, count = plan["arguments"] + len(constants), len(plan["results"])
         self._is_one_call = (
@@ -69,8 +68,22 @@ class Region:
             results = fill(out, results)
         return tuple(results) if self.plan["is_tuple"] else results[0]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Region, (self.kernels, self.constants, self.plan)
+    @cached_property
+    def programs(self) -> tuple[Program, ...]:
+        """The loops of each of the plan's groups. One with data-dependent shapes is a kernel."""
+        found: list[Program] = []
+        for program in map(program_of, self.kernels):
+            callees = [call.callee for call in find(Invoke, program.body)]
+            found += callees if callees or not program.outputs else [program]
+        return tuple(found)
+
+    def as_data(self) -> dict[str, Any]:
+        kernels = [kernel.as_data() for kernel in self.kernels]
+        return {"plan": self.plan, "kernels": kernels, "constants": self.constants}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any], make_kernel: Callable[[Any], Any]) -> Self:
+        return cls(list(map(make_kernel, data["kernels"])), data["constants"], data["plan"])
 
 
 def fill(out: Sequence[Any], results: Sequence[np.ndarray]) -> list[Any]:

@@ -1,6 +1,6 @@
 """Running a module that has control flow or data types."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
 
@@ -11,7 +11,7 @@ from tedsl.graph.expr import Function, is_op_call
 from tedsl.graph.infer import infer_type
 from tedsl.graph.module import Module
 from tedsl.graph.passes.fuse import open_groups
-from tedsl.graph.regions import compile_region
+from tedsl.graph.regions import cached_region
 from tedsl.graph.traverse import post_order
 from tedsl.graph.types import FuncType, walk_type
 from tedsl.graph.vm.boundary import Intake, handed_out
@@ -25,8 +25,7 @@ class VirtualMachine:
     """A callable for the main function of a module, on values by position. It keeps no state.
 
     `regions` are the distinct straight-line functions that main reaches, and `compiled` is the code
-    of each. Their order depends only on the structure of `mod`, so `VirtualMachine.restored(mod,
-    compiled)` makes the same machine without compiling. `source` is the Python that calls them.
+    of each. `source` is the Python that calls them.
     """
 
     def __init__(
@@ -37,11 +36,11 @@ class VirtualMachine:
         log: Any = None,
         compile: Callable[[Function], Callable[..., Any]] | None = None,
     ) -> None:
-        """`compile`, if given, is called on each region in place of `compile_region`."""
+        """`compile`, if given, is called on each region in place of `cached_region`."""
         self.mod = infer_type(mod.reachable()).map_functions(
             lambda f: f.with_body(open_groups(f.body))
         )
-        main = self.mod["main"]
+        main, self.opt_level = self.mod["main"], opt_level
         self._types = [param.type_annotation for param in main.params]
         self._names = [param.name for param in main.params]
         for part in walk_type(*self._types, main.ret_type):
@@ -60,17 +59,11 @@ class VirtualMachine:
             numbers.append(len(self.regions))
             self.regions.append(region)
             self.compiled.append(
-                compile(region) if compile else compile_region(region, target, opt_level, log)
+                compile(region) if compile else cached_region(region, target, opt_level, log)
             )
             return self.compiled[-1]
 
         self.source, self._main = translate(plan(self.mod), code_of)
-
-    @classmethod
-    def restored(cls, mod: Module, compiled: Sequence[Callable[..., Any]]) -> "VirtualMachine":
-        """The machine that had this `mod` and `compiled`."""
-        remaining = iter(compiled)
-        return cls(mod, compile=lambda _: next(remaining))
 
     def __call__(self, *args: Any) -> Any:
         if len(args) != len(self._types):
@@ -78,9 +71,6 @@ class VirtualMachine:
         intake = Intake()
         result = finish(self._main(*intake.values(args, self._types, self._names)))
         return handed_out(result, intake.borrowed)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.restored, (self.mod, self.compiled)
 
 
 def finish(value: Any) -> Any:

@@ -1,0 +1,92 @@
+"""A hash of all that a straight-line function means, which is the same in every process."""
+
+import hashlib
+import sys
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tedsl import ir
+from tedsl.driver.cache import PACKAGES
+from tedsl.graph import expr as nodes
+from tedsl.graph.expr import Constant, Expr, Function, is_op_call
+from tedsl.graph.op import Op
+from tedsl.graph.traverse import post_order
+from tedsl.graph.types import ANY, TensorType, TupleType
+from tedsl.ir.serialize import to_json
+from tedsl.lang import Value
+
+_contents: WeakKeyDictionary[Constant, str] = WeakKeyDictionary()
+
+
+class _OpaqueError(Exception):
+    """Something has no description that is sure to tell it from all that differs."""
+
+
+def is_built_in(op: Op) -> bool:
+    """Whether tedsl's own source says all that an operator does.
+
+    A user's function may depend on globals, files or anything else, so its code does not.
+    """
+    home, name = (getattr(op.function, key, None) or "" for key in ("__module__", "__qualname__"))
+    exported = getattr(sys.modules.get(home), name, None)
+    return home.partition(".")[0] in PACKAGES and exported is op.function
+
+
+def digest_of(function: Function) -> str | None:
+    """None if the function has control flow, or attributes that are arbitrary Python objects.
+
+    Operators are told by their names.
+    """
+    numbers: dict[Expr, int] = {}
+    sizes: dict[ir.Expr, int] = {}
+
+    def plain(value: Any) -> Any:
+        if value is None or value is ANY or type(value) in (int, str, bool, float):
+            return value
+        match value:
+            case tuple():
+                return tuple(map(plain, value))
+            case Value():
+                return ["size", sizes.setdefault(value.raw, len(sizes)), value.weak]
+            case TensorType(shape, dtype):
+                return ["tensor", plain(shape), dtype]
+            case TupleType(fields):
+                return ["tuple", plain(fields)]
+        raise _OpaqueError
+
+    order = list(post_order(function))
+    rows = []
+    try:
+        for node in order:
+            numbers[node] = len(numbers)
+            children = [numbers[child] for child in node.children]
+            rows.append((type(node).__name__, plain(_own_fields(node)), children))
+    except _OpaqueError:
+        return None
+    digest = hashlib.sha256(ascii(rows).encode())
+    digest.update(to_json(ir.Failure("", tuple(sizes))))  # Any node that holds a list would do.
+    digest.update("".join(_content(node) for node in order if isinstance(node, Constant)).encode())
+    return digest.hexdigest()
+
+
+def _own_fields(node: Any) -> Any:
+    match node:
+        case nodes.Var(name, annotation):
+            return name, annotation
+        case Constant():
+            return node.cached_type, getattr(node, "number", None)
+        case nodes.Call() if is_op_call(node):
+            return node.op.name, tuple(node.attrs.items())
+        case nodes.TupleGetItem(_, index):
+            return index
+        case Function():
+            return node.ret_type, node.type_params, tuple(node.attrs.items())
+        case nodes.Call() | nodes.Tuple() | nodes.Let():
+            return None
+    raise _OpaqueError
+
+
+def _content(constant: Constant) -> str:
+    if constant not in _contents:
+        _contents[constant] = hashlib.sha256(constant.data.reshape(-1).view("uint8")).hexdigest()
+    return _contents[constant]
