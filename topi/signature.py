@@ -84,7 +84,7 @@ def operator(function: F) -> F:
     the function requires of sizes holds for each of its results.
     """
     name, signature, hints = function.__name__, inspect.signature(function), annotations(function)
-    traced = keeping_requirements(function)
+    traced = keeping_requirements(function, name)
 
     @wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:

@@ -17,17 +17,18 @@ class Facts:
 
     def __init__(self) -> None:
         self.loops: dict[Var, tuple[Expr, Expr]] = {}
-        self.conditions: tuple[Expr, ...] = ()
+        self.conditions: tuple[Compare, ...] = ()
         self.values: dict[Var, Expr] = {}
         self.memo: dict[Any, Any] = {}
         self._depth: dict[Var, int] = {}
+        self._ranks: dict[Expr, tuple[Any, ...]] = {}
         # Polynomials known to be nonnegative, filed under their innermost atom.
         self._known: dict[Expr, tuple[Polynomial, ...]] = {}
 
     def _copy(self) -> Facts:
         copy = Facts()
         copy.loops, copy.conditions, copy._depth = self.loops, self.conditions, self._depth
-        copy.values, copy._known = self.values, self._known.copy()
+        copy.values, copy._ranks, copy._known = self.values, self._ranks, self._known.copy()
         return copy
 
     def fixing(self, var: Var, value: Expr) -> Facts:
@@ -40,7 +41,7 @@ class Facts:
         """The facts in the body of a loop."""
         inner = self._copy()
         inner.loops = {**self.loops, var: (start, stop)}
-        inner._depth = {**self._depth, var: len(self._depth) + 1}
+        inner._depth, inner._ranks = {**self._depth, var: len(self._depth) + 1}, {}
         index, low, high = Polynomial.atom(var), exact(start), exact(stop)
         for fact in (index - low, high - 1 - index, high - 1 - low):
             inner._learn(fact)
@@ -82,12 +83,13 @@ class Facts:
 
     def innermost(self, value: Polynomial) -> Expr:
         """The atom to eliminate first: of the innermost loop, and a compound before a variable."""
+        return max(value.atoms(), key=self._rank)
 
-        def rank(atom: Expr) -> tuple[Any, ...]:
+    def _rank(self, atom: Expr) -> tuple[Any, ...]:
+        if atom not in self._ranks:
             depth = max([self._depth.get(var, 0) for var in atom.variables], default=0)
-            return depth, not isinstance(atom, Var), order(atom)
-
-        return max(value.atoms(), key=rank)
+            self._ranks[atom] = depth, not isinstance(atom, Var), order(atom)
+        return self._ranks[atom]
 
     def nonnegative(self, value: Polynomial) -> bool:
         """Whether `value >= 0` is proved."""
@@ -100,8 +102,8 @@ class Facts:
 
     def _prove(self, value: Polynomial, steps: list[int]) -> bool:
         """Replace the innermost atom by each of its bounds in turn, until a constant is left."""
-        if value.value is not None:
-            return value.value >= 0
+        if (constant := value.value) is not None:
+            return constant >= 0
         steps[0] -= 1
         if steps[0] < 0:
             return False
@@ -116,12 +118,15 @@ class Facts:
 
         for fact in self._bounds(atom, sign, steps):
             scale, offset = fact.collect(atom)
-            scale = scale * sign
-            if self._prove(scale - 1, steps):
+            if scale.value == sign:
+                lowest = rest - factor * offset * sign
+            elif scale.value != -sign and self._prove(scale * sign - 1, steps):
                 # Whole numbers: scale * value > -scale is enough.
-                lowest = rest * scale - factor * offset * sign + scale - 1
-                if self._prove(lowest, steps):
-                    return True
+                lowest = (rest * scale - factor * offset + scale) * sign - 1
+            else:
+                continue
+            if self._prove(lowest, steps):
+                return True
         match atom:
             case Binary("min" | "max", a, b) | Select(_, a, b):
                 either = isinstance(atom, Binary) and (atom.op == "max") == (sign > 0)
@@ -138,6 +143,10 @@ class Facts:
                 yield this
             case Binary("floordiv", a, b):
                 top, bottom = exact(a), exact(b)
+                if isinstance(a, Var) and a in self.loops and (bottom.value or 0) > 0:
+                    # Rounding down the last value first is tighter than what follows.
+                    if (stop := exact(self.loops[a][1]).value) is not None:
+                        yield -this + (stop - 1) // bottom.constant
                 if self._prove(bottom - 1, steps):
                     yield this * bottom + bottom - 1 - top if sign > 0 else top - this * bottom
                 if self._prove(bottom, steps) and self._prove(top, steps):

@@ -10,6 +10,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from functools import reduce
+from typing import Any
 
 from tedsl.ir import Binary, Cast, Const, DataSize, Expr, Node, Select, Unary, Var, dtypes, walk
 
@@ -41,7 +42,8 @@ class Polynomial:
     @property
     def value(self) -> int | None:
         """The value, if there is only a constant term."""
-        return self.constant if len(self.terms) <= (() in self.terms) else None
+        terms = self.terms
+        return None if len(terms) > 1 else terms.get(()) if terms else 0
 
     @property
     def lone_atom(self) -> Expr | None:
@@ -63,9 +65,8 @@ class Polynomial:
 
     def _plus(self, other: Polynomial | int, sign: int) -> Polynomial:
         terms = self.terms.copy()
-        for monomial, coefficient in (
-            {(): other} if isinstance(other, int) else other.terms
-        ).items():
+        added = {(): other} if isinstance(other, int) else other.terms
+        for monomial, coefficient in added.items():
             if total := terms.get(monomial, 0) + sign * coefficient:
                 terms[monomial] = total
             else:
@@ -103,9 +104,7 @@ class Polynomial:
     def expr(self) -> Expr:
         """The expression as people write it: large strides first, the constant last."""
         terms = [(m, wrapped(c)) for m, c in self.terms.items() if wrapped(c)]
-        terms.sort(
-            key=lambda t: (t[1] < 0 or not t[0], not t[0], -len(t[0]), -abs(t[1]), *_keys(t[0]))
-        )
+        terms.sort(key=_place_in_sum)
         if len(terms) > 1 and terms[0][1] < 0 and not terms[-1][0] and terms[-1][1] > 0:
             terms.insert(0, terms.pop())
         total: Expr | None = None
@@ -123,8 +122,10 @@ def wrapped(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
 
 
-def _keys(monomial: Monomial) -> list[tuple[int, int]]:
-    return [order(atom) for atom in monomial]
+def _place_in_sum(term: tuple[Monomial, int]) -> tuple[Any, ...]:
+    monomial, coefficient = term
+    group = 2 if not monomial else 1 if coefficient < 0 else 0
+    return group, -len(monomial), -abs(coefficient), *map(order, monomial)
 
 
 def order(expr: Expr) -> tuple[int, int]:
@@ -168,13 +169,15 @@ def polynomial(expr: Expr) -> Polynomial:
     if not is_arithmetic(expr):
         return Polynomial.atom(expr)
     if "_polynomial" not in expr.__dict__:
-        for node in walk(
-            expr, enter=lambda n: is_arithmetic(n) and "_polynomial" not in n.__dict__
-        ):
+        for node in walk(expr, enter=_lacks_polynomial):
             assert isinstance(node, Binary | Unary)
             operands = [polynomial(child) for child in node.children if isinstance(child, Expr)]
             node.__dict__["_polynomial"] = combine(node.op, *operands)
     return expr.__dict__["_polynomial"]
+
+
+def _lacks_polynomial(node: Node) -> bool:
+    return is_arithmetic(node) and "_polynomial" not in node.__dict__
 
 
 def exact(expr: Expr) -> Polynomial:
@@ -184,10 +187,13 @@ def exact(expr: Expr) -> Polynomial:
 
 def magnitude(value: Polynomial) -> float:
     """An estimate of the largest absolute value; infinite if data can make it anything."""
-    return sum(
-        math.prod([float(min(abs(c), 2**64)), *(max(1.0, *_reach(atom)) for atom in monomial)])
-        for monomial, c in value.terms.items()
-    )
+    total = 0.0
+    for monomial, coefficient in value.terms.items():
+        term = float(min(abs(coefficient), 2**64))
+        for atom in monomial:
+            term *= max(1.0, *_reach(atom))
+        total += term
+    return total
 
 
 def _reach(expr: Expr) -> tuple[float, float]:

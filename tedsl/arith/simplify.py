@@ -7,6 +7,7 @@ from tedsl.arith.facts import Facts, negated
 from tedsl.arith.polynomial import Polynomial, combine, is_arithmetic, magnitude, polynomial
 from tedsl.ir import (
     FALSE,
+    ONE,
     TRUE,
     Binary,
     Cast,
@@ -50,15 +51,8 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
     match node:
         case Var():
             return facts.values.get(node, node)
-        case Select(condition, a, b, eager):
-            condition = yield _visit(condition, facts)
-            if isinstance(condition, Const):
-                return (yield _visit(a if condition.value else b, facts))
-            a = yield _visit(a, _given(facts, condition, True))
-            b = yield _visit(b, _given(facts, condition, False))
-            if a is b and not condition.reads:
-                return a
-            return condition if (a, b) == (TRUE, FALSE) else Select(condition, a, b, eager)
+        case Select():
+            return (yield _select(_nested_right(node), facts))
         case Checked(condition, failure, value):
             condition = yield _visit(condition, facts)
             value = yield _visit(value, facts)
@@ -72,6 +66,31 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
         done[child] = yield _visit(child, facts)
     node = node.map_children(done.__getitem__)
     return _local(node, facts) if isinstance(node, Binary | Compare | Unary | Cast) else node
+
+
+def _select(node: Select, facts: Facts) -> Recursive[Expr]:
+    condition = yield _visit(node.condition, facts)
+    if isinstance(condition, Const):
+        return (yield _visit(node.a if condition.value else node.b, facts))
+    a = yield _visit(node.a, _given(facts, condition, True))
+    b = yield _visit(node.b, _given(facts, condition, False))
+    if a is b and not condition.reads:
+        return a
+    return condition if (a, b) == (TRUE, FALSE) else Select(condition, a, b, node.eager)
+
+
+def _nested_right(node: Select) -> Select:
+    """With `a | b` for the broadcast size `a if a != 1 else b`, make `(a | b) | c` `a | (b | c)`.
+
+    Then each size is written once, and repeats drop out; else the text doubles at each level.
+    """
+    while _is_broadcast(node) and isinstance(inner := node.a, Select) and _is_broadcast(inner):
+        node = inner.replace(b=Select(Compare("ne", inner.b, ONE), inner.b, node.b))
+    return node
+
+
+def _is_broadcast(node: Select) -> bool:
+    return node.dtype == dtypes.INDEX and node.condition is Compare("ne", node.a, ONE)
 
 
 def _given(facts: Facts, condition: Expr, holds: bool) -> Facts:

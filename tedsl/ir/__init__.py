@@ -55,6 +55,7 @@ from tedsl.ir.traverse import (
     find,
     loads,
     rename_bound,
+    replace_nodes,
     rewrite,
     rewrite_reads,
     substitute,

@@ -62,7 +62,7 @@ class Node(_Summary, metaclass=_Interning):
     """Subclasses declare their fields as a dataclass does, and work with `match`."""
 
     def __init_subclass__(cls) -> None:
-        cls.__match_args__ = tuple(inspect.get_annotations(cls))  # type: ignore[misc]
+        type.__setattr__(cls, "__match_args__", tuple(inspect.get_annotations(cls)))
 
     def _summarize(self, fields: tuple[Any, ...]) -> None:
         children: list[Node] = []

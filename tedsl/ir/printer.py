@@ -47,9 +47,8 @@ from tedsl.ir.stmt import (
 from tedsl.ir.traverse import Recursive, unwind
 
 # Python's precedences, loosest first.
-_TERNARY, _OR, _AND, _NOT, _COMPARE, _BOR, _XOR, _BAND, _SHIFT, _SUM, _TERM, _SIGN, _ATOM = range(
-    13
-)
+_TERNARY, _OR, _AND, _NOT, _COMPARE = range(5)
+_BOR, _XOR, _BAND, _SHIFT, _SUM, _TERM, _SIGN, _ATOM = range(5, 13)
 _INFIX = {
     "add": ("+", _SUM),
     "sub": ("-", _SUM),

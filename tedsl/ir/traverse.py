@@ -63,6 +63,11 @@ def substitute(root: N, values: Mapping[Var, Expr]) -> N:
     return rewrite(root, replace, lambda node: not node.variables.isdisjoint(values))
 
 
+def replace_nodes(root: N, replacements: Mapping[Any, Node]) -> N:
+    """Replace whole nodes, wherever they stand."""
+    return rewrite(root, replacements.get) if replacements else root
+
+
 def rewrite_reads(root: N, rule: Callable[[Node], Node | None]) -> N:
     """`rewrite` for a rule that concerns only loads, checks or reductions."""
     return rewrite(root, rule, lambda node: node.reads)

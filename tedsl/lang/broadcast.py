@@ -30,9 +30,8 @@ def _join(a: Expr, b: Expr, message: str) -> Expr:
         raise ShapeError(message)
     if decided(Value(Compare("eq", a, b))):
         return a
-    require(
-        Value(any_of(*(Compare("eq", *pair) for pair in ((a, b), (a, ONE), (b, ONE))))), message
-    )
+    fits = any_of(Compare("eq", a, b), Compare("eq", a, ONE), Compare("eq", b, ONE))
+    require(Value(fits), message)
     if isinstance(a, Const) or isinstance(b, Const):
         return a if isinstance(a, Const) else b
     return simplify(Select(Compare("ne", a, ONE), a, b))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from tedsl.errors import DefinitionError, DTypeError
 from tedsl.ir import ZERO, Expr, Load, Range, dtypes, new_var
-from tedsl.lang.definition import Definition, Write
+from tedsl.lang.definition import Definition, Write, buffers_read
 from tedsl.lang.sizes import as_shape, check_name, claim_requirements, requirements
 from tedsl.lang.tensor import Operation, Output, Tensor
 from tedsl.lang.value import Axis, as_value
@@ -69,7 +69,8 @@ def define_compute(
 
 def checked(definition: Definition, name: str) -> Definition:
     """The definition, once it is sure that each of its indices belongs to a loop."""
-    own = {axis.var for part in (definition, *definition.fills) for axis in part.axes}
+    nests = [definition.axes, *(fill.axes for fill in definition.fills)]
+    own = {axis.var for axes in nests for axis in axes}
     if stray := sorted(v.name for v in definition.variables - own if v.kind == "index"):
         raise DefinitionError(
             f"{name} uses the index {stray[0]}, which is neither one of its own nor the axis of "
@@ -95,12 +96,20 @@ def axes_for(function: Any, shape: tuple[Expr, ...], name: str, skip: int = 0) -
     return tuple(Range(new_var(n), ZERO, size) for n, size in zip(names, shape, strict=True))
 
 
-def keeping_requirements(function: F) -> F:
-    """Make all that `function` requires hold for each tensor that it returns, and for no other."""
+def _copy_of(tensor: Tensor) -> Tensor:
+    return compute(tensor.shape, lambda *index: tensor[index], name=tensor.name)
+
+
+def keeping_requirements(function: F, name: str = "") -> F:
+    """Make all that `function` requires hold for each tensor that it returns, and for no other.
+
+    The message of one that fails at a call starts with `name`.
+    """
 
     @wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
-        with requirements() as checks:
+        start = next(Operation.serials)
+        with requirements(name) as checks:
             result = function(*args, **kwargs)
 
         def attach(item: Any) -> Any:
@@ -108,10 +117,11 @@ def keeping_requirements(function: F) -> F:
                 return (list if isinstance(item, list) else tuple)(map(attach, item))
             if not isinstance(item, Tensor) or set(checks) <= set(item.op.requirements):
                 return item
-            # The tensor may be older than the call, and must not carry its checks elsewhere.
-            copy = compute(item.shape, lambda *index: item[index], name=item.name)
-            copy.op.requirements = tuple(checks)
-            return copy
+            # An older tensor is used elsewhere too, and a check of data may need this one first.
+            if item.op.serial < start or not item.op.definition or buffers_read(*checks):
+                item = _copy_of(item)
+            item.op.requirements = tuple(dict.fromkeys([*item.op.requirements, *checks]))
+            return item
 
         return attach(result) if checks else result
 

@@ -9,7 +9,6 @@ from tedsl.arith import simplify
 from tedsl.errors import ArgumentError, DefinitionError, DTypeError, ShapeError
 from tedsl.ir import (
     ONE,
-    TRUE,
     ZERO,
     Binary,
     Buffer,
@@ -74,11 +73,8 @@ def recurrence(
     def guard(node: Node) -> Node | None:
         if not isinstance(node, Load) or node.buffer is not buffer or not unsure:
             return None
-        message = (
-            *element_text(node),
-            " is read before it is computed, by ",
-            *element_text(target),
-        )
+        reason = " is read before it is computed, by "
+        message = (*element_text(node), reason, *element_text(target))
         return Checked(earlier(node.indices, index), Failure("BoundsError", message), node)
 
     target = Load(buffer, index)
@@ -145,9 +141,8 @@ def scatter(
     """
     if not isinstance(init, Tensor):
         raise DTypeError(f"{name} needs a tensor to start from, but got {init!r}")
-    if not (
-        combine is None or callable(combine) or (isinstance(combine, str) and combine in _COMBINERS)
-    ):
+    merge = _COMBINERS.get(combine) if isinstance(combine, str) else combine
+    if combine is not None and not callable(merge):
         raise ArgumentError(
             f"combine must be 'add', 'max', 'min' or a function, but got {combine!r}"
         )
@@ -163,10 +158,8 @@ def scatter(
     if len(index) != init.ndim:
         raise ShapeError(f"{name} has {init.ndim} axes, but its index has {len(index)} entries")
     target = Load(buffer, tuple(as_index(i, f"an index of {name}") for i in index))
-    if combine is not None:
-        value = _COMBINERS.get(combine, combine)(
-            Value(target), Value(_stored(value, init.dtype, name))
-        )
+    if merge:
+        value = merge(Value(target), Value(_stored(value, init.dtype, name)))
     writes = (Write(target, _stored(value, init.dtype, name), as_value(when).to(dtypes.BOOL)),)
     fills = (_copy(init, buffer, buffer.shape),)
     definition = Definition("scatter", axes, writes, fills, isinstance(combine, str))
@@ -209,29 +202,33 @@ def scan(
     names = [name] if len(states) == 1 else [f"{name}.{n}" for n in range(len(states))]
     buffers = [Output(n, s.buffer.shape, s.dtype) for n, s in zip(names, states, strict=True)]
 
-    # The loops cover the largest state; a smaller one sits out the points that it lacks.
-    widest = max(updates, key=lambda tensor: tensor.ndim)
-    start = simplify(Binary("min", inits[0].buffer.shape[0], buffers[0].shape[0]))
-    axes = [Range(new_var(widest.op.axis[0].name), inits[0].buffer.shape[0], buffers[0].shape[0])]
-    for n in range(1, widest.ndim):
-        sizes = [(*b.shape, *[ONE] * n)[n] for b in buffers]
-        largest = simplify(reduce(lambda a, b: Binary("max", a, b), sizes))
-        axes.append(Range(new_var(widest.op.axis[n].name), ZERO, largest))
-    writes = []
-    for buffer, source in zip(buffers, updates, strict=True):
-        index = tuple(axis.var for axis in axes[: source.ndim])
-        sizes = [*buffer.shape, *[ONE] * (widest.ndim - source.ndim)]
-        inside = [
-            Compare("lt", a.var, s) for a, s in zip(axes, sizes, strict=True) if s is not a.stop
-        ]
-        writes.append(Write(Load(buffer, index), Load(source.buffer, index), all_of(TRUE, *inside)))
-    fills = tuple(_copy(i, b, (start, *b.shape[1:])) for i, b in zip(inits, buffers, strict=True))
-
-    op = Scan(name, buffers, Definition("scan", tuple(axes), tuple(writes), fills))
+    op = Scan(name, buffers, _scan_definition(buffers, inits, updates))
     op.states = tuple(state.buffer for state in states)
     op.body = _scan_body(op, inits, updates)
     claim_requirements([op])
     return tuple(b.tensor for b in buffers) if several else buffers[0].tensor
+
+
+def _scan_definition(
+    buffers: Sequence[Output], inits: Sequence[Tensor], updates: Sequence[Tensor]
+) -> Definition:
+    """The loops cover the largest state; a smaller one sits out the points that it lacks."""
+    widest = max(updates, key=lambda tensor: tensor.ndim)
+    shapes = [(*b.shape, *[ONE] * (widest.ndim - len(b.shape))) for b in buffers]
+    given, length = inits[0].buffer.shape[0], buffers[0].shape[0]
+    axes = [Range(new_var(widest.op.axis[0].name), given, length)]
+    for n in range(1, widest.ndim):
+        largest = reduce(lambda a, b: Binary("max", a, b), [shape[n] for shape in shapes])
+        axes.append(Range(new_var(widest.op.axis[n].name), ZERO, simplify(largest)))
+    writes = []
+    for buffer, shape, source in zip(buffers, shapes, updates, strict=True):
+        index = tuple(axis.var for axis in axes[: source.ndim])
+        sizes = zip(axes, shape, strict=True)
+        inside = all_of(*(Compare("lt", a.var, size) for a, size in sizes if size is not a.stop))
+        writes.append(Write(Load(buffer, index), Load(source.buffer, index), inside))
+    first = simplify(Binary("min", given, length))
+    fills = (_copy(i, b, (first, *b.shape[1:])) for i, b in zip(inits, buffers, strict=True))
+    return Definition("scan", tuple(axes), tuple(writes), tuple(fills))
 
 
 def _check_states(inits: list[Any], updates: list[Any], states: list[Any], name: str) -> None:
@@ -294,7 +291,6 @@ def _check_step(root: Node, axes: tuple[Range, ...], inner: set[Buffer], op: Sca
                 f"{time.name}; earlier times come from the state"
             )
     states = set[Buffer](op.states)
-    for load in _late_reads(
-        root, states, axes, lambda x: Compare("lt", x.indices[0], time), op.name
-    ):
-        raise DefinitionError(f"{load} is not proved to be an earlier step of {op.name}")
+    late = _late_reads(root, states, axes, lambda x: Compare("lt", x.indices[0], time), op.name)
+    if late:
+        raise DefinitionError(f"{late[0]} is not proved to be an earlier step of {op.name}")

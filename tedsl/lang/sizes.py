@@ -92,7 +92,7 @@ def decided(condition: Any) -> bool | None:
 class _Requirements(threading.local):
     def __init__(self) -> None:
         self.waiting: list[Check] = []
-        self.collectors: list[list[Check]] = []
+        self.collectors: list[tuple[str, list[Check]]] = []
 
 
 _requirements = _Requirements()
@@ -111,15 +111,23 @@ def require(condition: Any, message: str) -> None:
         raise ShapeError(message)
     if truth:
         return
-    parts: list[str | Expr] = [str(message)]
-    for n, size in enumerate(s for s in walk(test) if isinstance(s, Var) and s.kind == "size"):
-        parts += [f"{', ' if n else ' (with '}{size.name} = ", size]
+    failure = _failure(str(message), test)
     if test.reads:
         test = Compare("lt", ZERO, DataSize(Cast(test, dtypes.INDEX)))
-    check = Check(test, Failure("ShapeError", (*parts, ")") if parts[1:] else tuple(parts)))
+    check = Check(test, failure)
     _requirements.waiting = [*_requirements.waiting[-_MOST_WAITING:], check]
-    for collector in _requirements.collectors:
-        collector.append(check)
+    for _, collected in _requirements.collectors:
+        collected.append(check)
+
+
+def _failure(message: str, test: Expr) -> Failure:
+    """The error of a requirement at a call, which tells whose it is and what the sizes were."""
+    for name, _ in reversed(_requirements.collectors):
+        if name and not message.startswith((f"{name}:", f"{name} ")):
+            message = f"{name}: {message}"
+    sizes = [node for node in walk(test) if isinstance(node, Var) and node.kind == "size"]
+    values = [part for size in sizes for part in (", ", f"{size.name} = ", size)]
+    return Failure("ShapeError", (message, " (with ", *values[1:], ")") if sizes else (message,))
 
 
 def _unknowns(*roots: Node) -> set[Any]:
@@ -144,10 +152,10 @@ def claim_requirements(ops: Iterable[Operation]) -> None:
 
 
 @contextmanager
-def requirements() -> Iterator[list[Check]]:
+def requirements(name: str = "") -> Iterator[list[Check]]:
     """Collect what a function requires, so that the caller can attach it to all of its results."""
     collected: list[Check] = []
-    _requirements.collectors.append(collected)
+    _requirements.collectors.append((name, collected))
     try:
         yield collected
     finally:

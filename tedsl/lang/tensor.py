@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,8 @@ class Output(Buffer):
 class Operation:
     """What produces one or more tensors: a definition, or for a placeholder none."""
 
+    serials = itertools.count()
+
     def __init__(
         self,
         name: str,
@@ -32,6 +35,7 @@ class Operation:
         attrs: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
+        self.serial = next(self.serials)
         self.buffers = tuple(buffers)
         self.definition = definition
         self.tag = tag
@@ -113,6 +117,11 @@ class Tensor(Operand):
 
     def __call__(self, *indices: Any) -> Any:
         return self[indices]
+
+    def __matmul__(self, other: Any) -> Any:
+        raise DTypeError(f"@ is not defined for the tensor {self.name}; use topi.matmul(a, b)")
+
+    __rmatmul__ = __matmul__
 
     def __iter__(self) -> Any:
         raise DTypeError(f"{self.name} is one tensor, and cannot be unpacked or looped over")

@@ -5,7 +5,7 @@ from typing import Any
 
 from tedsl.arith import solve
 from tedsl.errors import DefinitionError, DTypeError, ScheduleError
-from tedsl.ir import Binding, Buffer, DataSize, Var, find
+from tedsl.ir import Binding, Buffer, DataSize, Expr, Var, find
 from tedsl.lang import Tensor, Value
 from tedsl.schedule.placement import describe
 from tedsl.schedule.state import ROOT, State, producer
@@ -17,13 +17,7 @@ def parameters(state: State, args: Any) -> tuple[Buffer | Var, ...]:
         raise DTypeError(f"args must be a list of tensors, sizes and scalars, but got {args!r}")
     params: dict[Buffer | Var, None] = {}
     for arg in args:
-        param = (
-            arg.buffer if isinstance(arg, Tensor) else arg.raw if isinstance(arg, Value) else None
-        )
-        if not isinstance(param, Buffer | Var) or (
-            isinstance(param, Var) and param.kind == "index"
-        ):
-            raise DTypeError(f"an argument is a tensor, a te.var or a te.scalar, but got {arg!r}")
+        param = _parameter(arg)
         if param in params:
             raise DefinitionError(f"{param.name} is listed twice among the arguments")
         if isinstance(param, Buffer):
@@ -37,6 +31,14 @@ def parameters(state: State, args: Any) -> tuple[Buffer | Var, ...]:
         if not any(buffer in params for buffer in op.buffers):
             raise DefinitionError(f"the output {op.name} is not among the arguments")
     return tuple(params)
+
+
+def _parameter(arg: Any) -> Buffer | Var:
+    if isinstance(arg, Tensor):
+        return arg.buffer
+    if isinstance(arg, Value) and isinstance(arg.raw, Var) and arg.raw.kind != "index":
+        return arg.raw
+    raise DTypeError(f"an argument is a tensor, a te.var or a te.scalar, but got {arg!r}")
 
 
 def _check_listed(state: State, buffer: Buffer) -> None:
@@ -58,19 +60,17 @@ def _check_listed(state: State, buffer: Buffer) -> None:
         )
 
 
+def _directness(buffer: Buffer, size: Expr) -> tuple[bool, bool, int]:
+    return producer(buffer).definition is not None, not isinstance(size, Var), len(size.variables)
+
+
 def bind_sizes(params: tuple[Buffer | Var, ...], needed: Iterable[Var]) -> tuple[Binding, ...]:
     """Solve the arguments' shapes for their sizes: inputs first, and plain sizes before `n + 1`."""
     known = {param for param in params if isinstance(param, Var)}
     buffers = [param for param in params if isinstance(param, Buffer)]
     sizes = [(b, n, size) for b in buffers for n, size in enumerate(b.shape) if size.variables]
     sizes = [entry for entry in sizes if not find(DataSize, entry[2])]
-    sizes.sort(
-        key=lambda e: (
-            producer(e[0]).definition is not None,
-            not isinstance(e[2], Var),
-            len(e[2].variables),
-        )
-    )
+    sizes.sort(key=lambda entry: _directness(entry[0], entry[2]))
     bindings: list[Binding] = []
     progress = True
     while progress:

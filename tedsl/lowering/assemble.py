@@ -77,8 +77,7 @@ class Assembly:
         depth = self._depth(self.state.site(stage))
         place, buffers = self._at(depth), stage.op.buffers
         axes = {axis.var: axis for axis in definition.axes}
-        everything = [whole(ZERO, size) for size in buffers[0].shape]
-        spans, box, conditions = list(everything), {}, list[Expr]()
+        spans, box, conditions = [whole(ZERO, size) for size in buffers[0].shape], {}, list[Expr]()
         uses = [use for buffer in buffers for use in self.uses[buffer]]
         for n, var in self._divisible(stage).items() if depth != _TOP else ():
             indices = [(use.indices[n], use.facts) for use in uses]
@@ -91,15 +90,8 @@ class Assembly:
         store = self._storage_depth(stage, depth)
         layout = storage.Layout(tuple(spans), stage)
         if store != depth:
-            stored = storage.stored_spans(spans, everything, place.facts, self._at(store).facts)
-            layout = storage.Layout(tuple(stored), stage)
-            pure = definition.kind == "compute"
-            windows = storage.sliding_windows(spans, self._at(store), place) if pure else []
-            for window in windows:
-                offset = definition.axes[window.axis].var - spans[window.axis].start
-                conditions.append(Compare("le", window.fresh, offset))
-            if windows:
-                layout = storage.folded_window(stage, spans, stored, windows[-1], place)
+            layout, fresh = storage.kept_across(stage, spans, self._at(store), place)
+            conditions += fresh
         elif depth != _TOP:
             self.snug.add(stage.op)
 
@@ -116,28 +108,27 @@ class Assembly:
 
     def _divisible(self, stage: StageState) -> dict[int, Var]:
         """The dimensions of which a part can be computed alone, each with its axis."""
-        index = stage.definition.writes[0].target.indices
-        axes = [axis.var for axis in stage.definition.axes]
-        found = {
-            n: v
-            for n, v in enumerate(index)
-            if isinstance(v, Var) and v in axes and index.count(v) == 1
-        }
-        if stage.definition.kind == "compute":
-            return found
-        others = [s for s in self.state.stages.values() if s.scan is stage.op and not s.inlined]
-        if others or len({buffer.shape for buffer in stage.op.buffers}) > 1:
+        definition, shape = stage.definition, stage.op.buffers[0].shape
+        if definition.kind == "compute":
+            return dict(enumerate(axis.var for axis in definition.axes))
+        steps = [s for s in self.state.stages.values() if s.scan is stage.op and not s.inlined]
+        if steps or any(buffer.shape != shape for buffer in stage.op.buffers):
             return {}
-        # The order was proved for whole axes, and a part of one changes what it is fused with.
-        mixed = [r for r in stage.relations if not isinstance(r, Split)]
-        free = independent_axes(self.state, stage)
-        if stage.definition.kind == "scan":
-            free.discard(axes[0])
-        return {
-            n: var
-            for n, var in found.items()
-            if var in free and not any({r.outer, r.inner} & stage.descendants(var) for r in mixed)
+        # A scatter's domain, and a scan's time, may cover only some of the tensor.
+        index = definition.writes[0].target.indices
+        found = {
+            n: axis.var
+            for n, size in enumerate(shape)
+            for axis in definition.axes
+            if index[n] is axis.var and (axis.start is ZERO or stage.scan) and axis.stop is size
         }
+        free = {var for var in found.values() if index.count(var) == 1}
+        # The order was proved for whole axes, and a part of one changes what it is fused with.
+        mixed = {x for r in stage.relations if not isinstance(r, Split) for x in (r.outer, r.inner)}
+        free = {var for var in free if mixed.isdisjoint(stage.descendants(var))}
+        if free and definition.kind != "scatter":
+            free &= independent_axes(self.state, stage)
+        return {n: var for n, var in found.items() if var in free}
 
     def _storage_depth(self, stage: StageState, compute: Depth) -> Depth:
         """Where the schedule says, but inside any loop whose iterations would share it at once."""
@@ -151,41 +142,27 @@ class Assembly:
         return store
 
     def _fold_history(self, stage: StageState) -> None:
+        """Drop old steps, if time is the outermost loop of a scan or recurrence at the root."""
         definition = stage.definition
-        if definition.kind not in ("scan", "recurrence") or self.state.site(stage) != ROOT:
+        if definition.kind not in ("scan", "recurrence") or not definition.axes:
             return
-        if (
-            stage.loops
-            and definition.axes
-            and stage.family(definition.axes[0].var) == [stage.loops[0]] == [definition.axes[0].var]
-        ):
-            time = self.nests[stage.op].values[definition.axes[0].var]
-            for buffer in stage.op.buffers:
-                if (
-                    buffer in self.layouts
-                    and time.variables
-                    and stage.kind(stage.loops[0]) is LoopKind.SERIAL
-                ):
-                    self.layouts[buffer] = storage.folded_history(
-                        self.layouts[buffer], self.uses[buffer], time
-                    )
+        axis = definition.axes[0].var
+        in_order = stage.family(axis) == [axis] == [stage.loops[0]]
+        time = self.nests[stage.op].values[axis]
+        serial = stage.kind(axis) is LoopKind.SERIAL
+        if in_order and serial and time.variables and self.state.site(stage) == ROOT:
+            for buffer in self.layouts.keys() & stage.op.buffers:
+                layout, uses = self.layouts[buffer], self.uses[buffer]
+                self.layouts[buffer] = storage.folded_history(layout, uses, time)
 
     def _guests(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
         nest, hints = self.nests[op], []
+        facts, var = nest.places[depth].facts, nest.loops[depth - 1].var
         for buffer, loop, ahead in self.state.stages[op].prefetches:
             if nest.depths[loop] == depth and self._is_allocated(buffer, nest.places[depth - 1]):
-                hints.append(
-                    prefetch(
-                        buffer,
-                        self.uses[buffer],
-                        nest.places[depth].facts,
-                        nest.loops[depth - 1].var,
-                        ahead,
-                    )
-                )
-        stmt = block(
-            [*hints, *(self.statements[guest] for guest in self.computed[op, depth]), stmt]
-        )
+                hints.append(prefetch(buffer, self.uses[buffer], facts, var, ahead))
+        guests = [self.statements[guest] for guest in self.computed[op, depth]]
+        stmt = block([*hints, *guests, stmt])
         for buffer in self.stored[op, depth]:
             stmt = Allocate(self.scratch[buffer], self.scratch[buffer].shape, stmt)
         return stmt
@@ -211,9 +188,8 @@ class Assembly:
 
         def rule(node: Node) -> Node | None:
             if isinstance(node, Load) and node.buffer in self.layouts:
-                return Load(
-                    self.scratch[node.buffer], self.layouts[node.buffer].index(node.indices)
-                )
+                index = self.layouts[node.buffer].index(node.indices)
+                return Load(self.scratch[node.buffer], index)
             return None
 
         return rewrite_reads(root, rule)

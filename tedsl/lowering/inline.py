@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from tedsl.arith import simplify
-from tedsl.ir import Buffer, Load, Node, Recursive, rename_bound, substitute, unwind
+from tedsl.ir import Buffer, Load, Node, Recursive, Var, rename_bound, substitute, unwind
 from tedsl.ir.traverse import N
 from tedsl.lang.definition import Write
 
@@ -29,8 +29,9 @@ def inline(root: N, formulas: Mapping[Buffer, Write]) -> N:
                 new = new.map_children(simplify)
                 if new not in done:
                     write = formulas[new.buffer]
-                    at = dict(zip(write.target.indices, new.indices, strict=True))
-                    done[new] = yield expanded(substitute(rename_bound(write.value), at))  # type: ignore[arg-type]
+                    axes = cast(tuple[Var, ...], write.target.indices)
+                    at = dict(zip(axes, new.indices, strict=True))
+                    done[new] = yield expanded(substitute(rename_bound(write.value), at))
                 new = done[new]
             done[node] = done[new] = new
         return done.get(node, node)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tedsl.arith import simplify
 from tedsl.ir import (
@@ -20,10 +20,11 @@ from tedsl.ir import (
     Reduction,
     Stmt,
     Var,
+    all_of,
     conjuncts,
     loads,
     new_var,
-    rewrite,
+    replace_nodes,
     substitute,
 )
 from tedsl.ir.traverse import N
@@ -77,32 +78,26 @@ class Nest:
         self.depths = {x: stage.loops.index(heirs.get(x, x)) + 1 for x in (*stage.loops, *heirs)}
         self.reduce_depth = stage.loops.index(stage.reducing[0]) if stage.reduce else None
         self.values = self._open_loops(stage, loops, conditions, place)
+        self.lanes = self._choose_lanes()
 
     def _open_loops(
         self, stage: StageState, loops: Loops, conditions: Sequence[Expr], place: Place
     ) -> dict[Var, Expr]:
         """Go in loop by loop, putting each guard as far out as its variables allow."""
         own = [*loops.guards, *(substitute(condition, loops.values) for condition in conditions)]
-        depths = {span.var: depth for depth, span in enumerate(loops.ranges, 1)}
-        waiting = defaultdict(list)
-        for guards, kept, least in (
-            (own, self.guards, 0),
-            (loops.reduce_guards, self.reduce_guards, (self.reduce_depth or 0) + 1),
-        ):
-            for guard in (part for whole in guards for part in conjuncts(whole)):
-                waiting[max([least, *(depths.get(v, 0) for v in guard.variables)])] += [
-                    (guard, kept)
-                ]
-        counts: dict[Node, Node] = {}
+        guards = _by_depth(own, loops, 0)
+        reduce_guards = _by_depth(loops.reduce_guards, loops, (self.reduce_depth or 0) + 1)
+        counts: dict[Expr, Var] = {}
 
         def settled(expr: Expr) -> Expr:
-            return simplify(rewrite(expr, counts.get) if counts else expr, place.facts)
+            return simplify(replace_nodes(expr, counts), place.facts)
 
         for depth in range(len(stage.loops) + 1):
-            for guard, kept in waiting[depth]:
-                if (guard := settled(guard)) is not TRUE:
-                    kept[depth].append(guard)
-                    place = place.given(guard)
+            for waiting, kept in ((guards, self.guards), (reduce_guards, self.reduce_guards)):
+                for guard in waiting[depth]:
+                    if (guard := settled(guard)) is not TRUE:
+                        kept[depth].append(guard)
+                        place = place.given(guard)
             self.places.append(place)
             if depth == len(stage.loops):
                 break
@@ -119,6 +114,17 @@ class Nest:
                 place = Place(place.facts.fixing(span.var, ZERO), place.kinds)
         return {axis: settled(value) for axis, value in loops.values.items()}
 
+    def _choose_lanes(self) -> Loop | None:
+        """The reduction's one loop that keeps a result per lane. Its other vector loops, whose
+        lanes would share a result, become serial."""
+        vectors = [x for x in self.loops if x.reduces and x.kind is LoopKind.VECTOR]
+        lanes = next((x for x in reversed(vectors) if x.stop not in (ZERO, ONE)), None)
+        self.loops = [
+            replace(x, kind=LoopKind.SERIAL) if x in vectors and x is not lanes else x
+            for x in self.loops
+        ]
+        return lanes
+
     def in_loops(self, node: N) -> N:
         """A part of the definition, with the loops in place of the axes."""
         return substitute(node, self.values)
@@ -131,7 +137,7 @@ class Nest:
             bounds = [end for span in reduction.ranges for end in (span.start, span.stop)]
             inside = [reduction.where, *reduction.sources, *reduction.step]
             hidden = reduction.replace(where=TRUE, sources=(), step=(), ranges=())
-            outside = [*bounds, *(rewrite(w, {reduction: hidden}.get) for w in outside)]  # type: ignore[arg-type]
+            outside = [*bounds, *(replace_nodes(w, {reduction: hidden}) for w in outside)]
         # What runs even when the reduction is empty cannot rely on the facts inside its loops.
         depth = len(self.loops) if self.reduce_depth is None else self.reduce_depth
         around = self.places[depth]
@@ -152,6 +158,15 @@ class Nest:
                 yield load.buffer, Use(tuple(simplify(i, facts) for i in load.indices), facts)
 
 
+def _by_depth(guards: Sequence[Expr], loops: Loops, least: int) -> dict[int, list[Expr]]:
+    """The parts of the guards, each at the first depth, from `least`, that has its variables."""
+    depths = {span.var: depth for depth, span in enumerate(loops.ranges, 1)}
+    placed = defaultdict(list)
+    for part in conjuncts(all_of(*guards)):
+        placed[max([least, *(depths.get(var, 0) for var in part.variables)])].append(part)
+    return placed
+
+
 def _own_reduction(stage: StageState, definition: Definition) -> Reduction | None:
     """The reduction that the stage's loops carry out, among any that inlining brought in."""
     axes = [span.var for span in stage.reduce]
@@ -165,11 +180,8 @@ def _fill_over(fill: Fill, definition: Definition, box: Mapping[Var, Span]) -> F
     axes = []
     for axis, index in zip(fill.axes, written.indices, strict=True):
         if isinstance(index, Var) and (span := box.get(index)):
-            start, stop = (
-                Binary("max", span.start, axis.start),
-                Binary("min", span.last + 1, axis.stop),
-            )
-            axis = Range(axis.var, start, stop)
+            start = Binary("max", span.start, axis.start)
+            axis = Range(axis.var, start, Binary("min", span.last + 1, axis.stop))
         axes.append(axis)
     return fill.replace(axes=tuple(axes))
 

@@ -29,6 +29,7 @@ from tedsl.ir import (
 )
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation
+from tedsl.lang.definition import Write
 from tedsl.lowering.arguments import bind_sizes
 from tedsl.lowering.assemble import Assembly
 from tedsl.lowering.bounds import BoundsProver
@@ -39,55 +40,31 @@ from tedsl.schedule.state import State, producer
 def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> Program:
     """The loops just as the schedule gives them, with a guard wherever one may be needed."""
     outputs = tuple(p for p in params if isinstance(p, Buffer) and producer(p).definition)
-    definitions, checks = {}, {}
+    definitions, checks, formulas = {}, {}, dict[Buffer, Write]()
     for op, stage in state.stages.items():
         prover = BoundsProver(op.name)
-        definitions[op] = prover.definition(stage.definition)
+        definition = prover.definition(stage.definition)
         checks[op] = [*op.requirements, *_nonnegative_sizes(op), *prover.checks]
-    formulas = {
-        write.target.buffer: write
-        for op, stage in state.stages.items()
-        for write in (definitions[op].writes if stage.inlined else ())
-    }
-    kept = {
-        op: inline(d, formulas) for op, d in definitions.items() if not state.stages[op].inlined
-    }
-    assembly = Assembly(state, kept, outputs)
+        if stage.inlined:
+            formulas.update((write.target.buffer, write) for write in definition.writes)
+        else:
+            definitions[op] = inline(definition, formulas)
+    assembly = Assembly(state, definitions, outputs)
 
-    # Each entry is a statement, or a `Let` or `Allocate` whose body is all that follows.
-    requirements: dict[Check, None] = {}
-    sequence: list[Stmt] = []
-
-    def size_value(size: DataSize) -> Expr:
-        prover = BoundsProver("a size")
-        value = assembly.in_storage(inline(prover.expr(size.value), formulas))
-        for check in prover.checks:
-            sequence.append(sizes.resolved(check))
-        return value
-
-    sizes = _DataSizes(sequence, size_value)
+    top = _TopLevel(lambda value: assembly.in_storage(inline(value, formulas)))
     for op in state.stages:
         for check in checks[op]:
-            if find(DataSize, check):
-                sequence.append(sizes.resolved(check))
-            else:
-                requirements[check] = None
+            top.require(check)
         if (stmt := assembly.root_statement(op)) is not None:
             late = [b for b in op.buffers if b in outputs and find(DataSize, *b.shape)]
             for buffer in (*late, *assembly.root_scratch(stmt)):
-                sequence.append(sizes.resolved(Allocate(buffer, buffer.shape, NOTHING)))
-            sequence.append(sizes.resolved(stmt))
+                top.add(Allocate(buffer, buffer.shape, NOTHING))
+            top.add(stmt)
 
-    body: Stmt = NOTHING
-    for stmt in reversed(sequence):
-        is_open = isinstance(stmt, Let | Allocate) and stmt.body is NOTHING
-        body = stmt.replace(body=body) if is_open else block([stmt, body])
-    needed = body.variables.union(*(check.variables for check in requirements))
-    bindings = bind_sizes(params, needed)
-    params = tuple(sizes.buffer(p) if isinstance(p, Buffer) else p for p in params)
-    return Program(
-        name, params, tuple(map(sizes.buffer, outputs)), bindings, tuple(requirements), body
-    )
+    body, requirements = top.body(), tuple(top.requirements)
+    bindings = bind_sizes(params, body.variables.union(*(x.variables for x in requirements)))
+    params = tuple(top.buffer(p) if isinstance(p, Buffer) else p for p in params)
+    return Program(name, params, tuple(map(top.buffer, outputs)), bindings, requirements, body)
 
 
 def _nonnegative_sizes(op: Operation) -> Iterator[Check]:
@@ -99,39 +76,63 @@ def _nonnegative_sizes(op: Operation) -> Iterator[Check]:
             yield Check(fits, Failure("ShapeError", message))
 
 
-class _DataSizes:
-    """Gives each size that is read from data a variable, bound just before its first use."""
+class _TopLevel:
+    """The outermost statements. A size read from data gets a variable just before its first use."""
 
-    def __init__(self, sequence: list[Stmt], value_of: Callable[[DataSize], Expr]) -> None:
-        self.sequence, self.value_of = sequence, value_of
-        self.variables: dict[Node, Var] = {}
-        self.buffers: dict[Buffer, Buffer] = {}
+    def __init__(self, lowered: Callable[[Expr], Expr]) -> None:
+        self.requirements: dict[Check, None] = {}
+        self._lowered = lowered
+        # Each is a statement, or a `Let` or `Allocate` whose body is to be all that follows.
+        self._sequence: list[Stmt] = []
+        self._variables: dict[Node, Var] = {}
+        self._buffers: dict[Buffer, Buffer] = {}
+
+    def add(self, stmt: Stmt) -> None:
+        stmt = self._resolved(stmt)
+        self._sequence.append(stmt)
+
+    def require(self, check: Check) -> None:
+        """Check before the call if that is possible, and otherwise here."""
+        if find(DataSize, check):
+            self.add(check)
+        else:
+            self.requirements[check] = None
+
+    def body(self) -> Stmt:
+        body: Stmt = NOTHING
+        for stmt in reversed(self._sequence):
+            is_open = isinstance(stmt, Let | Allocate) and stmt.body is NOTHING
+            body = stmt.replace(body=body) if is_open else block([stmt, body])
+        return body
 
     def buffer(self, buffer: Buffer) -> Buffer:
         """The buffer, or if its shape depends on data, a twin with variables in its shape."""
-        if buffer not in self.buffers:
-            shape = tuple(map(self.resolved, buffer.shape))
+        if buffer not in self._buffers:
+            shape = tuple(map(self._resolved, buffer.shape))
             same = shape == buffer.shape
-            self.buffers[buffer] = buffer if same else Buffer(buffer.name, shape, buffer.dtype)
-        return self.buffers[buffer]
+            self._buffers[buffer] = buffer if same else Buffer(buffer.name, shape, buffer.dtype)
+        return self._buffers[buffer]
 
-    def resolved(self, root: N) -> N:
+    def _resolved(self, root: N) -> N:
         done: dict[Node, Node] = {}
-        for node in walk(root, enter=lambda n: not isinstance(n, DataSize) or self._bind(n)):
-            new = (
-                node.map_children(lambda x: self.variables.get(x) or done.get(x, x))
-                if any(c in done or c in self.variables for c in node.children)
-                else node
-            )
+        for old in walk(root, enter=self._enters):
+            new = old
+            if any(child in done or child in self._variables for child in old.children):
+                new = old.map_children(lambda x: self._variables.get(x) or done.get(x, x))
             if isinstance(new, Load | Allocate) and self.buffer(new.buffer) is not new.buffer:
                 new = new.replace(buffer=self.buffer(new.buffer))
-            if new is not node:
-                done[node] = new
-        return cast(N, self.variables.get(root) or done.get(root, root))
+            if new is not old:
+                done[old] = new
+        return cast(N, self._variables.get(root) or done.get(root, root))
 
-    def _bind(self, size: DataSize) -> bool:
-        if size not in self.variables:
-            value = self.resolved(self.value_of(size))
-            self.variables[size] = var = new_var("size", "size")
-            self.sequence.append(Let(var, Binary("max", value, ZERO), NOTHING))
-        return False
+    def _enters(self, node: Node) -> bool:
+        """Whether to look inside a node. A size is bound instead, if it is new."""
+        if isinstance(node, DataSize) and node not in self._variables:
+            prover = BoundsProver("a size")
+            value = self._lowered(prover.expr(node.value))
+            for check in prover.checks:
+                self.add(check)
+            var = new_var("size", "size")
+            self.add(Let(var, Binary("max", value, ZERO), NOTHING))
+            self._variables[node] = var
+        return not isinstance(node, DataSize)

@@ -63,11 +63,8 @@ def _visit(stmt: Any, facts: Facts, copies: int) -> Recursive[Stmt]:
             then = yield _visit(then, known[0], copies)
             otherwise = yield _visit(otherwise, known[1], copies)
             if then is NOTHING and not condition.reads:
-                return (
-                    otherwise
-                    if otherwise is NOTHING
-                    else If(simplify(Unary("not", condition)), otherwise)
-                )
+                negation = simplify(Unary("not", condition))
+                return NOTHING if otherwise is NOTHING else If(negation, otherwise)
             return If(condition, then, otherwise)
         case Let(var, value, body):
             return Let(var, simplify(value, facts), (yield _visit(body, facts, copies)))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tedsl.ir import (
+    NOTHING,
     TRUE,
     ZERO,
     Allocate,
@@ -15,7 +16,6 @@ from tedsl.ir import (
     Let,
     Load,
     LoopKind,
-    Node,
     Reduced,
     Reduction,
     Stmt,
@@ -24,7 +24,7 @@ from tedsl.ir import (
     block,
     dtypes,
     new_var,
-    rewrite_reads,
+    replace_nodes,
     substitute,
 )
 from tedsl.lang.definition import Fill
@@ -82,13 +82,10 @@ def _fill(fill: Fill) -> Stmt:
         if axis is fill.axes[-1]:
             lane, lanes = new_var("lane"), STRIP[LoopKind.VECTOR]
             offset = var * lanes + lane
-            stmt = If(
-                Compare("lt", offset, count), substitute(stmt, {axis.var: axis.start + offset})
-            )
-            stmt, count = (
-                Loop(lane, Const(lanes), LoopKind.VECTOR).around(stmt),
-                (count + (lanes - 1)) // lanes,
-            )
+            stmt = substitute(stmt, {axis.var: axis.start + offset})
+            stmt = If(Compare("lt", offset, count), stmt)
+            stmt = Loop(lane, Const(lanes), LoopKind.VECTOR).around(stmt)
+            count = (count + (lanes - 1)) // lanes
         else:
             stmt = substitute(stmt, {axis.var: axis.start + var})
         stmt = Loop(var, count, LoopKind.SERIAL).around(stmt)
@@ -107,29 +104,16 @@ def _reduction(nest: Nest, reduction: Reduction, depth: int, guests: Guests, alo
     A result that needs no finishing is accumulated in place, unless registers could hold it.
     """
     spatial = [(n, loop) for n, loop in enumerate(nest.loops, 1) if n > depth and not loop.reduces]
-    lanes = [loop for loop in nest.loops if loop.reduces and loop.kind is LoopKind.VECTOR][-1:]
+    lanes = [nest.lanes] if nest.lanes else []
     held = [loop for _, loop in spatial] + lanes
-    sizes = [loop.stop.value for loop in held if isinstance(loop.stop, Const)]
-    width = sum(dtypes.itemsize(var.dtype) for var in reduction.state)
-    small = len(sizes) == len(held) and math.prod(sizes) * width <= _REGISTER_BYTES
-    plain = nest.definition.values == tuple(
-        Reduced(reduction, n) for n in range(len(reduction.state))
-    )
-    in_place = plain and not lanes and (alone or not small)
+    results = tuple(Reduced(reduction, n) for n in range(len(reduction.state)))
+    plain = nest.definition.values == results and not lanes
+    in_place = plain and (alone or not _fits_registers(held, reduction))
 
-    targets = tuple(nest.in_loops(write.target) for write in nest.definition.writes)
-    shape, index = tuple(loop.stop for loop in held), tuple(loop.var for loop in held)
-    scratch = (
-        []
-        if in_place
-        else [Buffer(f"{nest.name}.{reduction.name}", shape, v.dtype) for v in reduction.state]
-    )
-    totals = targets if in_place else tuple(Load(buffer, index) for buffer in scratch)
-
-    def combined(left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Expr, ...]:
-        pairs = zip((*reduction.state, *reduction.operands), (*left, *right), strict=True)
-        values = dict(pairs)
-        return tuple(substitute(nest.in_loops(step), values) for step in reduction.step)
+    name, shape = f"{nest.name}.{reduction.name}", tuple(loop.stop for loop in held)
+    scratch = [] if in_place else [Buffer(name, shape, var.dtype) for var in reduction.state]
+    totals = tuple(Load(buffer, tuple(loop.var for loop in held)) for buffer in scratch)
+    totals = totals or _targets(nest)
 
     def each_element(stmt: Stmt, guarded: bool) -> Stmt:
         for n, loop in reversed(spatial):
@@ -138,50 +122,51 @@ def _reduction(nest: Nest, reduction: Reduction, depth: int, guests: Guests, alo
 
     start: Stmt = Store(totals, tuple(map(nest.in_loops, reduction.init)))
     start = lanes[0].around(start) if lanes else start
-    stmts = [each_element(start, in_place or any(value.reads for value in reduction.init))]
-
-    update = Store(
-        totals, combined(totals, [nest.in_loops(source) for source in reduction.sources])
+    sources = [nest.in_loops(source) for source in reduction.sources]
+    update = _only_if([nest.in_loops(reduction.where)], _combine(nest, reduction, totals, sources))
+    stmt = block(
+        [
+            each_element(start, in_place or any(value.reads for value in reduction.init)),
+            _descend(nest, depth, len(nest.loops), update, guests),
+            NOTHING if in_place else each_element(_finish(nest, reduction, totals), True),
+        ]
     )
-    update = _only_if([nest.in_loops(reduction.where)], update)
-    stmts.append(_descend(nest, depth, len(nest.loops), update, guests))
-
-    if not in_place:
-        finish = []
-        if lanes:
-            finish = _fold_lanes(totals, lanes[0], combined)
-            totals = tuple(substitute(total, {lanes[0].var: ZERO}) for total in totals)
-        marks = [new_var("total", "data", total.dtype) for total in totals]
-
-        def result(node: Node) -> Node | None:
-            own = isinstance(node, Reduced) and node.reduction is reduction
-            return marks[node.index] if own else None  # type: ignore[attr-defined]
-
-        results = dict(zip(marks, totals, strict=True))
-        values = (nest.in_loops(rewrite_reads(v, result)) for v in nest.definition.values)
-        finish.append(Store(targets, tuple(substitute(value, results) for value in values)))
-        stmts.append(each_element(block(finish), True))
-    stmt = block(stmts)
     for buffer in reversed(scratch):
         stmt = Allocate(buffer, shape, stmt)
     return stmt
 
 
-def _fold_lanes(
-    totals: tuple[Load, ...],
-    lanes: Loop,
-    combined: Callable[[Sequence[Expr], Sequence[Expr]], tuple[Expr, ...]],
-) -> list[Stmt]:
-    """Combine the upper half of the lanes into the lower, until lane 0 has the result."""
-    assert isinstance(lanes.stop, Const)
-    stmts, count = [], lanes.stop.value
+def _fits_registers(loops: Sequence[Loop], reduction: Reduction) -> bool:
+    sizes = [loop.stop.value if isinstance(loop.stop, Const) else math.inf for loop in loops]
+    width = sum(dtypes.itemsize(var.dtype) for var in reduction.state)
+    return math.prod(sizes) * width <= _REGISTER_BYTES
+
+
+def _targets(nest: Nest) -> tuple[Load, ...]:
+    return tuple(nest.in_loops(write.target) for write in nest.definition.writes)
+
+
+def _combine(
+    nest: Nest, reduction: Reduction, totals: tuple[Load, ...], items: Sequence[Expr]
+) -> Stmt:
+    """`totals = step(totals, items)`."""
+    values = dict(zip((*reduction.state, *reduction.operands), (*totals, *items), strict=True))
+    return Store(totals, tuple(substitute(nest.in_loops(x), values) for x in reduction.step))
+
+
+def _finish(nest: Nest, reduction: Reduction, totals: tuple[Load, ...]) -> Stmt:
+    """Combine the upper half of the lanes into the lower until one is left, and use its result."""
+
+    def of_lane(lane: Expr) -> tuple[Load, ...]:
+        return tuple(substitute(x, {nest.lanes.var: lane}) if nest.lanes else x for x in totals)
+
+    stmts = []
+    count = nest.lanes.stop.value if nest.lanes and isinstance(nest.lanes.stop, Const) else 1
     while count > 1:
         lane, kept = new_var("lane"), (count + 1) // 2
-        lower, upper = (
-            tuple(substitute(total, {lanes.var: at}) for total in totals)
-            for at in (lane, lane + kept)
-        )
         halve = Loop(lane, Const(count - kept), LoopKind.VECTOR)
-        stmts.append(halve.around(Store(lower, combined(lower, upper))))
+        stmts.append(halve.around(_combine(nest, reduction, of_lane(lane), of_lane(lane + kept))))
         count = kept
-    return stmts
+    results = {Reduced(reduction, n): total for n, total in enumerate(of_lane(ZERO))}
+    values = [nest.in_loops(replace_nodes(value, results)) for value in nest.definition.values]
+    return block([*stmts, Store(_targets(nest), tuple(values))])

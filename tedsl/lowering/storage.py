@@ -20,7 +20,9 @@ class Layout:
 
     @property
     def order(self) -> Sequence[int]:
-        return self.stage.storage_order or range(len(self.spans))
+        # The states of a scan share one order, but may differ in rank.
+        given, rank = self.stage.storage_order or (), len(self.spans)
+        return [*(n for n in given if n < rank), *range(len(given), rank)]
 
     def index(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
         return tuple(
@@ -50,12 +52,21 @@ def _padded(size: Expr, stride: Expr, factor: int, offset: int) -> Expr:
     return size if wanted is None else simplify(size + (Const(wanted) - size) % period)
 
 
-def stored_spans(box: Sequence[Span], whole: Sequence[Span], inner: Facts, at: Facts) -> list[Span]:
-    """What storage at one place needs, to hold `box` in each iteration of the loops inside."""
-    return [
-        covering([(span.start, inner), (span.last, inner)], at, ZERO, simplify(all.last + 1))
-        for span, all in zip(box, whole, strict=True)
+def kept_across(
+    stage: StageState, box: Sequence[Span], store: Place, compute: Place
+) -> tuple[Layout, list[Expr]]:
+    """The storage that holds `box` in each iteration of the loops between two places, and the
+    conditions on the stage's axes that leave out what an earlier iteration has computed."""
+    stored = [
+        covering([(span.start, compute.facts), (span.last, compute.facts)], store.facts, ZERO, size)
+        for span, size in zip(box, stage.op.buffers[0].shape, strict=True)
     ]
+    layout, axes = Layout(tuple(stored), stage), stage.definition.axes
+    windows = _sliding_windows(box, store, compute) if stage.definition.kind == "compute" else []
+    fresh: list[Expr] = [
+        Compare("le", w.fresh, axes[w.axis].var - box[w.axis].start) for w in windows
+    ]
+    return _folded_window(layout, box, windows[-1], compute) if windows else layout, fresh
 
 
 @dataclass(frozen=True)
@@ -67,7 +78,7 @@ class Window:
     fresh: Expr
 
 
-def sliding_windows(box: Sequence[Span], store: Place, compute: Place) -> list[Window]:
+def _sliding_windows(box: Sequence[Span], store: Place, compute: Place) -> list[Window]:
     """The loops between two places along which a box slides, innermost first.
 
         for y in range(n):                      for y in range(n):
@@ -83,10 +94,8 @@ def sliding_windows(box: Sequence[Span], store: Place, compute: Place) -> list[W
         if len(moving) != 1 or any(window.axis == moving[0] for window in windows):
             continue
         span, before = box[moving[0]], {loop: loop - 1}
-        forwards = facts.nonnegative(
-            exact(span.start) - exact(simplify(substitute(span.start, before)))
-        )
-        if forwards and _always_follows(loop, between[depth + 1 :], facts):
+        advance = exact(span.start) - exact(simplify(substitute(span.start, before)))
+        if facts.nonnegative(advance) and _always_follows(loop, between[depth + 1 :], facts):
             kept = simplify(substitute(span.last, before) + 1 - span.start)
             first = Compare("eq", loop, facts.loops[loop][0])
             windows.append(Window(loop, moving[0], Select(first, ZERO, kept)))
@@ -95,11 +104,9 @@ def sliding_windows(box: Sequence[Span], store: Place, compute: Place) -> list[W
 
 def _always_follows(loop: Var, inner: list[Var], facts: Facts) -> bool:
     """Whether whatever runs in one iteration of `loop` also ran in the one before."""
-    for var in inner:
-        if any(
-            end.reads or not end.variables <= set(facts.loops) - {loop} | _sizes(end)
-            for end in facts.loops[var]
-        ):
+    for end in (end for var in inner for end in facts.loops[var]):
+        others = end.variables - facts.loops.keys()
+        if end.reads or loop in end.variables or any(var.kind != "size" for var in others):
             return False
     for condition in facts.conditions:
         if loop in condition.variables:
@@ -112,25 +119,14 @@ def _always_follows(loop: Var, inner: list[Var], facts: Facts) -> bool:
     return True
 
 
-def _sizes(expr: Expr) -> set[Var]:
-    return {var for var in expr.variables if var.kind == "size"}
-
-
-def folded_window(
-    stage: StageState, box: Sequence[Span], stored: list[Span], window: Window, compute: Place
-) -> Layout:
+def _folded_window(layout: Layout, box: Sequence[Span], window: Window, compute: Place) -> Layout:
     """A layout that keeps only the rows of the outermost window, if that saves space."""
     span, loops = box[window.axis], list(compute.kinds)
     inner = loops[loops.index(window.loop) + 1 :]
-    layout = Layout(tuple(stored), stage)
     # Folding the contiguous axis would turn every vector access into a gather.
-    in_vectors = window.axis == layout.order[-1] and LoopKind.VECTOR in stage.kinds.values()
-    if (
-        in_vectors
-        or not isinstance(span.extent, Const)
-        or not span.start.variables.isdisjoint(inner)
-        or not span.last.variables.isdisjoint(inner)
-    ):
+    in_vectors = window.axis == layout.order[-1] and LoopKind.VECTOR in layout.stage.kinds.values()
+    moves_inside = not (span.start.variables | span.last.variables).isdisjoint(inner)
+    if in_vectors or moves_inside or not isinstance(span.extent, Const):
         return layout
     return _folded(layout, window.axis, span.extent.value)
 

@@ -122,12 +122,15 @@ def _own_reads(state: State, stage: StageState) -> Iterator[Access]:
 
 
 def independent_axes(state: State, stage: StageState) -> set[Var]:
-    """The axes on which every dependence stays put, so that a part can be computed alone."""
-    found = dependences(state, stage)
-    return {
-        span.var
-        for n, span in enumerate(stage.definition.axes)
-        if not any(
-            poly.is_possible([*d.conditions, Compare("ne", d.first[n], d.second[n])]) for d in found
-        )
-    }
+    """The axes along which a recurrence or scan never looks, so that a part can be computed alone.
+
+    A scan's reads of its first steps count too, though they depend on no iteration.
+    """
+    axes = stage.definition.axes
+    free = dict(enumerate(axis.var for axis in axes))
+    for access in _own_reads(state, stage):
+        for n, var in list(free.items()):
+            moves = Compare("ne", access.load.indices[n], var)
+            if moves.a is not var and poly.is_possible([*domain(axes), *access.conditions, moves]):
+                del free[n]
+    return set(free.values())

@@ -40,14 +40,14 @@ def _timing(stage: StageState, dependence: Dependence) -> _Timing:
     for relation in stage.relations:
         match relation:
             case Split(parent, outer, inner) if isinstance(size := extents[inner], Const):
-                one, other = at[parent]
-                at[outer], at[inner] = (one // size, other // size), (one % size, other % size)
+                a, b = at[parent]
+                at[outer], at[inner] = (a // size, b // size), (a % size, b % size)
             case Fuse(outer, inner, fused) if isinstance(size := extents[inner], Const):
                 at[fused] = _each(at[outer], size, at[inner])
             case Skew(outer, inner, skewed, factor):
                 shift = (extents[outer] - 1) * max(-factor, 0)
-                one, other = _each(at[outer], Const(factor), at[inner])
-                at[skewed] = (one + shift, other + shift)
+                a, b = _each(at[outer], Const(factor), at[inner])
+                at[skewed] = (a + shift, b + shift)
             case Split(whole, outer, inner) | Fuse(outer, inner, whole):
                 # With a symbolic extent, all that is linear is that both forms keep one order.
                 for made in (whole, outer, inner):

@@ -10,14 +10,13 @@ from tedsl.ir import (
     Compare,
     Expr,
     Load,
-    Node,
     Range,
     Reduced,
     Select,
     Var,
     all_of,
     new_var,
-    rewrite_reads,
+    replace_nodes,
     substitute,
 )
 from tedsl.lang import Operation, Output
@@ -62,19 +61,23 @@ def cache_read(state: State, buffer: Output, scope: str, readers: Sequence[Stage
             raise RefusalError(
                 f"{reader.name} does not read {buffer.name}", f"its readers: {actual}"
             )
-    names = (
-        [axis.name for axis in buffer.op.axis]
-        if source and source.definition.kind == "compute"
-        else []
-    )
-    names = names or [f"i{n}" for n in range(len(buffer.shape))]
+    names = [f"i{n}" for n in range(len(buffer.shape))]
+    if source and source.definition.kind == "compute":
+        names = [axis.var.name for axis in source.definition.axes]
     axes = [Range(new_var(n), ZERO, size) for n, size in zip(names, buffer.shape, strict=True)]
     scan = source.scan if source else None
     if source and scan:
         axes[0] = source.definition.axes[0]
     copy = _stage(f"{buffer.name}.{scope}", axes, [Load(buffer, tuple(a.var for a in axes))], scan)
     copies: dict[Buffer, Buffer] = {buffer: copy.op.buffers[0]}
-    return _with(state, copy, [r.but(definition=redirect(r.definition, copies)) for r in readers])
+    changed = [
+        r.but(
+            definition=redirect(r.definition, copies),
+            reduce=tuple(redirect(span, copies) for span in r.reduce),
+        )
+        for r in readers
+    ]
+    return _with(state, copy, changed)
 
 
 def _check_is_compute(stage: StageState) -> None:
@@ -164,7 +167,7 @@ def rfactor(state: State, stage: StageState, loop: Var, position: int) -> Added:
     index = tuple(across.var if span is factored else span.var for span in spans)
     sources = tuple(Load(buffer, index) for buffer in added.op.buffers)
     final = reduction.replace(ranges=(across,), where=all_of(), sources=sources)
-    definition = rewrite_reads(stage.definition, lambda node: final if node is reduction else None)
+    definition = replace_nodes(stage.definition, {reduction: final})
     return _with(state, added, [_with_reduction(state, stage, definition)])
 
 
@@ -186,8 +189,7 @@ def extract_reductions(state: State, stage: StageState) -> tuple[State, list[Ope
         added.append(_stage(f"{stage.name}.{reduction.name}", used, values, stage.scan))
         for n, buffer in enumerate(added[-1].op.buffers):
             results[Reduced(reduction, n)] = Load(buffer, tuple(axis.var for axis in used))
-    lookup: dict[Node, Node] = dict(results.items())
-    stage = _with_reduction(state, stage, rewrite_reads(stage.definition, lookup.get))
+    stage = _with_reduction(state, stage, replace_nodes(stage.definition, results))
     for each in added:
         state, _ = _with(state, each, [stage])
     return state, [each.op for each in added]

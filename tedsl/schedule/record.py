@@ -24,7 +24,9 @@ def tensors_in(result: Any) -> list[Tensor]:
 
 
 def _buffer_of(item: Tensor | Operation | Stage) -> Output:
-    return item.buffer if isinstance(item, Tensor) else getattr(item, "_op", item).buffers[0]
+    if isinstance(item, Tensor):
+        return item.buffer
+    return (item._op if isinstance(item, Stage) else item).buffers[0]
 
 
 class _Numbering:

@@ -43,10 +43,8 @@ def fuse(state: State, stage: StageState, loops: Sequence[Var]) -> tuple[State, 
     fused, relations = loops[0], list(stage.relations)
     for inner in loops[1:]:
         relations.append(Fuse(fused, inner, fused := new_var(f"{fused.name}_{inner.name}")))
-    kinds = {
-        **stage.kinds,
-        fused: next((stage.kinds[x] for x in loops if x in stage.kinds), LoopKind.SERIAL),
-    }
+    marked = [stage.kind(loop) for loop in loops if stage.kind(loop) is not LoopKind.SERIAL]
+    kinds = {**stage.kinds, fused: marked[0]} if marked else stage.kinds
     spliced = _spliced(stage.loops, loops[0], len(loops), [fused])
     stage = stage.but(relations=tuple(relations), loops=spliced, kinds=kinds)
     return _renamed(state, stage, dict.fromkeys(loops, fused)), fused

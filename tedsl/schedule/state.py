@@ -9,6 +9,7 @@ from typing import Any
 
 from tedsl.errors import DefinitionError, ScheduleError
 from tedsl.ir import Buffer, Load, LoopKind, Node, Range, Var, rewrite_reads
+from tedsl.ir.traverse import N
 from tedsl.lang import Operation, Output, Scan, producers_first
 from tedsl.lang.definition import Definition, buffers_read, main_reduction
 
@@ -175,15 +176,15 @@ def _reads(stage: StageState) -> list[Buffer]:
     return [buffer for buffer in read if buffer not in stage.op.buffers]
 
 
-def redirect(definition: Definition, buffers: Mapping[Buffer, Buffer]) -> Definition:
-    """The definition with some buffers replaced by others."""
+def redirect(root: N, buffers: Mapping[Buffer, Buffer]) -> N:
+    """The node with some buffers replaced by others."""
 
     def rule(node: Node) -> Node | None:
         if isinstance(node, Load) and node.buffer in buffers:
             return Load(buffers[node.buffer], node.indices)
         return None
 
-    return rewrite_reads(definition, rule)
+    return rewrite_reads(root, rule)
 
 
 def initial_state(outputs: tuple[Operation, ...]) -> State:
@@ -202,15 +203,10 @@ def initial_state(outputs: tuple[Operation, ...]) -> State:
                     "make it one of the scan's states to use it outside"
                 )
         if scan and scan.definition:
-            definition = _as_step(
-                redirect(definition, _state_buffers(scan)), scan.definition.axes[0]
-            )
+            states = dict[Buffer, Buffer](zip(scan.states, scan.buffers, strict=True))
+            definition = _as_step(redirect(definition, states), scan.definition.axes[0])
         stages.append(StageState.of(op, definition, scan))
     return State.of(outputs, stages)
-
-
-def _state_buffers(scan: Scan) -> dict[Buffer, Buffer]:
-    return dict[Buffer, Buffer](zip(scan.states, scan.buffers, strict=True))
 
 
 def _as_step(definition: Definition, steps: Range) -> Definition:

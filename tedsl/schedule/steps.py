@@ -65,8 +65,11 @@ def step(asked: str) -> Callable[[F], F]:
 
 
 def _new_reduce_axes(before: State, after: State) -> tuple[Axis, ...]:
-    pairs = [(stage, after.stages[op]) for op, stage in before.stages.items()]
-    return tuple(Axis(span) for old, new in pairs for span in new.reduce if span not in old.reduce)
+    for op, old in before.stages.items():
+        new = after.stages[op]
+        if [span.var for span in new.reduce] != [span.var for span in old.reduce]:
+            return tuple(map(Axis, new.reduce))
+    return ()
 
 
 def _name(value: Any) -> str:

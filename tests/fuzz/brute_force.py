@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tedsl import ScheduleError
+from tedsl import DefinitionError, ScheduleError
 from tedsl.ir import Allocate, Load, LoopKind, Stmt, loads
 from tedsl.lang import Scan, producers_first
 from tedsl.lang.interpreter import Interpreter
@@ -83,6 +83,14 @@ def in_scope(stmt, buffers):
     return all(x.buffer in buffers for x in own) and all(in_scope(x, buffers) for x in inner)
 
 
+def _storage_is_reached(state, args):
+    try:
+        program = make_program(state, parameters(state, args), "forced")
+    except (KeyError, DefinitionError):  # The site, or a loop that a box needs, does not exist.
+        return False
+    return in_scope(program.body, set(program.buffers))
+
+
 def was_legal(s, step, error: ScheduleError, args, trace):
     """Whether a refused step would have given the right answer. In doubt, it says yes."""
     name, tensor, take = step
@@ -96,11 +104,7 @@ def was_legal(s, step, error: ScheduleError, args, trace):
     state = forced._state
     stage = state.stages[tensor.op]
     if "is computed at" in str(error) or "does not read" in str(error) or name in PLACING:
-        try:
-            program = make_program(state, parameters(state, args), "forced")
-        except (KeyError, ValueError, AssertionError, ScheduleError):
-            return False
-        return in_scope(program.body, set(program.buffers))
+        return _storage_is_reached(state, args)
     if stage.definition.kind != "compute":
         return keeps_order(stage, trace)
     time = stage.definition.axes[0].var if stage.scan else None

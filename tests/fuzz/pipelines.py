@@ -32,7 +32,7 @@ class Pipeline:
         self.sizes = [size for size in shape if not isinstance(size, int)]
         self.inputs = [te.placeholder(shape, self.dtype, name=name) for name in "AB"]
         self.matrices, self.count = list(self.inputs), 0
-        for _ in range(rng.choice([1, 2, 2, 3, 3, 4])):
+        for _ in range(rng.choice([1, 1, 2, 2, 2, 3])):
             self.matrices.append(getattr(self, rng.choice(KINDS))(self.pick()))
         self.outputs = [self.matrices[-1]]
         if len(self.matrices) > 3 and rng.random() < 0.15:
@@ -216,6 +216,30 @@ class Pipeline:
 
         return self.compute(x.shape, element, "gathered")
 
+    def lookup(self, x):
+        """Indices that only a check at run time shows to be in bounds."""
+        n, m = x.shape
+        at = self.compute(x.shape, lambda i, j: (x[i, j].astype("int64") % n).astype("int8"), "at")
+        match self.rng.randrange(3):
+            case 0:
+                return self.compute(x.shape, lambda i, j: x[at[i, j], j], "found")
+            case 1:
+                name = self.name("sent")
+                return te.scatter(x, x.shape, lambda i, j: ((at[i, j], j), x[i, j]), "add", name)
+
+        def chase(own, i, j):
+            return te.if_then_else(at[i, j] < i, own[at[i, j], m - 1 - j] * 3, x[i, j])
+
+        return te.recurrence(x.shape, self.dtype, chase, name=self.name("chased"))
+
+    def normalized(self, x):
+        """One axis serves several reductions, as in a softmax."""
+        k = te.reduce_axis((0, x.shape[1]), "k")
+        top = self.compute(x.shape[:1], lambda i: te.max(x[i, k], axis=k), "top")
+        big = self.compute(x.shape, lambda i, j: x[i, j] * 2 > top[i], "big")
+        count = self.compute(x.shape[:1], lambda i: te.sum(x[i, k], axis=k, where=big[i, k]), "sum")
+        return self.compute(x.shape, lambda i, j: x[i, j] * count[i] - top[i], "normal")
+
     def recurrence(self, x):
         taps = self.rng.sample([(1, 0), (0, 1), (1, 1), (1, -1), (2, 0), (0, 2), (1, -2)], 2)
         taps = taps[: self.rng.randint(1, 2)]
@@ -254,11 +278,12 @@ class Pipeline:
         )
         combine = self.rng.choice([None, "add", "max", lambda old, new: old * 3 + new])
         init = self.compute(x.shape, lambda i, j: self.other(x, i, j), "init")
-        return te.scatter(init, x.shape, write, combine, name=self.name("scattered"))
+        domain = (n // 2, m) if self.rng.random() < 0.3 else x.shape
+        return te.scatter(init, domain, write, combine, name=self.name("scattered"))
 
     def scan(self, x):
         rng, (n, m) = self.rng, x.shape
-        lag, shift = rng.choice([1, 1, 2]), rng.choice([0, 0, 1, -1])
+        lag, shift = rng.choice([1, 1, 2]), rng.choice([0, 0, 1, -1, 2])
         shapes = [x.shape, *rng.choice([[], [], [x.shape], [(n,)]])]
         states = [te.placeholder(shape, self.dtype, name=self.name("state")) for shape in shapes]
         inits = [
@@ -269,12 +294,16 @@ class Pipeline:
         def before(state, t, j):
             if state.ndim == 1:
                 return state[t - 1]
+            if shift == 2:
+                return state[t - lag, j] + state[0, m - 1 - j]
             return state[t - lag, clamp(j + shift, m) if shift else j]
 
         step = self.compute(x.shape, lambda t, j: before(states[0], t, j) * 3 + x[t, j], "step")
         if rng.random() < 0.3:
             k, wide = te.reduce_axis((0, m), "k"), step
             step = self.compute(x.shape, lambda t, j: te.sum(wide[t, k], axis=k) + x[t, j], "mixed")
+        elif rng.random() < 0.15:
+            step = self.ordered_step(step)
         if len(states) > 1 or rng.random() < 0.3:
             part = step
             step = self.compute(x.shape, lambda t, j: part[t, j] ^ before(states[-1], t, j), "next")
@@ -284,6 +313,18 @@ class Pipeline:
         elif len(states) > 1:
             updates.append(self.compute(x.shape, lambda t, j: states[0][t - 1, j] + 1, "echo"))
         return self.ending(te.scan(inits, updates, states, name=self.name("scan"))[0])
+
+    def ordered_step(self, x):
+        """A recurrence or a scatter that stays within each row."""
+        name = self.name("inner")
+        if self.rng.random() < 0.5:
+            return te.scatter(x, x.shape, lambda t, j: ((t, j // 2), x[t, j]), "add", name)
+        return te.recurrence(
+            x.shape,
+            self.dtype,
+            lambda own, t, j: x[t, j] + te.if_then_else(j > 0, own[t, j - 1], 0),
+            name=name,
+        )
 
     def compaction(self, x):
         """A size that is read from data."""
@@ -302,5 +343,5 @@ KINDS = [
     *["pointwise", "stencil", "window", "window", "recurrence", "scan"] * 2,
     *["transpose", "upsample", "reshape", "cube", "contraction", "contraction", "reduction"],
     *["total", "nested", "triangle", "ragged", "tuples", "fold", "gather", "scatter", "scatter"],
-    "compaction",
+    *["compaction", "lookup", "lookup", "normalized"],
 ]

@@ -167,8 +167,8 @@ def test_one_unknown_size_is_equal_to_itself_so_a_residual_is_fused():
 
 
 def test_many_unknown_sizes_broadcast_together():
-    vectors = [graph.var(f"x{n}", (Any(),)) for n in range(8)]
-    arrays = [random(1 + 2 * (n % 2), seed=n) for n in range(8)]
+    vectors = [graph.var(f"x{n}", (Any(),)) for n in range(30)]
+    arrays = [random(1 + 2 * (n % 2), seed=n) for n in range(30)]
     assert_same(graph.build(function_of(sum(vectors)))(*arrays), sum(arrays))
 
 
