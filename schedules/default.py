@@ -4,9 +4,9 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from schedules import contraction, sweeps
+from schedules import contraction, maps, reductions, tiling
 from schedules.contraction import Contraction
-from schedules.nesting import Nest, Site, box_at, recomputation
+from schedules.nesting import Nest, Site, box_at, long_loops, recomputation
 from schedules.preparation import Prepared, prepare
 from schedules.structure import Work
 from tedsl import te
@@ -58,7 +58,10 @@ class _Planner:
         load: dict[Work, float] = {}
         for work in self.works:
             path = self._place(work)
-            nest = self.nests[work] = Nest(work, path)
+            hosts = any(
+                not p.is_output and p.definition.kind == "compute" for p in self.producers[work]
+            )
+            nest = self.nests[work] = Nest(work, path, hosts)
             self._arrange(nest)
             root = path[0].host if path else work
             load[root] = load.get(root, 0) + work.iterations * (work.cost + len(work.loads))
@@ -70,8 +73,10 @@ class _Planner:
         """Attach a stage at the deepest site, around all its readers, that wastes little work."""
         if work.is_output or work.scan or not work.readers or work.definition.kind != "compute":
             return []
+        if work.reduce and self._tail(work):
+            return []
         paths = [self.nests[reader].path + self.nests[reader].sites for reader in work.readers]
-        path = []
+        path: list[Site] = []
         for sites in zip(*paths, strict=False):
             if len(set(sites)) > 1 or len(path) == _DEEPEST_PATH:
                 break
@@ -102,11 +107,10 @@ class _Planner:
             return False
         if work in self.products:
             return contraction.suits(self.products[work], box, self.cpu)
-        if work.reduce and sweeps.along_reduction(work, self.cpu):
+        if work.reduce and reductions.along_reduction(work, self.cpu):
             return True
         # Its own vectors need a run of elements, and a long reduction across rows a long run.
-        axes = [axis.span.var for axis in work.axes if work.extents[axis.span.var] > 1]
-        last = self.last_axes.get(work.tensor, axes[-1] if axes else None)
+        last = self.last_axes.get(work.tensor) or next(reversed(work.long_axes), None)
         if (
             last is None
             or site.host in self.products
@@ -118,40 +122,37 @@ class _Planner:
 
     def _arrange(self, nest: Nest) -> None:
         work, cpu = nest.work, self.cpu
-        hosts = any(
-            not p.is_output and p.definition.kind == "compute" for p in self.producers[work]
-        )
         if work.definition.kind != "compute":
             free = [axis.span.var for axis in self.s.dependences(work.tensor).free]
-            sweeps.schedule_ordered(nest, cpu, free)
+            maps.schedule_ordered(nest, cpu, free)
         elif work.tensor in self.staged and nest.path:
-            sweeps.schedule_tile(nest)
+            maps.schedule_tile(nest)
         elif product := self.products.get(work):
             if nest.path and nest.path[-1] is self.tiles.get(work):
-                contraction.tile_inner_loops(nest, product)
+                tiling.tile_inner_loops(nest, product)
             else:
-                contraction.tile_outer_loops(nest, product, {v: v for v in work.spans}, cpu)
-        elif work.reduce:
-            sweeps.schedule_reduction(nest, cpu, hosts)
-        elif tail := self._tail(work):
-            contraction.tile_outer_loops(nest, *tail, cpu)
+                tiling.tile_outer_loops(nest, product, {v: v for v in work.spans}, cpu)
+        elif not nest.path and (tail := self._tail(work)):
+            tiling.tile_outer_loops(nest, *tail, cpu)
             self.tiles[tail[0].work] = nest.sites[-1]
+        elif work.reduce:
+            reductions.schedule_reduction(nest, cpu)
         else:
-            sweeps.schedule_map(nest, cpu, hosts, self.last_axes.get(work.tensor))
+            maps.schedule_map(nest, cpu, self.last_axes.get(work.tensor))
 
     def _tail(self, work: Work) -> tuple[Contraction, dict[Var, Var]] | None:
         """The largest product whose elements this stage only finishes."""
         products = [self.products[p] for p in self.producers[work] if p in self.products]
         for product in sorted(products, key=lambda each: -each.work.depth):
             roles = contraction.tail_roles(work, product)
-            if roles and work.tensor not in self.last_axes and not self.nests[work].path:
+            if roles and work.tensor not in self.last_axes:
                 return product, roles
         return None
 
     def _parallelize(self, nest: Nest, operations: float) -> None:
         """Share out the outermost loop, fused with the next while there may be too few tasks."""
         used = {site.loop for site in nest.sites if site.guests}
-        long = [loop for loop in nest.outer if loop.extent > 1 or not loop.static]
+        long = long_loops(nest.outer)
         chosen = long[:1]
         for loop in long[1:]:
             tasks = math.prod(each.extent for each in chosen if each.static)

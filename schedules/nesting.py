@@ -24,6 +24,14 @@ class Loop:
     even: bool = True
     """False if it ends in a partial tile of known size, which fusing would hide."""
 
+    @property
+    def is_long(self) -> bool:
+        return self.extent > 1 or not self.static
+
+
+def long_loops(loops: Sequence[Loop]) -> list[Loop]:
+    return [loop for loop in loops if loop.is_long]
+
 
 @dataclass(eq=False)
 class Site:
@@ -40,7 +48,9 @@ class Site:
 class Nest:
     """The loops of one stage, over a box of its axes, inside the sites of `path`."""
 
-    def __init__(self, work: Work, path: Sequence[Site] = ()) -> None:
+    def __init__(self, work: Work, path: Sequence[Site], hosts: bool) -> None:
+        """`hosts` says that it has producers which may come to its sites."""
+        self.hosts = hosts
         self.work, self.stage, self.path = work, work.stage, list(path)
         self.box = (
             box_at(path[-1], work) if path else {v: (0, n - 1) for v, n in work.extents.items()}
@@ -72,14 +82,38 @@ class Nest:
         extent = math.prod(loop.extent for loop in loops)
         return Loop(fused, loops[-1].origin, extent, all(loop.static for loop in loops))
 
-    def order(self, outer: Sequence[Loop], inner: Sequence[Loop], sites: bool = True) -> None:
-        """Order all loops, and offer each of the `outer` ones, which are free, as a site."""
+    def merged(self, loops: list[Loop]) -> tuple[list[Loop], Loop]:
+        """The other loops, and the last one fused with as many before it as are flat with it."""
+        long, count = long_loops(loops) or loops[-1:], 1
+        while count < len(long):
+            outer, inner = long[-count - 1].origin, long[-count].origin
+            if long[-count].extent < self.work.extents[inner] or not self.work.is_flat(
+                outer, inner
+            ):
+                break
+            count += 1
+        first, last = loops.index(long[-count]), loops.index(long[-1])
+        return loops[:first] + loops[last + 1 :], self.fuse(loops[first : last + 1])
+
+    def by_divisors(self, loops: list[Loop]) -> tuple[list[Loop], list[Loop]]:
+        """Split each loop whose axis is divided in an index, which then needs no division."""
+        outer, inner = [], []
+        for loop in loops:
+            divisor = self.work.divisors.get(loop.origin, loop.extent)
+            if divisor < loop.extent:
+                loop, part = self.split(loop, divisor)
+                inner.append(part)
+            outer.append(loop)
+        return outer, inner
+
+    def order(self, outer: Sequence[Loop], inner: Sequence[Loop]) -> None:
+        """Order all loops, and offer each of the `outer` ones as a site, and to threads."""
         loops = [*outer, *inner]
         if [x.axis.span.var for x in loops] != [x.span.var for x in self.stage.loops]:
             self.stage.reorder(*(loop.axis for loop in loops))
         self.outer = list(outer)
-        for n, loop in enumerate(outer if sites else (), 1):
-            if loop.extent > 1 or not loop.static or n == len(outer):
+        for n, loop in enumerate(outer if self.hosts else (), 1):
+            if loop.is_long or n == len(outer):
                 self.sites.append(self._site(loop, loops[n:]))
 
     def _site(self, loop: Loop, inside: Sequence[Loop]) -> Site:

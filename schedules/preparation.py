@@ -1,64 +1,58 @@
 """The steps that add stages, before any is placed: for reductions, packing and transposes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from schedules import contraction, sweeps
+from schedules import contraction, maps, reductions
+from schedules.contraction import Contraction
 from schedules.structure import Work, analyze
 from tedsl import te
 from tedsl.codegen.target import Cpu
-from tedsl.ir import Reduction, Var, dtypes, find
+from tedsl.ir import Load, Var, dtypes, loads
 from tedsl.lang import Output
 from tedsl.lang.definition import buffers_read, outer_reductions
 
-_BLOCK = 4096  # Terms of a partial sum: with 32 lanes, as long a run as NumPy's pairwise sum has.
+_SUM_BLOCK = 4096  # With 32 lanes, each adds as long a run as NumPy's pairwise sum does.
+_PANELS_IN_L2 = 16
+_PACKING_REUSE = 20  # From this many uses of each element, a copy pays for itself.
 
 
 @dataclass
 class Prepared:
     """The stages, readers first, and what the added ones are for."""
 
+    s: te.Schedule
     works: list[Work]
-    packed: dict[te.Tensor, Var]
+    packed: dict[te.Tensor, Var] = field(default_factory=dict)
     """The operands that are laid out for a contraction, each with its contiguous axis."""
-    tiles: set[te.Tensor]
+    tiles: set[te.Tensor] = field(default_factory=set)
     """The copies that hold one square tile of a transpose, in registers."""
+
+    def each(self) -> Iterator[Work]:
+        """The stages with loops to schedule. If any are added meanwhile, all are looked at anew."""
+        yield from (work for work in self.works if not work.inlined and not work.scan)
+        if len(self.s.stages) > len(self.works):
+            self.works = analyze(self.s, self.packed.keys() | self.tiles)
+
+    def owner(self, load: Load) -> Work | None:
+        return next((work for work in self.works if load.buffer in work.buffers), None)
 
 
 def prepare(s: te.Schedule, cpu: Cpu) -> Prepared:
     for stage in s.stages:
         _extract_reductions(s, stage)
-    done = Prepared(analyze(s), {}, set())
-
-    def stages() -> Iterator[Work]:
-        yield from (work for work in done.works if not work.inlined and not work.scan)
-        if len(s.stages) > len(done.works):
-            done.works = analyze(s, done.packed.keys() | done.tiles)
-
-    by_tensor = {work.tensor: work for work in done.works}
-    for work in stages():
+    done = Prepared(s, analyze(s))
+    for work in done.each():
         if product := contraction.as_contraction(work, cpu):
-            done.packed.update(contraction.pack_operands(s, product, by_tensor))
+            _multiply_in_blocks(s, product, cpu)
         elif work.reduce:
             _sum_in_blocks(s, work, cpu)
-    for work in stages():
-        _stage_transpose(s, work, done)
+    for work in done.each():
+        if product := contraction.as_contraction(work, cpu):
+            _pack_operands(done, product)
+    for work in done.each():
+        _stage_transpose(done, work)
     return done
-
-
-def _stage_transpose(s: te.Schedule, work: Work, done: Prepared) -> None:
-    """Give a transposed operand a copy, through which rows become columns by shuffles."""
-    last = done.packed.get(work.tensor) or next(reversed(work.long_axes), None)
-    crossing = last and not work.cases and sweeps.transposed_load(work, last)
-    if not crossing or dtypes.itemsize(crossing[0].dtype) != dtypes.itemsize(work.dtype):
-        return
-    source = crossing[0].buffer
-    owner = next((w for w in done.works if source in w.buffers), None)
-    alone = sum(load.buffer is source for each in done.works for load in each.loads) == 1
-    if alone and isinstance(source, Output) and not (owner and (owner.scan or owner.cases)):
-        others = [w for w in done.works if w is not owner]
-        readers = [w.tensor for w in others if source in buffers_read(w.definition)]
-        done.tiles.add(s.cache_read(source.tensor, "tile", readers))
 
 
 def _extract_reductions(s: te.Schedule, stage: te.Stage) -> None:
@@ -69,37 +63,89 @@ def _extract_reductions(s: te.Schedule, stage: te.Stage) -> None:
     if op.definition.kind != "compute" or not found or not all(each.operands for each in found):
         return
     long = [a.span.var for a in op.axis if not (isinstance(a.extent, int) and a.extent <= 1)]
-    repeated = not found[0].variables.issuperset(long)
-    if repeated or not op.reduce_axis:
-        s.extract_reductions(op)
+    if not op.reduce_axis or not found[0].variables.issuperset(long):
+        s.extract_reductions(op.output(0))
+
+
+def _multiply_in_blocks(s: te.Schedule, product: Contraction, cpu: Cpu) -> None:
+    """Cut a product whose panels crowd L2 into partial ones, with several panels in L2 at once."""
+    work = product.work
+    crowded = product.panel_bytes > cpu.l2_bytes // 4 and len(work.reduce) == 1
+    if crowded and contraction.reuse(work, product.operands) >= _PACKING_REUSE:
+        blocks = -(-product.panel_bytes * _PANELS_IN_L2 // cpu.l2_bytes)
+        s.rfactor(work.tensor, work.stage.split(work.reduce[0], nparts=blocks)[0])
 
 
 def _sum_in_blocks(s: te.Schedule, work: Work, cpu: Cpu) -> None:
     """Cut a long reduction into partial ones: for the accuracy of float sums, and for threads."""
-    reduction = find(Reduction, *work.definition.values)[-1]
+    axes, (first, *others) = [axis.span.var for axis in work.reduce], work.reduction.state
     rounds = (
-        reduction.name not in ("min", "max")
-        and dtypes.is_float(reduction.state[0].dtype)
-        and len(reduction.state) == 1
+        dtypes.is_float(first.dtype) and not others and work.reduction.name not in ("min", "max")
     )
-    alone = work.iterations < 4 * work.depth
-    axes = [axis.span.var for axis in work.reduce]
-    long = work.depth > 2 * _BLOCK or not all(map(work.is_static, axes))
-    fixed = all(
-        not e.reads and all(v.kind == "size" for v in e.variables)
-        for a in work.reduce
-        for e in a.span.children[1:]
-    )
-    if not (long and fixed and (rounds or alone) and sweeps.along_reduction(work, cpu)):
+    few_results = work.iterations < 4 * work.depth
+    long = work.depth > 2 * _SUM_BLOCK or not all(map(work.is_static, axes))
+    if not (long and work.is_rectangular and (rounds or few_results)):
         return
-    first = len(axes) - 1
-    while first and sweeps.is_flat(work, axes[first - 1], axes[first]):
-        first -= 1
+    if not reductions.along_reduction(work, cpu):
+        return
+    flat = len(axes) - 1
+    while flat and work.is_flat(axes[flat - 1], axes[flat]):
+        flat -= 1
     stage = work.stage
-    if first and work.depth > 64 * work.extents[axes[0]] > 64:
+    if flat and work.depth > 64 * work.extents[axes[0]] > 64:
         across = work.reduce[0]
     else:
-        across = stage.split(stage.fuse(*work.reduce[first:]), _BLOCK)[0]
+        across = stage.split(stage.fuse(*work.reduce[flat:]), _SUM_BLOCK)[0]
     s.rfactor(work.tensor, across, -1)
-    if work.depth > 2 * _BLOCK**2:
-        s.rfactor(work.tensor, stage.split(stage.op.reduce_axis[0], _BLOCK)[0], -1)
+    if work.depth > 2 * _SUM_BLOCK**2:
+        s.rfactor(work.tensor, stage.split(stage.op.reduce_axis[0], _SUM_BLOCK)[0], -1)
+
+
+def _pack_operands(done: Prepared, product: Contraction) -> None:
+    """Lay out the operands that tiles cannot stream through as they are."""
+    work, column, step = product.work, product.column, product.work.long_steps[-1]
+    others = [load for load in work.operands if load not in product.operands]
+
+    def scattered(operands: list[Load]) -> bool:
+        worth = contraction.reuse(work, operands) >= _PACKING_REUSE
+        return worth and any(contraction.is_scattered(work, load) for load in operands)
+
+    strided = any(work.stride(load, column) != 1 for load in product.operands)
+    for load in loads(*work.reduction.sources):
+        if column in load.variables:
+            if (strided or scattered(product.operands)) and column in load.indices:
+                _pack(done, work, load, column)
+        elif len(work.long_steps) == 1 and work.extents[column] > 8 * product.width:
+            if scattered(others) and step in load.variables:
+                _pack(done, work, load, step)
+
+
+def _pack(done: Prepared, work: Work, load: Load, axis: Var) -> None:
+    """Make an operand contiguous along the dimension that `axis` indexes, in a copy if need be."""
+    dimensions = [n for n, index in enumerate(load.indices) if axis in index.variables]
+    reads = sum(other.buffer is load.buffer for other in loads(*work.definition.values))
+    if len(dimensions) > 1 or reads > 1 or any(index.reads for index in load.indices):
+        return
+    assert isinstance(load.buffer, Output)
+    tensor, owner = load.buffer.tensor, done.owner(load)
+    if not (owner and owner.is_plain and not owner.inlined and owner.readers == [work]):
+        tensor = done.s.cache_read(tensor, "packed", [work.tensor])
+    axes = list(done.s[tensor].op.axis)
+    if dimensions[0] + 1 < len(axes):
+        axes.append(axes.pop(dimensions[0]))
+        done.s[tensor].reorder_storage(*axes)
+    done.packed[tensor] = axes[-1].span.var
+
+
+def _stage_transpose(done: Prepared, work: Work) -> None:
+    """Give a transposed operand a copy, through which rows become columns by shuffles."""
+    last = done.packed.get(work.tensor) or next(reversed(work.long_axes), None)
+    crossing = maps.transposed_load(work, last) if last and not work.cases else None
+    if not crossing or dtypes.itemsize(crossing[0].dtype) != dtypes.itemsize(work.dtype):
+        return
+    source, owner = crossing[0].buffer, done.owner(crossing[0])
+    alone = sum(load.buffer is source for each in done.works for load in each.loads) == 1
+    if alone and isinstance(source, Output) and not (owner and (owner.scan or owner.cases)):
+        others = [each for each in done.works if each is not owner]
+        readers = [each.tensor for each in others if source in buffers_read(each.definition)]
+        done.tiles.add(done.s.cache_read(source.tensor, "tile", readers))

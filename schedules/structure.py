@@ -12,6 +12,7 @@ from schedules import estimates
 from tedsl import te
 from tedsl.arith import simplify
 from tedsl.ir import (
+    ONE,
     Binary,
     Buffer,
     Compare,
@@ -33,21 +34,25 @@ from tedsl.ir import (
 )
 from tedsl.ir.evaluate import APPROXIMATE
 from tedsl.lang import Scan
-from tedsl.lang.definition import buffers_read
+from tedsl.lang.definition import buffers_read, main_reduction
 
 _SLOW = {"div", "floordiv", "mod", "sqrt", "rsqrt", *APPROXIMATE}
 _SLOW_COST = 12
 _CHEAP_COST = 2
 _MOST_CASES = 16
 _MOST_COPIES = 32
+_ONCE = 1.25
 
 
 @dataclass(eq=False)
 class Work:
-    """One stage. Unless it is inlined, `loads` and `cost` include all that is inlined into it."""
+    """One stage. Unless it is inlined, `loads`, `tests` and `cost` include all inlined into it."""
 
     stage: te.Stage
     is_output: bool
+    """Whether all of it must be stored: for the caller, or for a size."""
+    scan: bool
+    """Whether it is a step of a scan."""
     inlined: bool = False
     loads: list[Load] = field(default_factory=list)
     readers: list[Work] = field(default_factory=list)
@@ -55,79 +60,147 @@ class Work:
     """The conditions on indices that choose between formulas."""
     cost: int = 0
     """Simple operations in one iteration."""
-    scan: bool = False
-    """Whether it is a step of a scan."""
 
     def __post_init__(self) -> None:
         op = self.stage.op
         assert op.definition
-        self.definition = op.definition
-        self.tensor = op.output(0)
-        self.buffers = op.buffers
+        self.definition, self.tensor, self.buffers = op.definition, op.output(0), op.buffers
         self.axes, self.reduce = list(op.axis), list(op.reduce_axis)
         self.spans = {axis.span.var: axis.span for axis in (*self.axes, *self.reduce)}
         self.extents = {v: estimates.size(r.stop - r.start) for v, r in self.spans.items()}
+        self.long_axes, self.long_steps = (
+            [axis.span.var for axis in axes if self.extents[axis.span.var] > 1]
+            for axes in (self.axes, self.reduce)
+        )
+        self.iterations = math.prod(self.extents.values())
+        self.depth = math.prod(self.extents[axis] for axis in self.long_steps)
+
+    @cached_property
+    def reduction(self) -> Reduction:
+        found = main_reduction(self.definition)
+        assert found
+        return found
+
+    @cached_property
+    def operands(self) -> list[Load]:
+        """The loads that move with the reduction."""
+        return [load for load in self.loads if not load.variables.isdisjoint(self.long_steps)]
 
     @property
-    def iterations(self) -> int:
-        return math.prod(self.extents.values())
+    def is_plain(self) -> bool:
+        """Whether it is scratch with a formula for each element, and no reduction loops."""
+        return self.definition.kind == "compute" and not (self.reduce or self.is_output)
 
     @property
-    def long_axes(self) -> list[Var]:
-        """The axes of the result that have more than one element."""
-        return [axis.span.var for axis in self.axes if self.extents[axis.span.var] > 1]
-
-    @property
-    def depth(self) -> int:
-        """The length of the reduction."""
-        return math.prod(self.extents[axis.span.var] for axis in self.reduce)
+    def is_rectangular(self) -> bool:
+        """Whether the reduction's bounds depend on sizes alone."""
+        ends = [end for axis in self.reduce for end in (axis.span.start, axis.span.stop)]
+        return not any(e.reads or any(v.kind != "size" for v in e.variables) for e in ends)
 
     @cached_property
     def dtype(self) -> str:
-        """The widest dtype that it reads or writes, which decides how many lanes fill a vector."""
-        used = [buffer.dtype for buffer in self.buffers] if not self.reduce else []
-        used += [load.dtype for load in self.loads if load.indices] or [self.tensor.dtype]
+        """The widest dtype that it streams, which decides how many lanes fill a vector."""
+        used = [load.dtype for load in self.loads if load.indices]
+        used += [buffer.dtype for buffer in self.buffers] if not (self.reduce and used) else []
         return max(("float32" if d == "float16" else d for d in used), key=dtypes.itemsize)
 
     @cached_property
     def cases(self) -> list[Var]:
-        """The short axes whose value chooses between formulas, which only unrolling makes cheap."""
+        """The short axes whose value picks a formula, which only unrolling makes cheap."""
         tests = [node.condition for node in find(Select, *self.definition.values)]
-        chosen = {
-            t.a for t in tests if isinstance(t, Compare) and t.op == "eq" and not t.b.variables
-        }
-        return [
-            v
-            for v in self.spans
-            if v in chosen and self.extents[v] <= _MOST_CASES and self.is_static(v)
-        ]
+        equal = [test for test in tests if isinstance(test, Compare) and test.op == "eq"]
+        chosen = {test.a for test in equal if isinstance(test.b, Const)}
+        short = [v for v in self.spans if self.extents[v] <= _MOST_CASES and self.is_static(v)]
+        return [axis for axis in short if axis in chosen]
 
     @cached_property
     def divisors(self) -> dict[Var, int]:
         """For each axis that an index divides by a constant, that constant."""
         found = {}
         for node in find(Binary, *(index for load in self.loads for index in load.indices)):
-            if node.op == "mod" and node.a in self.spans and isinstance(node.b, Const):
-                assert isinstance(node.a, Var)
-                found[node.a] = node.b.value
-        return {var: n for var, n in found.items() if 1 < n < self.extents[var]}
+            match node:
+                case Binary("mod", Var() as axis, Const(n)) if 1 < n < self.extents.get(axis, 0):
+                    found[axis] = n
+        return found
 
     def is_static(self, axis: Var) -> bool:
         return not self.spans[axis].variables - {axis} and not self.spans[axis].reads
 
     def stride(self, load: Load, axis: Var) -> int | None:
         """How far a load moves with one step of an axis, away from the edges."""
-        middle = {
-            v: n // 2 // (step := self.divisors.get(v, 1)) * step for v, n in self.extents.items()
-        }
+        steps = {var: self.divisors.get(var, 1) for var in self.extents}
+        middle = {var: n // 2 // steps[var] * steps[var] for var, n in self.extents.items()}
         return estimates.stride(load, axis, middle)
+
+    def is_flat(self, outer: Var, inner: Var) -> bool:
+        """Whether two axes walk through every operand as one longer axis would."""
+        if any({outer, inner} & test.variables for test in self.tests):
+            return False
+        for load in self.loads:
+            places = [n for n, index in enumerate(load.indices) if {outer, inner} & index.variables]
+            if not places:
+                continue
+            if [load.indices[n] for n in places] != [outer, inner]:
+                return False
+            *between, last = load.buffer.shape[places[0] + 1 : places[1] + 1]
+            if last is not self.spans[inner].stop or any(size is not ONE for size in between):
+                return False
+        return True
+
+
+Read = tuple[Work, Load]
+
+
+def analyze(s: te.Schedule, kept: Container[te.Tensor] = ()) -> list[Work]:
+    """Every stage, readers first, with the choice of what to inline made but not yet applied.
+
+    The `kept` tensors are never inlined.
+    """
+    ops = [stage.op for stage in s.stages]
+    steps = {step for op in ops if isinstance(op, Scan) for step in op.body}
+    roots = [part for op in ops for part in (op.definition, *op.buffers[0].shape, *op.requirements)]
+    whole = set(buffers_read(*find(DataSize, *filter(None, roots))))
+    whole.update(buffer for op in s.outputs for buffer in op.buffers)
+    pending: dict[Buffer, dict[Read, None]] = defaultdict(dict)
+
+    def note(reader: Work, *values: Node) -> None:
+        reader.tests += [x.condition for x in find(Select, *values) if not x.condition.reads]
+        for load in loads(*values):
+            pending[load.buffer][reader, load.map_children(simplify)] = None
+
+    works = []
+    for stage, op in zip(reversed(s.stages), reversed(ops), strict=True):
+        works.append(
+            work := Work(stage, not whole.isdisjoint(op.buffers), op.buffers[0].op in steps)
+        )
+        definition = work.definition
+        inner = (
+            (*work.reduction.sources, *work.reduction.step) if work.reduce else definition.values
+        )
+        work.cost = _cost(*inner)
+        reads = [read for buffer in work.buffers for read in pending[buffer]]
+        work.inlined = work.tensor not in kept and _should_inline(work, reads)
+        if not work.inlined:
+            work.readers = list(dict.fromkeys(r for r, _ in reads if r is not work))
+            for write in definition.writes:
+                note(work, write.value, write.when, *write.target.indices)
+            note(work, *(fill.value for fill in definition.fills))
+            continue
+        for reader, load in reads:
+            del pending[load.buffer][reader, load]
+            value = definition.values[work.buffers.index(load.buffer)]
+            note(reader, substitute(value, dict(zip(work.spans, load.indices, strict=True))))
+            reader.cost += work.cost
+    for remaining in pending.values():
+        for reader, load in remaining:
+            reader.loads.append(load)
+    return works
 
 
 def _cost(*roots: Node) -> int:
     """The arithmetic in an expression, leaving out that of indices."""
-    operations = walk(*roots, enter=lambda node: not isinstance(node, Load))
     total = 0
-    for node in operations:
+    for node in walk(*roots, enter=lambda node: not isinstance(node, Load)):
         if isinstance(node, Binary | Unary) and (node.reads or node.dtype != dtypes.INDEX):
             total += _SLOW_COST if node.op in _SLOW else 1
         elif isinstance(node, Select):
@@ -139,101 +212,31 @@ def _cost(*roots: Node) -> int:
 
 def _evaluations(reader: Work, load: Load) -> int:
     """How often a stage evaluates one of its loads."""
-    own = load.variables - reader.spans.keys()
-    inner = [v for v in own if v.kind == "index"]
-    times = reader.iterations * estimates.TYPICAL_SIZE ** len(inner)
-    reduces = any(axis.span.var in load.variables for axis in reader.reduce)
-    return times if reduces or not reader.reduce else times // reader.depth
+    nested = [var for var in load.variables - reader.spans.keys() if var.kind == "index"]
+    times = reader.iterations * estimates.TYPICAL_SIZE ** len(nested)
+    return times // reader.depth if load.variables.isdisjoint(reader.long_steps) else times
 
 
 def _is_view(work: Work) -> bool:
     """Whether it only picks elements of another tensor, at indices that are sums and products."""
-    value = work.definition.values[0]
-    if len(work.buffers) > 1 or not isinstance(value, Load):
+    value, *others = work.definition.values
+    if others or not isinstance(value, Load) or any(index.reads for index in value.indices):
         return False
-    operations = find(Binary, *(simplify(index) for index in value.indices))
-    plain = all(node.op in ("add", "sub", "mul") for node in operations)
-    return plain and not any(index.reads for index in value.indices)
+    operations = find(Binary, *map(simplify, value.indices))
+    return all(node.op in ("add", "sub", "mul") for node in operations)
 
 
-def _should_inline(work: Work, reads: list[tuple[Work, Load]]) -> bool:
+def _should_inline(work: Work, reads: list[Read]) -> bool:
     """Inline what is evaluated once anyway, or is cheaper to redo than to store."""
-    if work.is_output or work.definition.kind != "compute" or work.cases:
+    reductions = find(Reduction, *work.definition.values)
+    if not work.is_plain or work.cases or reductions:
         return False
-    if find(Reduction, *work.definition.values):
-        return False
-    if _is_view(work) or (
-        not any(v.reads for v in work.definition.values) and work.cost <= _CHEAP_COST
-    ):
+    own = len(loads(*work.definition.values))
+    if _is_view(work) or (not own and work.cost <= _CHEAP_COST):
         return True
-    reuse = sum(_evaluations(reader, load) for reader, load in reads) / work.iterations
-    if reuse <= 1.25:
+    times = [_evaluations(reader, load) / work.iterations for reader, load in reads]
+    if sum(times) <= _ONCE:
         return True
-    in_product = any(
-        reader.reduce and _evaluations(reader, x) > 2 * work.iterations for reader, x in reads
-    )
-    few = len(reads) * len(loads(*work.definition.values)) <= _MOST_COPIES
-    return (
-        work.cost <= _CHEAP_COST
-        and few
-        and not in_product
-        and len(loads(*work.definition.values)) <= 2
-    )
-
-
-def analyze(s: te.Schedule, kept: Container[te.Tensor] = ()) -> list[Work]:
-    """Every stage, readers first, with the choice of what to inline made but not yet applied.
-
-    The `kept` tensors are never inlined.
-    """
-    outputs = {buffer for op in s.outputs for buffer in op.buffers}
-    works = [Work(stage, stage.op.buffers[0] in outputs) for stage in reversed(s.stages)]
-    steps = {
-        step for work in works if isinstance(work.tensor.op, Scan) for step in work.tensor.op.body
-    }
-    roots = [
-        part
-        for w in works
-        for part in (w.definition, *w.buffers[0].shape, *w.tensor.op.requirements)
-    ]
-    sizes = set(buffers_read(*find(DataSize, *roots)))
-    pending: dict[Buffer, dict[tuple[Work, Load], None]] = defaultdict(dict)
-
-    def note(reader: Work, *values: Expr | Node) -> None:
-        reader.tests += [s.condition for s in find(Select, *values) if not s.condition.reads]
-        for load in loads(*values):
-            pending[load.buffer][reader, load.map_children(simplify)] = None
-
-    for work in works:
-        definition = work.definition
-        parts = [
-            *definition.values,
-            *(w.when for w in definition.writes),
-            *(f.value for f in definition.fills),
-        ]
-        work.cost, work.scan = _cost(*_iteration(work)), work.tensor.op in steps
-        reads = [entry for buffer in work.buffers for entry in pending[buffer]]
-        free = work.tensor not in kept and sizes.isdisjoint(work.buffers)
-        work.inlined = free and _should_inline(work, reads)
-        if not work.inlined:
-            work.is_output |= not sizes.isdisjoint(work.buffers)
-            work.readers = list(dict.fromkeys(r for r, _ in reads if r is not work))
-            note(work, *parts, *(i for write in definition.writes for i in write.target.indices))
-            continue
-        for reader, load in reads:
-            del pending[load.buffer][reader, load]
-            value = definition.values[work.buffers.index(load.buffer)]
-            reader.cost += work.cost
-            note(reader, substitute(value, dict(zip(work.spans, load.indices, strict=True))))
-    for entries in pending.values():
-        for reader, load in entries:
-            reader.loads.append(load)
-    return works
-
-
-def _iteration(work: Work) -> list[Expr]:
-    """What the innermost loop evaluates."""
-    if not work.reduce:
-        return list(work.definition.values)
-    reduction = find(Reduction, *work.definition.values)[-1]
-    return [*reduction.sources, *reduction.step]
+    in_product = any(r.reduce and n > 2 for (r, _), n in zip(reads, times, strict=True))
+    small = work.cost <= _CHEAP_COST and own <= 2 and own * len(reads) <= _MOST_COPIES
+    return small and not in_product

@@ -7,9 +7,10 @@ from typing import Any
 from tedsl.errors import DTypeError
 from tedsl.ir import ZERO, Expr, Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
+from tedsl.lowering.guards import guards_to_bounds
 from tedsl.lowering.program import make_program
 from tedsl.lowering.simplify import simplify_loops, unroll_loops
-from tedsl.lowering.tiles import guards_to_bounds, split_full_tiles
+from tedsl.lowering.tiles import split_full_tiles
 from tedsl.lowering.vectors import allow_eager_selects, settle_loop_kinds, widen_scratch
 from tedsl.lowering.verify import verify
 from tedsl.schedule import Schedule

@@ -1,0 +1,95 @@
+"""The loops of a contraction: blocks for the caches, and a tile in registers."""
+
+import math
+
+from schedules.contraction import Contraction
+from schedules.nesting import Loop, Nest
+from tedsl.codegen.target import Cpu
+from tedsl.ir import Var
+
+_FEWEST_BLOCKS = 8  # So that there are tasks for threads.
+_UNROLLED_STEPS = 4
+_SHORT_TAIL = 4
+UNROLL = [1]
+
+
+def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cpu: Cpu) -> None:
+    """Cut the result into register tiles. `roles` gives the product's axis for each of the nest's.
+
+    for batch axes:
+        for blocks of columns whose operands fit in L2:
+            for partial products, if the nest adds them up:
+                for row axes:
+                    for column tiles of the block:
+                        one tile
+    """
+    batch, columns, rows, tile = [], [], [], []
+    for loop in nest.axes:
+        role = roles.get(loop.origin)
+        if role is product.column:
+            loop, lanes = nest.split(loop, product.width * product.vectors)
+        elif role and role is product.row:
+            loop, inner = nest.split(loop, product.rows)
+            tile.append(inner)
+        if role is None or product.is_row_like(role):
+            rows.append(loop)
+        elif product.is_column_like(role):
+            columns.append(loop)
+        else:
+            batch.append(loop)
+    block = _block_columns(nest, product, batch, columns, cpu)
+    if product.vectors > 1:
+        wide, lanes = nest.split(lanes, product.width)
+        tile.append(wide)
+
+    own = nest.work is product.work
+    partials, steps = ([], _steps(nest)) if own else (nest.reduce, [])
+    nest.order([*batch, *columns, *partials, *rows, *block], [*steps, *tile, lanes])
+    if partials:
+        nest.outer = [*batch, *columns]
+    nest.vectorize(lanes)
+    if own or nest.work.cost <= _SHORT_TAIL:
+        nest.unroll(*tile)
+
+
+def _block_columns(
+    nest: Nest, product: Contraction, batch: list[Loop], columns: list[Loop], cpu: Cpu
+) -> list[Loop]:
+    """Split the innermost of `columns`, in place, and return the loop within one block."""
+    several = [loop for loop in columns if loop.extent > 1]
+    count = cpu.l2_bytes // 2 // product.panel_bytes
+    tasks = math.prod(loop.extent for loop in (*batch, *columns))
+    if not nest.path and tasks >= _FEWEST_BLOCKS:
+        count = min(count, tasks // _FEWEST_BLOCKS)
+    if not several or not product.row or count <= 1:
+        return []
+    loop = several[-1]
+    blocks = -(-loop.extent // count)
+    columns[columns.index(loop)], inner = nest.split(loop, -(-loop.extent // blocks))
+    return [inner]
+
+
+def tile_inner_loops(nest: Nest, product: Contraction) -> None:
+    """The loops of a product that is computed one register tile at a time, for its reader."""
+    lanes = next(loop for loop in nest.axes if loop.origin is product.column)
+    tile = [loop for loop in nest.axes if loop.origin is product.row]
+    rest = [loop for loop in nest.axes if loop is not lanes and loop not in tile]
+    if product.vectors > 1:
+        wide, lanes = nest.split(lanes, product.width)
+        tile.append(wide)
+    nest.order([], [*rest, *_steps(nest), *tile, lanes])
+    nest.unroll(*tile)
+    nest.vectorize(lanes)
+
+
+def _steps(nest: Nest) -> list[Loop]:
+    """The reduction's loops. A very short last one is unrolled, to spare its loop control."""
+    outer, inner = nest.by_divisors(nest.reduce)
+    loops = sorted([*outer, *inner], key=lambda loop: loop.is_long)
+    last = loops[-1]
+    if last.static and last.extent <= _UNROLLED_STEPS:
+        nest.unroll(last)
+    elif last.static and last.extent % _UNROLLED_STEPS == 0 and UNROLL[0] > 1:
+        loops[-1:] = nest.split(last, UNROLL[0])
+        nest.unroll(loops[-1])
+    return loops
