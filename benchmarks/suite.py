@@ -20,6 +20,7 @@ import dataclasses
 import importlib.metadata
 import importlib.util
 import json
+import os
 import statistics
 import sys
 import time
@@ -37,7 +38,7 @@ from tedsl.workbench.agreement import require_same
 from tedsl.workbench.reports import amount, counted, duration, plot_label, plotting
 from tedsl.workbench.suite import SUITE, Row, Workload, command, random_rows, select
 
-MODELS = ("resnet18", "minilm", "resnet18 symbolic", "minilm symbolic")
+MODELS = ("resnet18", "minilm", "resnet18-symbolic", "minilm-symbolic")
 TRIAL = timing.Method(2, 0.002, 0.004)
 Result = dict[str, Any]
 
@@ -97,9 +98,7 @@ def show(result: Result, peers: Sequence[str]) -> None:
     name = f"{result['name']:<44}{result['threads']:>3}"
     line(name, *times, f"{ratio(result):.2f}x", share, duration(result["compile_seconds"]))
     if memory := result.get("peak_memory"):
-        line(
-            "  peak memory", *(amount(memory[s]) if s in memory else "" for s in ["tedsl", *peers])
-        )
+        print("  peak memory:", ", ".join(f"{side} {amount(size)}" for side, size in memory.items()))
 
 
 def machine(threads: int) -> Result:
@@ -146,7 +145,7 @@ def parse() -> argparse.Namespace:
     add("--peers", nargs="*", choices=list(PEERS), default=installed)
     add("--float64", action="store_true", help="run the matmul rows in float64")
     add("--profile", action="store_true", help="print each row's profile too")
-    add("--no-memory", action="store_true", help="leave out the models' peak memory")
+    add("--no-memory", action="store_true", help="leave out peak memory, as --quick does")
     add("--json", help="write the results here (default, with no names: build/suite.json)")
     add("--chart", help="draw them here (default, with no names: build/suite.png)")
     args = parser.parse_args()
@@ -174,6 +173,7 @@ def chosen(args: argparse.Namespace) -> tuple[list[Row], list[str]]:
 
 def main() -> None:
     args = parse()
+    os.environ.setdefault("TEDSL_CACHE_MB", "0")  # So that "compile" is the time of a first build.
     rows, models = chosen(args)
     if args.list:
         print("\n".join([*(row.name for row in rows), *models]))

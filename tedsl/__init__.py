@@ -32,7 +32,7 @@ _HOMES = {
     "lower": "tedsl.driver",
     "profile": "tedsl.workbench.profile",
     "set_num_threads": "tedsl.runtime",
-    "tune": "tedsl.workbench.tuning",
+    "tune": "tedsl.workbench.tuning.front",
 }
 _MODULES = ("compat", "graph", "te")
 

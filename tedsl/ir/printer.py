@@ -244,6 +244,14 @@ def show(node: Node) -> str:
     return f"{type(node).__name__}({fields})"
 
 
+def highlighted(source: str) -> str:
+    """Python source as HTML, for a notebook."""
+    from pygments import formatters, highlight, lexers
+
+    style = formatters.HtmlFormatter(noclasses=True, nobackground=True)
+    return str(highlight(source, lexers.PythonLexer(), style))
+
+
 def show_program(program: Program) -> str:
     """A program as a function definition."""
     printer = _Printer()

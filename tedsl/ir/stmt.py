@@ -190,3 +190,8 @@ class Program:
         from tedsl.ir.printer import show_program
 
         return show_program(self)
+
+    def _repr_html_(self) -> str:
+        from tedsl.ir.printer import highlighted
+
+        return highlighted(repr(self))

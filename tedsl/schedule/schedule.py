@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tedsl.errors import ScheduleError
+from tedsl.ir.printer import highlighted
 from tedsl.lang import Axis, Operation, Output, Tensor, producers_first
 from tedsl.lang.sizes import claim_requirements
 from tedsl.schedule import new_stages, record
@@ -160,6 +161,9 @@ class Schedule:
 
     def __repr__(self) -> str:
         return self.as_python()
+
+    def _repr_html_(self) -> str:
+        return highlighted(self.as_python())
 
 
 def create_schedule(outputs: Any) -> Schedule:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, overload
 from numpy import ndarray
 
 import schedules
+from schedules import records
 from tedsl.driver import build
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.lang import Tensor
@@ -79,6 +80,8 @@ class Jit:
 
     def schedule_for(self, traced: Trace) -> Any:
         """The schedule with which a traced computation is compiled."""
+        if logged := records.tuned(traced.outputs, self.log):
+            return logged
         if self.schedule is None:
             return schedules.auto(traced.outputs)
         return self.schedule(traced.outputs[0] if traced.structure == 0 else traced.outputs)
@@ -134,7 +137,7 @@ def jit(fn: Any = None, schedule: Any = None, dynamic: bool = False, log: Any = 
     constant that is compiled in. `out=` gives arrays to fill. There is one kernel for each set of
     shapes, dtypes and constants; with `dynamic`, only ranks matter and not sizes. `schedule` is a
     function from the output tensor, or the list of them, to a schedule, in place of
-    `schedules.auto`.
+    `schedules.auto`. `log` is the path of a tuning log, whose schedules come before either.
 
     >>> import numpy as np, tedsl, topi
     >>> @tedsl.jit

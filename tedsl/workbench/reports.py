@@ -61,7 +61,7 @@ class Table:
         )
         for header, side in zip(self.headers, self._sides(), strict=True):
             grid.add_column(
-                text.Text(printable(header)), justify=side, max_width=60, overflow="fold"
+                text.Text(printable(header)), justify=side, max_width=72, overflow="fold"
             )
         for row in self.rows:
             grid.add_row(*(text.Text(printable(cell)) for cell in row))

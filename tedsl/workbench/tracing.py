@@ -14,7 +14,7 @@ from tedsl.lang import Tensor, Value, as_value, compute, keeping_requirements, p
 _PLAIN = frozenset([int, bool, str, type(None)])
 
 
-def _as_array(value: Any) -> np.ndarray | None:
+def as_array(value: Any) -> np.ndarray | None:
     """A NumPy view of an array of any library; None for anything else."""
     if isinstance(value, np.ndarray):
         return value
@@ -47,7 +47,7 @@ def describe(value: Any, dynamic: bool, key: list[Any], arrays: list[Any]) -> No
             describe(item, dynamic, key, arrays)
     elif isinstance(value, np.generic):
         key += kind, value.dtype, value.tobytes()
-    elif (array := _as_array(value)) is not None:
+    elif (array := as_array(value)) is not None:
         key += array.ndim if dynamic else array.shape, array.dtype
         arrays.append(value)
     elif isinstance(value, Value):
@@ -123,7 +123,7 @@ def trace(
     outputs: list[Tensor] = []
 
     def stand_in(value: Any, path: str) -> Any:
-        if (array := _as_array(value)) is None:
+        if (array := as_array(value)) is None:
             return value
         shape = [var(f"{path}_{n}") for n in range(array.ndim)] if dynamic else array.shape
         try:

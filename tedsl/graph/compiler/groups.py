@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import schedules
+from schedules import records
 from tedsl import ir, lowering, te
 from tedsl.codegen.target import Cpu
 from tedsl.graph.attrs import attr_key
@@ -81,7 +82,7 @@ class Group:
 
 def schedule_group(outputs: Sequence[Tensor], cpu: Cpu, log: Any = None) -> Any:
     """The schedule of one group of a graph."""
-    return schedules.auto(outputs, cpu)
+    return records.tuned(outputs, log, cpu) or schedules.auto(outputs, cpu)
 
 
 def _plain_schedule(outputs: Sequence[Tensor]) -> Any:

@@ -1,0 +1,164 @@
+"""Tuning logs: JSON Lines, to which every trial is appended as soon as it is over."""
+
+import hashlib
+import json
+import os
+import platform
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from tedsl import ir, te
+from tedsl.codegen.target import Cpu, parse_target
+from tedsl.errors import DTypeError, FileError, ScheduleError
+from tedsl.lang import Tensor, producers_first
+from tedsl.schedule.record import replay
+
+FORMAT = 1
+_OPENING = '{"format": '
+
+
+@dataclass(frozen=True)
+class Record:
+    """One line of a log. Times can be compared only where `cpu` and `threads` are the same."""
+
+    kind: str
+    """"trial", or "winner" for the schedule that a search ended with."""
+    name: str
+    computation: str
+    cpu: str
+    threads: int
+    seconds: float | None
+    """None if the trial failed, and then `error` says how."""
+    error: str | None
+    choices: dict | None  # type: ignore[type-arg]
+    """The `repr` of each choice of a template."""
+    steps: list  # type: ignore[type-arg]
+    """As `tedsl.schedule.record.to_data` gives them."""
+
+
+def computation_key(outputs: Sequence[Tensor]) -> str:
+    """A hash of the formulas, shapes and dtypes of a computation. Names play no part."""
+    numbers: dict[Any, int] = {}
+
+    def plain(field: Any) -> Any:
+        if isinstance(field, ir.Node | ir.Buffer):
+            return [numbers.setdefault(field, len(numbers))]
+        return tuple(map(plain, field)) if isinstance(field, tuple) else field
+
+    ops = producers_first(tensor.op for tensor in outputs)
+    rows = [plain(tuple((b, b.shape, b.dtype) for b in op.buffers)) for op in ops]
+    sizes = [size for op in ops for buffer in op.buffers for size in buffer.shape]
+    for node in ir.walk(*sizes, *(op.definition for op in ops if op.definition)):
+        kept = (name for name in node.__match_args__ if name not in ("name", "serial"))
+        rows.append(plain((type(node).__name__, node, *(getattr(node, name) for name in kept))))
+    rows.append(plain(tuple(tensor.buffer for tensor in outputs)))
+    return hashlib.sha256(ascii(rows).encode()).hexdigest()[:32]
+
+
+@cache
+def cpu_key(cpu: Cpu | None = None) -> str:
+    """This machine's model of CPU, and the target that code is built for on it."""
+    cpu, info = cpu or parse_target(), Path("/proc/cpuinfo")
+    model = re.search(r"^model name\s*: (.*)", info.read_text() if info.exists() else "", re.M)
+    details = hashlib.sha256(repr(cpu).encode()).hexdigest()[:8]
+    return f"{model[1] if model else platform.machine()} ({cpu.name}, {details})"
+
+
+class Log:
+    """The records in a file, or with no path, in memory."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise DTypeError(f"log must be the path of a tuning log, but got {path!r}")
+        self.path = None if path is None else Path(path)
+        self._unsaved: list[Record] = []
+
+    def records(self, computation: str) -> list[Record]:
+        every: Sequence[Record] = self._unsaved
+        try:
+            every = every if self.path is None else _parse(self.path.read_bytes(), str(self.path))
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            raise FileError(f"cannot read the tuning log {self.path}: {error.strerror}") from None
+        return [record for record in every if record.computation == computation]
+
+    def append(self, *records: Record) -> None:
+        """One write, so that searches can share a log. With no records, it tests the path."""
+        if self.path is None:
+            self._unsaved += records
+            return
+        text = "".join(json.dumps({"format": FORMAT, **asdict(each)}) + "\n" for each in records)
+        try:
+            with self.path.open("a+b", buffering=0) as file:
+                file.seek(max(0, file.tell() - 1))
+                file.write(b"\n" * (file.read(1) not in b"\n") + text.encode())
+        except OSError as error:
+            raise FileError(f"cannot write the tuning log {self.path}: {error.strerror}") from None
+
+    def best(self, computation: str, cpu: str) -> Record | None:
+        """The last winner; or if no search has ended, the fastest trial of the last one."""
+        timed = [r for r in self.records(computation) if r.cpu == cpu and r.seconds is not None]
+        if winners := [record for record in timed if record.kind == "winner"]:
+            return winners[-1]
+        alike = (record for record in timed if record.threads == timed[-1].threads)
+        return min(alike, key=lambda record: record.seconds or 0, default=None)
+
+    def schedule(self, outputs: Sequence[Tensor], cpu: Cpu) -> te.Schedule | None:
+        """The best schedule of a computation, with every step proved again; None if it has none."""
+        if self.path and not self.path.exists():
+            warnings.warn(f"there is no tuning log {self.path}, so nothing is tuned", stacklevel=1)
+        if (record := self.best(computation_key(outputs), cpu_key(cpu))) is None:
+            return None
+        try:
+            return replay(te.create_schedule(outputs), record.steps)
+        except ScheduleError as error:
+            message = f"the schedule of {record.name!r} in {self.path} is not used: {error}"
+            warnings.warn(message, stacklevel=1)
+            return None
+
+
+def tuned(outputs: Sequence[Tensor], log: Any, target: Any = "llvm") -> te.Schedule | None:
+    """The best schedule that a log, or its path, has for these tensors on this machine, if any."""
+    if log is None:
+        return None
+    return (log if isinstance(log, Log) else Log(log)).schedule(outputs, parse_target(target))
+
+
+@lru_cache(maxsize=2)
+def _parse(content: bytes, path: str) -> list[Record]:
+    """Kept, since a graph asks for each of its groups."""
+    try:
+        lines = content.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise FileError(f"{path} is not a tuning log: it is not UTF-8 text") from None
+    records = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        try:
+            records.append(_record(json.loads(line), f"line {number} of {path}"))
+        except (ValueError, RecursionError):
+            # A kill in the middle of a write leaves the start of a line, which is no trial.
+            if not _OPENING.startswith(line[: len(_OPENING)]):
+                raise FileError(f"line {number} of {path} is not a tuning record") from None
+    return records
+
+
+def _record(data: Any, where: str) -> Record:
+    if not isinstance(data, dict) or "format" not in data:
+        raise FileError(f"{where} is not a tuning record")
+    if data["format"] != FORMAT:
+        raise FileError(
+            f"{where} has format {data['format']!r}, and this release reads format {FORMAT}"
+        )
+    values = {field.name: data.get(field.name) for field in fields(Record)}
+    if type(values["seconds"]) is int:
+        values["seconds"] = float(values["seconds"])
+    for field in fields(Record):
+        if not isinstance(values[field.name], field.type):  # type: ignore[arg-type]
+            raise FileError(f"{where} has no valid {field.name!r}")
+    return Record(**values)  # type: ignore[arg-type]

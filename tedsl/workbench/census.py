@@ -1,0 +1,241 @@
+"""How often each statement of a program runs, worked out from its loops and conditions.
+
+The loops are run in NumPy, all iterations at once. One whose variable decides no bound and no
+branch only multiplies the counts, so that a matmul of 10**9 steps takes a few hundred points.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tedsl import ir
+from tedsl.ir import Expr, For, Node, Stmt, Store, Var, dtypes
+from tedsl.ir.evaluate import UFUNCS
+
+Values: TypeAlias = Mapping[Var, Any]
+_MOST_POINTS = 1 << 16  # Past this, a sample stands for the rest.
+
+
+def evaluate(expr: Expr, values: Values) -> Any:
+    """The value of an expression at many points at once; None if it depends on data."""
+    if expr.reads or not expr.variables <= values.keys():
+        return None
+    known: dict[Node, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in ir.walk(expr):
+            operands = [known[child] for child in node.children]
+            match node:
+                case ir.Const(value, dtype):
+                    known[node] = np.asarray(value, dtype)
+                case Var():
+                    known[node] = np.asarray(values[node])
+                case ir.Cast(_, dtype):
+                    known[node] = operands[0].astype(dtype)
+                case ir.Select():
+                    known[node] = np.where(*operands)
+                case ir.Binary("pow" as op) | ir.Unary(op) if op not in ("not", "neg"):
+                    each = np.vectorize(lambda *x, op=op: UFUNCS[op](*map(np.asarray, x)))
+                    known[node] = each(*operands)
+                case ir.Binary(op) | ir.Compare(op) | ir.Unary(op):
+                    known[node] = UFUNCS[op](*operands)
+                case _:
+                    return None
+    return known[expr]
+
+
+def elements(shape: Sequence[Expr], values: Values) -> float:
+    """The most elements that a shape has; infinitely many if that depends on data."""
+    sizes = [evaluate(size, values) for size in shape]
+    return math.prod(math.inf if size is None else float(np.max(size)) for size in sizes)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A statement in one place, which runs `runs` times in all, a vector's lanes counted singly."""
+
+    stmt: Stmt
+    runs: float
+    around: tuple["Visit", ...]
+    """The loops, branches and timers that hold it, outermost first."""
+    values: Values
+    trips: float = 1
+    """For a loop, the mean number of iterations."""
+    is_guess: bool = False
+    """Whether data decides: a loop is then taken to run once, and a branch to be taken."""
+
+    @property
+    def loops(self) -> list[Any]:
+        return [visit for visit in self.around if isinstance(visit.stmt, For)]
+
+
+@dataclass(frozen=True)
+class _Points:
+    """Iterations of the loops around a statement. Each stands for `weights` of them."""
+
+    values: Values
+    weights: np.ndarray
+    around: tuple[Visit, ...] = ()
+
+    def chosen(self, index: np.ndarray) -> "_Points":
+        values = {var: x[index] if np.ndim(x) else x for var, x in self.values.items()}
+        return _Points(values, self.weights[index], self.around)
+
+    def spread(self, var: Var, start: Any, trips: np.ndarray) -> "_Points":
+        """A point for each iteration of a loop, or for a sample of them."""
+        ends = np.cumsum(trips)
+        total = int(ends[-1])
+        if total <= _MOST_POINTS:
+            picks = np.arange(total)
+        else:
+            picks = np.random.default_rng(0).integers(total, size=_MOST_POINTS)
+        owner = np.searchsorted(ends, picks, side="right")
+        inner = self.chosen(owner)
+        values = {**inner.values, var: picks + (start + trips - ends)[owner]}
+        return _Points(values, inner.weights * (total / max(len(picks), 1)), self.around)
+
+
+def census(body: Stmt, sizes: Values) -> list[Visit]:
+    """A visit for each statement that runs, outer ones first.
+
+    A reduction inside an expression is visited as loops around a store with no targets.
+    """
+    deciding = _deciding_variables(body)
+    visits: list[Visit] = []
+    pending: list[tuple[Stmt, _Points]] = [(body, _Points(sizes, np.ones(1)))]
+    while pending:
+        stmt, points = pending.pop()
+        if not (runs := float(points.weights.sum())):
+            continue
+        visit = Visit(stmt, runs, points.around, points.values)
+        inner: list[tuple[Stmt, _Points]] = []
+        match stmt:
+            case For(var, start, stop, nested):
+                first, last = evaluate(start, points.values), evaluate(stop, points.values)
+                guess = first is None or last is None
+                trips = np.broadcast_to(1 if guess else last - first, points.weights.shape).clip(0)
+                visit = replace(visit, trips=float(points.weights @ trips) / runs, is_guess=guess)
+                if var in deciding and not guess:
+                    inner = [(nested, points.spread(var, first, trips))]
+                else:
+                    inner = [(nested, replace(points, weights=points.weights * trips))]
+            case ir.If(condition, then, otherwise):
+                if (taken := evaluate(condition, points.values)) is None:
+                    visit, taken = replace(visit, is_guess=True), True
+                taken = np.broadcast_to(taken, points.weights.shape)
+                inner = [(then, points.chosen(taken)), (otherwise, points.chosen(~taken))]
+            case ir.Let(var, value, nested):
+                bound = evaluate(value, points.values)
+                values = points.values if bound is None else {**points.values, var: bound}
+                inner = [(nested, replace(points, values=values))]
+            case Store():
+                inner = [(_as_loops(each), points) for each in _contents(stmt).reductions]
+            case _:
+                inner = [(child, points) for child in stmt.children if isinstance(child, Stmt)]
+        visits.append(visit)
+        around = (*points.around, visit) if isinstance(stmt, For | ir.If | ir.Timed) else None
+        pending += [(s, replace(p, around=around) if around else p) for s, p in inner[::-1]]
+    return visits
+
+
+def _deciding_variables(body: Stmt) -> set[Var]:
+    found: set[Var] = set()
+    for node in ir.walk(body, enter=lambda n: n.reads or isinstance(n, Stmt | ir.Range)):
+        if isinstance(node, For | ir.Range | ir.If | ir.Let | ir.Allocate):
+            parts = [child for child in node.children if isinstance(child, Expr)]
+            found.update(*(part.variables for part in parts if part is not getattr(node, "var", 0)))
+    return found
+
+
+def loops_over(ranges: Sequence[ir.Range], stmt: Stmt) -> Stmt:
+    for each in reversed(ranges):
+        stmt = For(each.var, each.start, each.stop, stmt)
+    return stmt
+
+
+def _as_loops(reduction: ir.Reduction) -> Stmt:
+    step = Store((), (*reduction.sources, *reduction.step))
+    return loops_over(reduction.ranges, ir.If(reduction.where, step))
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What one run of a store evaluates, leaving out the insides of reductions."""
+
+    nodes: list[Node]
+    reductions: list[ir.Reduction]
+    accesses: list[ir.Load]
+    flops: Counter[str]
+    """By dtype. Any operation on floats counts as one, even `exp`."""
+
+    @property
+    def operations(self) -> int:
+        return self.flops.total() + len(self.accesses)
+
+
+@lru_cache(maxsize=256)
+def _contents(store: Store) -> Contents:
+    nodes = list(ir.walk(store, enter=lambda n: not isinstance(n, ir.Reduction | ir.Failure)))
+    reductions = dict.fromkeys(n.reduction for n in nodes if isinstance(n, ir.Reduced))
+    kinds = (n.a.dtype for n in nodes if isinstance(n, ir.Binary | ir.Compare | ir.Unary))
+    accesses = [node for node in nodes if isinstance(node, ir.Load)]
+    return Contents(nodes, list(reductions), accesses, Counter(filter(dtypes.is_float, kinds)))
+
+
+def stores(visits: Iterable[Visit]) -> list[tuple[Visit, Contents]]:
+    return [(visit, _contents(visit.stmt)) for visit in visits if isinstance(visit.stmt, Store)]
+
+
+@dataclass
+class Cost:
+    """The arithmetic of some statements, and the memory that they must touch at the least."""
+
+    flops: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    bytes: float = 0
+    is_guess: bool = False
+
+    def add(self, other: "Cost") -> None:
+        for dtype, count in other.flops.items():
+            self.flops[dtype] += count
+        self.bytes += other.bytes
+        self.is_guess |= other.is_guess
+
+
+def cost_of(visits: Sequence[Visit]) -> Cost:
+    """The bytes are those of buffers from outside: the whole of each, unless less is accessed."""
+    cost = Cost(is_guess=any(visit.is_guess for visit in visits))
+    own = {visit.stmt.buffer for visit in visits if isinstance(visit.stmt, ir.Allocate)}
+    touched: dict[ir.Buffer, tuple[float, Values]] = {}
+    for visit, contents in stores(visits):
+        for dtype, count in contents.flops.items():
+            cost.flops[dtype] += count * visit.runs
+        for buffer in (load.buffer for load in contents.accesses if load.buffer not in own):
+            touched[buffer] = touched.get(buffer, (0.0,))[0] + visit.runs, visit.values
+    for buffer, (accesses, values) in touched.items():
+        cost.bytes += min(accesses, elements(buffer.shape, values)) * dtypes.itemsize(buffer.dtype)
+    return cost
+
+
+def updates_itself(store: Store) -> bool:
+    """Whether a store is a step of a reduction."""
+    return not set(store.targets).isdisjoint(ir.loads(*store.values))
+
+
+def owners(body: Stmt) -> dict[ir.Buffer, ir.Buffer]:
+    """For each buffer that is written, that of its stage: an accumulator is no stage itself."""
+    found = ir.walk(body, enter=lambda node: isinstance(node, Stmt))
+    writes = [node for node in found if isinstance(node, Store) and node.targets]
+    owner = {target.buffer: store.targets[0].buffer for store in writes for target in store.targets}
+    totals = {t.buffer for store in writes if updates_itself(store) for t in store.targets}
+    for store in writes:
+        written = store.targets[0].buffer
+        for read in (load.buffer for load in ir.loads(*store.values) if written not in totals):
+            # Lowering calls it after the stage and the reducer, as in "C.sum".
+            stem = read.name.rpartition(".")[0]
+            if read in totals and stem and written.name.startswith(stem):
+                owner[read] = written
+    return owner

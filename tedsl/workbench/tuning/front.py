@@ -1,0 +1,130 @@
+"""`tedsl.tune`."""
+
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+from rich import console, progress
+
+from schedules.records import Log
+from tedsl import graph
+from tedsl.errors import ArgumentError, DTypeError
+from tedsl.runtime import Kernel
+from tedsl.workbench.jit import Jit
+from tedsl.workbench.reports import printable
+from tedsl.workbench.tracing import as_array, describe
+from tedsl.workbench.tuning.models import tune_graph
+from tedsl.workbench.tuning.problem import Problem
+from tedsl.workbench.tuning.search import Search, Settings
+from tedsl.workbench.tuning.spaces import Neighbourhood, Template
+
+
+def tune(
+    fn: Any,
+    /,
+    *arrays: Any,
+    seconds: float = 60,
+    log: Any = None,
+    executor: Executor | None = None,
+    template: Callable[..., Any] | None = None,
+    trials: int | None = None,
+    timeout: float = 10,
+    tolerance: float | None = None,
+    seed: int | None = None,
+    quiet: bool = False,
+) -> Any:
+    """Search for a faster schedule of `fn` on these arrays, and return the best kernel.
+
+    `fn` is a function of tensors, as for `jit`, or a graph, whose hottest groups are tuned. The
+    search starts from `schedules.auto`, or runs over the choices of `template(outputs, choose)`,
+    which returns a schedule; `choose(name, options)` gives the first option by default. It ends
+    after `seconds`, or `trials` candidates. Each is checked against the default's result, in a
+    process that is killed after `timeout` seconds. The winner is never slower than the default.
+
+    Every trial is appended to the file `log`, from which a later search resumes, and which `jit`
+    and `graph.build` take. `executor` spreads trials over its workers. The result's `.tuning` has
+    the times and the schedule, and is printed unless `quiet`.
+
+    >>> import numpy as np, tedsl, topi
+    >>> x = np.ones((64, 64), "float32")
+    >>> kernel = tedsl.tune(topi.matmul, x, x, trials=2, quiet=True)
+    >>> float(kernel(x, x)[0, 0]), kernel.tuning.speedup >= 1
+    (64.0, True)
+    """
+    _check(seconds, timeout, trials, executor, template)
+    log = fn.log if log is None and isinstance(fn, Jit) else log
+    with _progress_bar(seconds, quiet) as report:
+        settings = Settings(Log(log), executor, timeout, trials, random.Random(seed), report)
+        if not isinstance(fn, graph.Module | graph.Function):
+            best = _tune_function(fn, arrays, seconds, settings, template, tolerance)
+        elif template is None:
+            best = tune_graph(fn, arrays, seconds, settings, tolerance)
+        else:
+            raise ArgumentError("a template schedules one function of tensors, not a graph")
+    if not quiet:
+        print(best.tuning)  # type: ignore[attr-defined]
+    return best
+
+
+def _check(seconds: Any, timeout: Any, trials: Any, executor: Any, template: Any) -> None:
+    for name, value in (("seconds", seconds), ("timeout", timeout)):
+        if not isinstance(value, Real) or not 0 < float(value) < 1e8:
+            raise ArgumentError(f"{name} must be a finite number above 0, but got {value!r}")
+    if trials is not None and (not isinstance(trials, Integral) or int(trials) < 0):
+        raise ArgumentError(f"trials must be a whole number of at least 0, but got {trials!r}")
+    if not isinstance(executor, Executor | None):
+        raise DTypeError(
+            f"executor must be a concurrent.futures.Executor, but got a {type(executor).__name__}; "
+            "a Dask client gives one with client.get_executor()"
+        )
+    if template is not None and not callable(template):
+        raise DTypeError(f"template must be a function (outputs, choose), but got {template!r}")
+
+
+def _tune_function(
+    fn: Any, args: Any, seconds: float, settings: Settings, template: Any, tolerance: float | None
+) -> Kernel:
+    if not callable(fn) or isinstance(fn, Kernel | graph.executable.Executable):
+        raise DTypeError(
+            f"tune takes a function of tensors, or a graph that is not yet built, but got {fn!r}"
+        )
+    plain = Jit(fn.function, fn.schedule, fn.dynamic) if isinstance(fn, Jit) else Jit(fn)
+    traced, arrays = plain.trace(*args), list[Any]()
+    describe(args, False, [], arrays)
+    results, params = ([t.buffer for t in ts] for ts in (traced.outputs, traced.arguments))
+    problem = Problem(traced.name, results, params, list(map(as_array, arrays)), tolerance)
+    space: Template | Neighbourhood
+    if template is None:
+        space = Neighbourhood(problem, plain.schedule_for(traced), settings.rng)
+    else:
+        outputs = traced.outputs[0] if traced.structure == 0 else traced.outputs
+        space = Template(template, outputs, settings.rng)
+    return Search(problem, space, settings).run(seconds)
+
+
+@contextmanager
+def _progress_bar(seconds: float, quiet: bool) -> Iterator[Callable[[str], None]]:
+    """It is drawn between trials only, since a thread that drew it would disturb the timing."""
+    screen, start = console.Console(stderr=True), time.monotonic()
+    with progress.Progress(
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+        console=screen,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        disable=quiet or not (screen.is_jupyter or (sys.stderr and sys.stderr.isatty())),
+    ) as bar:
+        task = bar.add_task("compiling the default", total=seconds)
+
+        def report(state: str) -> None:
+            done = time.monotonic() - start
+            bar.update(task, completed=done, description=printable(state), refresh=True)
+
+        yield report
