@@ -39,7 +39,7 @@ class Storable:
         raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file for `tedsl.load`. If that fails, whatever was at `path` is left as it was."""
+        """Write a file for `tedsl.load`. If that fails, what was at `path` is left as it was."""
         write_atomically(path, packed(self.as_data()))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -90,15 +90,15 @@ def start_python(script, *args, cwd=ROOT, **environment):
     )
 
 
-def output_of(process):
+def output_of(process, seconds=60):
     """The words that a process prints. It must end well, and soon."""
     try:
-        out, errors = process.communicate(timeout=120)
+        out, errors = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert (process.returncode, errors) == (0, "")
     return out.split()
 
 
-def run_python(script, *args, **options):
-    return output_of(start_python(script, *args, **options))
+def run_python(script, *args, seconds=60, **options):
+    return output_of(start_python(script, *args, **options), seconds)

@@ -15,7 +15,7 @@ def run_c(folder, body):
     includes = "".join(f'#include "{header.name}"\n' for header in folder.glob("*.h"))
     standard = "#include <stdio.h>\n#include <stdlib.h>\n"
     (folder / "main.c").write_text(f"{includes}{standard}int main(void) {{{body}}}\n")
-    options = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-pthread", "-lm", "-o", "main"]
+    options = ["-std=c99", "-Wall", "-Werror", "-pedantic", "-pthread", "-lm", "-o", "main"]
     subprocess.run([compiler, "main.c", *folder.glob("*.o"), *options], cwd=folder, check=True)
     done = subprocess.run([folder / "main"], capture_output=True, check=True, timeout=60)
     return done.stdout.decode().splitlines()

@@ -1,0 +1,104 @@
+"""TVM's schedules.
+
+TVM judges a schedule only when it is lowered, so a script may pass through states that are not
+legal, as by attaching a producer before its other readers. Here each step is proved when it is
+taken. So the steps that make no loop or stage are put off, and taken last, in an order that works.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tedsl import te
+from tedsl.compat.missing import lacking
+from tedsl.compat.values import adapted, unwrap, wrap
+from tedsl.errors import ScheduleError
+
+_HINTS = ("auto_unroll_max_step", "unroll_explicit", "parallel_launch_point", "loop_partition_hint")
+
+
+def _at_once(method: str) -> Callable[..., Any]:
+    def step(self: Any, *args: Any, **named: Any) -> Any:
+        return adapted(getattr(self.native, method))(*args, **named)
+
+    return step
+
+
+class Schedule:
+    cache_read, cache_write, rfactor = map(_at_once, ["cache_read", "cache_write", "rfactor"])
+    outputs = property(lambda self: wrap(self.native.outputs))
+    __getattr__ = lacking("Schedule", "tedsl.te.Schedule")
+
+    def __init__(self, native: te.Schedule) -> None:
+        self.native = native
+        self.put_off: dict[Any, dict[Any, tuple[Any, ...]]] = {}
+        """For each op, the last call that decided its place (None), or the kind of each loop."""
+
+    def __getitem__(self, tensor: Any) -> "Stage":
+        return Stage(self, self.native[unwrap(tensor)])
+
+    @property
+    def stages(self) -> list["Stage"]:
+        return [Stage(self, stage) for stage in self.native.stages]
+
+    def normalize(self) -> "Schedule":
+        return self
+
+    def finished(self) -> te.Schedule:
+        """Our own schedule, with every step taken."""
+        s = self.native.copy()
+        readers_first = [_op_of(stage) for stage in reversed(s.stages)]
+        calls = [(op, *call) for op in readers_first for call in self.put_off.get(op, {}).values()]
+        order = {"compute_inline": 0, "compute_at": 1}
+        for op, method, *args in sorted(calls, key=lambda call: order.get(call[1], 2)):
+            getattr(s[op], method)(*args)
+        return s
+
+
+def _op_of(stage: te.Stage) -> Any:
+    return stage.op.output(0).op
+
+
+class Stage:
+    split, fuse, reorder, tile = map(_at_once, ["split", "fuse", "reorder", "tile"])
+    op = property(lambda self: wrap(self.native.op))
+    leaf_iter_vars = property(lambda self: wrap(self.native.loops))
+    __getattr__ = lacking("Stage", "tedsl.te.Stage")
+
+    def __init__(self, schedule: Schedule, native: te.Stage) -> None:
+        self.native, self._put_off = native, schedule.put_off.setdefault(_op_of(native), {})
+
+    def compute_at(self, parent: "Stage", scope: Any) -> None:
+        self._put_off[None] = "compute_at", parent.native, unwrap(scope)
+
+    def compute_inline(self) -> None:
+        self._put_off[None] = ("compute_inline",)
+
+    def compute_root(self) -> None:
+        self._put_off.pop(None, None)
+
+    def _mark(self, kind: str, var: Any) -> None:
+        axis = unwrap(var)
+        self._put_off[getattr(axis, "raw", kind)] = kind, axis
+
+    def unroll(self, var: Any) -> None:
+        self._mark("unroll", var)
+
+    def vectorize(self, var: Any) -> None:
+        self._mark("vectorize", var)
+
+    def parallel(self, var: Any) -> None:
+        self._mark("parallel", var)
+
+    def prefetch(self, tensor: Any, var: Any, offset: int) -> None:
+        self._put_off[object()] = "prefetch", *unwrap([tensor, var, offset])
+
+    def storage_align(self, axis: Any, factor: int, offset: int) -> None:
+        self._put_off[object()] = "storage_align", *unwrap([axis, factor, offset])
+
+    def set_scope(self, scope: str) -> None:
+        """On a CPU, where a stage lives follows from where it is computed."""
+
+    def pragma(self, var: Any, pragma_type: str, pragma_value: Any = None) -> None:
+        """Hints that cannot change the result are ignored."""
+        if pragma_type not in _HINTS:
+            raise ScheduleError(f"the pragma {pragma_type!r} is not supported; leave it out")
