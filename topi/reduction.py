@@ -186,24 +186,18 @@ def min(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool =
     return _Over(data, axis, keepdims, exclude).extreme(te.min, "min")
 
 
-def _position_of_extreme(over: _Over, largest: bool, name: str) -> Tensor:
-    def holds_against(earlier: Value, later: Value) -> Any:
-        return (earlier >= later if largest else earlier <= later) | te.isnan(earlier)
-
-    def combine(a: tuple[Value, Value], b: tuple[Value, Value]) -> tuple[Any, Any]:
-        first = te.if_then_else(a[1] < b[1], holds_against(a[0], b[0]), ~holds_against(b[0], a[0]))
-        return te.if_then_else(first, a[0], b[0]), te.if_then_else(first, a[1], b[1])
-
-    worst = te.min_value if largest else te.max_value
-    pairs = te.comm_reducer(combine, lambda x, at: (worst(x), te.max_value(at)), name)
+def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
+    """The first place that holds the extreme. Two plain passes beat one over pairs in vectors."""
+    best = over.extreme(extreme, name)
     # Positions as narrow as the values fill as many vector lanes.
     narrow = "int32" if isinstance(over.count, int) and over.count < 2**31 else "int64"
 
-    def reducer(x: Value, axis: Sequence[Any]) -> Any:
+    def first(found: Value, axis: Sequence[Any]) -> Any:
         position = as_value(ravel(axis, [k.extent for k in axis])).astype(narrow)
-        return pairs((x, position), axis=axis)[1].astype("int64")
+        candidate = te.if_then_else(found, position, te.max_value(narrow))
+        return te.min(candidate, axis=axis).astype("int64")
 
-    return over.extreme(reducer, name)
+    return over.stage(first, lambda x, index: (x == best[index]) | te.isnan(x), f"{name}_position")
 
 
 @operator
@@ -219,7 +213,7 @@ def argmax(
     >>> tedsl.jit(topi.argmax)(np.array([[1, 5, 5], [7, 4, 2]]), axis=1)
     array([1, 0])
     """
-    return _position_of_extreme(_Over(data, axis, keepdims, exclude), True, "argmax")
+    return _position_of_extreme(_Over(data, axis, keepdims, exclude), te.max, "argmax")
 
 
 @operator
@@ -235,7 +229,7 @@ def argmin(
     >>> tedsl.jit(topi.argmin)(np.array([[1, 5, 5], [7, 4, 0]]))
     array(5)
     """
-    return _position_of_extreme(_Over(data, axis, keepdims, exclude), False, "argmin")
+    return _position_of_extreme(_Over(data, axis, keepdims, exclude), te.min, "argmin")
 
 
 @operator
