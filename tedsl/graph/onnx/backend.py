@@ -16,9 +16,8 @@ from onnx.backend import base
 
 from tedsl import graph
 from tedsl.errors import DTypeError, TargetError
-from tedsl.graph.onnx.files import declared_sizes, load_model
+from tedsl.graph.onnx.files import declared_sizes, free_inputs, load_model
 from tedsl.graph.onnx.model import convert_model
-from tedsl.graph.onnx.scope import free_inputs
 
 __all__ = [
     "Backend",

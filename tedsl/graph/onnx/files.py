@@ -13,7 +13,7 @@ from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.expr import Constant, const
 from tedsl.ir import dtypes
 
-_CODES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL}
+DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL}
 
 
 def load_model(source: Any) -> onnx.ModelProto:
@@ -45,11 +45,11 @@ def load_model(source: Any) -> onnx.ModelProto:
 
 def dtype_from(code: int) -> str:
     """The dtype that a number of `onnx.TensorProto.DataType` stands for."""
-    if code not in _CODES:
+    if code not in DTYPES:
         named = code in onnx.TensorProto.DataType.values()
         name = onnx.TensorProto.DataType.Name(code).lower() if named else f"number {code}"
         raise UnsupportedError(f"the dtype {name}")
-    return _CODES[code]
+    return DTYPES[code]
 
 
 def constant_from(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Constant:
@@ -86,3 +86,9 @@ def declared_sizes(declared: onnx.TypeProto) -> list[int | str | None] | None:
         else (None if dim.dim_param in ("", "?") else text_from(dim.dim_param))
         for dim in declared.tensor_type.shape.dim
     ]
+
+
+def free_inputs(body: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The inputs of a graph, without those that have an initializer and so are weights."""
+    weights = {tensor.name for tensor in body.initializer}
+    return [value for value in body.input if value.name not in weights]

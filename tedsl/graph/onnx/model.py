@@ -9,9 +9,9 @@ import onnx
 from tedsl import graph, te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.graph.errors import UnsupportedError
-from tedsl.graph.onnx.files import declared_sizes, dtype_from, text_from
+from tedsl.graph.onnx.files import declared_sizes, dtype_from, free_inputs, text_from
 from tedsl.graph.onnx.lists import as_value
-from tedsl.graph.onnx.scope import BLOCKED, OLDEST_OPSET, Scope, Shared, free_inputs, opsets_from
+from tedsl.graph.onnx.scope import BLOCKED, Scope, Shared, opsets_from
 from tedsl.graph.types import ANY, TensorType, Type, same_size
 from tedsl.lang import Value
 
@@ -22,10 +22,9 @@ def convert_model(model: onnx.ModelProto, shapes: Mapping[str, Any]) -> graph.Mo
     """See `from_onnx`."""
     shared = Shared({(f.domain, f.name, f.overload): f for f in model.functions})
     opsets, newest = opsets_from(model.opset_import), onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
+    if opsets.get("", newest) > newest:
         raise UnsupportedError(
-            f"the model has opset {opsets['']}, and only {OLDEST_OPSET} to {newest} can be read; "
-            + ("upgrade onnx" if opsets[""] > newest else "convert it with onnx.version_converter")
+            f"the model has opset {opsets['']}, but this release of onnx ends at {newest}"
         )
     inputs = free_inputs(model.graph)
     signature = _Signature(inputs, shapes, shared)
@@ -33,7 +32,7 @@ def convert_model(model: onnx.ModelProto, shapes: Mapping[str, Any]) -> graph.Mo
     for n, value in enumerate(inputs):
         with shared.at(f"input {value.name!r}"):
             params[n] = graph.Var(text_from(value.name), signature.type(value.name, value.type))
-    with shared.at("the graph"):
+    with shared.at(""):
         results = Scope(shared, opsets).run(model.graph, params)
         outputs = [as_value(shared.prelude, x) if isinstance(x, tuple) else x for x in results]
     if shared.problems:

@@ -20,13 +20,13 @@ from onnx import AttributeProto, helper
 from tedsl import graph
 from tedsl.errors import DTypeError, TedslError
 from tedsl.graph.errors import GraphError, UnsupportedError
-from tedsl.graph.onnx.files import constant_from, text_from
+from tedsl.graph.onnx.files import constant_from, free_inputs, text_from
 from tedsl.graph.onnx.folding import folded
 from tedsl.graph.onnx.tables import CONVERTERS
 from tedsl.graph.onnx.values import dtype_of, is_tensor, shape_of
 
 BLOCKED = object()
-OLDEST_OPSET = 7  # Before it, broadcasting had other rules.
+_OLDEST = 7  # An operator of an older opset is read only if it was still the same in this one.
 _DEEPEST = 50
 
 
@@ -53,11 +53,11 @@ class Shared:
             yield
         except UnsupportedError as error:
             for problem in error.problems:
-                self.problems.setdefault(problem, {})[place] = None
+                self.problems.setdefault(problem, {})[place or "the graph"] = None
         except BlockedError:
             pass
         except TedslError as error:
-            error.args = (f"{place}: {error}",)
+            error.args = (f"{place}: {error}" if place else str(error),)
             raise
 
 
@@ -174,8 +174,10 @@ class Scope:
 
     def _schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema:
         domain, name = _domain(node), text_from(node.op_type)
-        if domain in self.opsets and onnx.defs.has(name, self.opsets[domain], domain):
-            return onnx.defs.get_schema(name, self.opsets[domain], domain)
+        if domain in self.opsets and onnx.defs.has(name, opset := self.opsets[domain], domain):
+            schema = onnx.defs.get_schema(name, opset if domain else max(opset, _OLDEST), domain)
+            if schema.since_version <= opset:
+                return schema
         self._inspect(node)
         where = f"the domain {domain}" if domain else f"opset {self.opsets.get('')}"
         raise UnsupportedError(f"the operator {name} of {where}")
@@ -224,12 +226,6 @@ class Scope:
         made = {name for node in function.node for name in node.output} | names.keys()
         outputs = inner._outputs(function.node, [n if n in made else "" for n in function.output])
         return [() if output is None else output for output in outputs]
-
-
-def free_inputs(body: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """The inputs of a graph, without those that have an initializer and so are weights."""
-    weights = {tensor.name for tensor in body.initializer}
-    return [value for value in body.input if value.name not in weights]
 
 
 @cache

@@ -26,10 +26,12 @@ from tedsl.graph.types import same_size
 def _gemm(
     a: Expr, b: Expr, c: Any = None, *, alpha: float, beta: float, transA: int, transB: int
 ) -> Expr:
-    if (rank_of(a), rank_of(b)) != (2, 2):
-        raise ShapeError(f"it needs two matrices, but got shapes {shape_of(a)} and {shape_of(b)}")
+    if (rank := rank_of(a)) < 1 or rank_of(b) != 2:
+        raise ShapeError(f"cannot multiply shapes {shape_of(a)} and {shape_of(b)}")
+    if transA and rank > 1:
+        a = graph.transpose(a, [*range(rank - 2), rank - 1, rank - 2])
     dtype = dtype_of(a)
-    a, wide = graph.transpose(a) if transA else a, "float32" if dtype == "float16" else ""
+    wide = "float32" if dtype == "float16" else ""
     y = graph.nn.dense(a, b if transB else graph.transpose(b), out_dtype=wide)
     y = y if alpha == 1 else y * alpha
     if c is not None and beta != 0:

@@ -162,12 +162,15 @@ def _max_pool(x: Expr, how: _Geometry, rounding: Any, outputs: int, order: int, 
 
 
 def _average_pool(x: Expr, how: _Geometry, rounding: Any, padded: int, **_: Any) -> Expr:
+    if padded and rounding["ceil_mode"] and max(how.dilations) > 1 and max(how.strides) > 1:
+        # The standard's own test divides by cells that ONNX Runtime does not count.
+        raise UnsupportedError("AveragePool with dilations, ceil_mode and count_include_pad")
     return _for_rank(x, "avg_pool{}d")(x, *how[:3], count_include_pad=bool(padded), **rounding)
 
 
 def _lp_pool(x: Expr, how: _Geometry, rounding: Any, p: int, **_: Any) -> Expr:
     # With room for any overhang inside the padding, every window has the same divisor.
-    rank, like = len(how.kernel), _average_pool(x, how, rounding, 1)
+    rank, like = len(how.kernel), _average_pool(x, how, rounding, 0)
     ends = [end + stride for end, stride in zip(how.pads[rank:], how.strides, strict=True)]
     roomy = how._replace(pads=[*how.pads[:rank], *ends])
     mean = _average_pool(abs(widened(x)) ** p, roomy, rounding | {"ceil_mode": False}, 1)

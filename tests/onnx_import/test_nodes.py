@@ -1,0 +1,27 @@
+"""A slice of the onnx package's node tests. `python -m tests.onnx_import.node_tests` runs all."""
+
+import re
+
+import pytest
+
+pytest.importorskip("onnx")
+
+from tests.onnx_import.node_tests import cases, verdict
+
+
+def test_a_node_test_of_each_operator_passes_or_is_refused():
+    """Of each operator's tests, one with the most attributes and inputs is taken."""
+    chosen = {}
+    for name, case in sorted(cases().items()):
+        (node, *others) = case.model.graph.node
+        if not others and not re.search(
+            "(?i)float[468]|bfloat|int[24]|e[45]m|string|training", name
+        ):
+            chosen.setdefault(node.op_type, []).append(
+                (len(node.attribute) + len(node.input), name)
+            )
+    verdicts = {name: verdict(cases()[name]) for _, name in map(max, chosen.values())}
+    assert {
+        name: why for name, (word, why) in verdicts.items() if word in ("wrong", "crashed")
+    } == {}
+    assert sum(word == "passed" for word, _ in verdicts.values()) >= 0.8 * len(verdicts)
