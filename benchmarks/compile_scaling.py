@@ -1,6 +1,7 @@
 """How the time to compile grows with the size of a computation. It should double as that does."""
 
 import time
+from itertools import pairwise
 
 import tedsl
 from tedsl import te
@@ -17,7 +18,7 @@ def pipeline(length, placement):
     for n in range(length):
         stages.append(_next_stage(stages[-1], n))
     s = te.create_schedule(stages[-1])
-    for producer, consumer in reversed(list(zip(stages[1:-1], stages[2:], strict=True))):
+    for producer, consumer in reversed(list(pairwise(stages[1:]))):
         if placement == "inlined":
             s[producer].compute_inline()
         elif placement == "compute_at":

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tedsl.arith.polynomial import Polynomial, exact, order
-from tedsl.ir import Binary, Cast, Compare, DataSize, Expr, Select, Unary, Var, dtypes
+from tedsl.ir import Binary, Cast, Compare, DataSize, Expr, Range, Select, Unary, Var, dtypes
 
 _STEPS = 120  # Of one proof. Giving up is always safe.
 _FACTS_PER_ATOM = 6
@@ -24,6 +24,14 @@ class Facts:
         self._ranks: dict[Expr, tuple[Any, ...]] = {}
         # Polynomials known to be nonnegative, filed under their innermost atom.
         self._known: dict[Expr, tuple[Polynomial, ...]] = {}
+
+    @staticmethod
+    def of(nest: Iterable[Range]) -> Facts:
+        """The facts inside these loops, outermost first."""
+        facts = Facts()
+        for span in nest:
+            facts = facts.inside(span.var, span.start, span.stop)
+        return facts
 
     def _copy(self) -> Facts:
         copy = Facts()

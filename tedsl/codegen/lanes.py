@@ -6,13 +6,19 @@ how their elements lie in memory.
 """
 
 import operator
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from tedsl.codegen.builder import I1, I32, I64, Builder, Value, const, const_vector
 
 _MAX_OFFSET = 2**29
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
-_LANE_FOLDS = {"floordiv": operator.floordiv, "mod": operator.mod, "min": min, "max": max}
+_LANE_FOLDS: dict[str, Callable[..., int]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": min,
+    "max": max,
+}
 _PREDICATES = {"lt": "slt", "le": "sle", "eq": "eq", "ne": "ne"}
 ALWAYS = const(I1, True)
 
@@ -87,7 +93,7 @@ def linear_op(b: Builder, op: str, x: Lanes, y: Lanes) -> Lanes | None:
         return None
     if abs(first) >= _MAX_OFFSET or (other == 0 and op in ("floordiv", "mod")):
         return None
-    results = [_LANE_FOLDS[op](first + offset, other) for offset in x.offsets]  # type: ignore[operator]
+    results = [_LANE_FOLDS[op](first + offset, other) for offset in x.offsets]
     return _linear(b, const(I64, results[0]), [result - results[0] for result in results], None)
 
 

@@ -149,7 +149,7 @@ class Access:
         Each shuffle is one instruction, since it either stays within 128-bit groups or moves
         whole groups. The columns of a tile share most shuffles, which LLVM finds.
         """
-        b, lanes, column = self.b, len(index.offsets), index.base.known or 0
+        b, lanes, column = self.b, len(index.offsets), int(index.base.known or 0)
         type, group = self.element.vector(lanes), 128 // self.element.bits
         rows = [b.load(type, self.memory.pointer, offset) for offset in index.offsets]
         while len(rows) > 1:

@@ -23,8 +23,8 @@ from tedsl.codegen.statements import Statements, program_function
 from tedsl.codegen.target import Cpu
 from tedsl.codegen.unit import Unit
 from tedsl.ir import Buffer, Const, Expr, Program, Var, dtypes, new_var, show, unwind
+from tedsl.ir.dtypes import SIZE_LIMIT
 
-_SIZE_LIMIT = 2**48
 _SERVICES = ("tedsl_parallel", "tedsl_acquire", "tedsl_release", "tedsl_clock")
 
 
@@ -105,7 +105,7 @@ def _emit_prepare(
 
     for binding in program.bindings:
         size = function.values[binding.var]
-        with b.when(b.compare("uge", size, _SIZE_LIMIT), rare=True):
+        with b.when(b.compare("uge", size, SIZE_LIMIT), rare=True):
             name, rule = binding.var.name, "but a size is at least 0 and below 2**48"
             source = f"the shape of {binding.buffer.name} makes {name} = "
             function.fail("ShapeError", source, size, f", {rule}")

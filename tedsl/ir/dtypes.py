@@ -12,6 +12,8 @@ SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 FLOATS = ("float16", "float32", "float64")
 ALL = (BOOL, *SIGNED, *UNSIGNED, *FLOATS)
+SIZE_LIMIT = 2**48
+"""Every size is below this, so that sums of sizes and indices cannot wrap."""
 
 _ITEMSIZE = {name: np.dtype(name).itemsize for name in ALL}
 _LIMITS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in SIGNED + UNSIGNED}

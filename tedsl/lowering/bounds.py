@@ -75,9 +75,7 @@ class BoundsProver:
         return Write(target, value, when)
 
     def _unproved(self, root: Node, axes: tuple[Range, ...]) -> dict[Node, Check]:
-        facts, ranges = Facts(), inner_ranges(root)
-        for axis in axes:
-            facts = facts.inside(axis.var, axis.start, axis.stop)
+        facts, ranges = Facts.of(axes), inner_ranges(root)
         doubts = {x: simplify(in_bounds(x), facts_around(x, facts, ranges)) for x in loads(root)}
         unproved: dict[Node, Check] = {}
         for access in accesses(root, lambda load: doubts[load] is not TRUE, domain(axes)):

@@ -1,16 +1,16 @@
 """Putting the expressions of inlined stages in place of their reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 
-from tedsl.arith import simplify
-from tedsl.ir import Buffer, Load, Node, Recursive, Var, rename_bound, substitute, unwind
+from tedsl.arith import Facts, simplify
+from tedsl.ir import Buffer, Load, Node, Range, Recursive, Var, rename_bound, substitute, unwind
 from tedsl.ir.traverse import N
 from tedsl.lang.definition import Write
 
 
-def inline(root: N, formulas: Mapping[Buffer, Write]) -> N:
-    """Replace each load from a buffer in `formulas`.
+def inline(root: N, formulas: Mapping[Buffer, Write], axes: Sequence[Range] = ()) -> N:
+    """Replace each load from a buffer in `formulas`, in a node that lies inside `axes`.
 
         B[i] = A[i] * 2         ->      C[i] = A[i + 1] * 2 + 1
         C[i] = B[i + 1] + 1
@@ -18,6 +18,7 @@ def inline(root: N, formulas: Mapping[Buffer, Write]) -> N:
     It works from the reader down, so a chain of n stages costs n substitutions.
     """
     done: dict[Node, Node] = {}
+    facts = Facts.of(axes)
 
     def expanded(node: Node) -> Recursive[Node]:
         if node.reads and node not in done:
@@ -26,11 +27,11 @@ def inline(root: N, formulas: Mapping[Buffer, Write]) -> N:
             new = node.map_children(lambda child: done.get(child, child))
             if isinstance(new, Load) and new.buffer in formulas:
                 # Simplified indices make A[i + 1 - 1] and A[i] one read, which is expanded once.
-                new = new.map_children(simplify)
+                new = new.map_children(lambda index: simplify(index, facts))
                 if new not in done:
                     write = formulas[new.buffer]
-                    axes = cast(tuple[Var, ...], write.target.indices)
-                    at = dict(zip(axes, new.indices, strict=True))
+                    index = cast(tuple[Var, ...], write.target.indices)
+                    at = dict(zip(index, new.indices, strict=True))
                     done[new] = yield expanded(substitute(rename_bound(write.value), at))
                 new = done[new]
             done[node] = done[new] = new

@@ -13,6 +13,7 @@ from tedsl.ir import (
     Buffer,
     Check,
     Compare,
+    Const,
     DataSize,
     Expr,
     Failure,
@@ -23,6 +24,7 @@ from tedsl.ir import (
     Stmt,
     Var,
     block,
+    dtypes,
     find,
     new_var,
     walk,
@@ -48,7 +50,7 @@ def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> P
         if stage.inlined:
             formulas.update((write.target.buffer, write) for write in definition.writes)
         else:
-            definitions[op] = inline(definition, formulas)
+            definitions[op] = inline(definition, formulas, definition.axes)
     assembly = Assembly(state, definitions, outputs)
 
     top = _TopLevel(lambda value: assembly.in_storage(inline(value, formulas)))
@@ -134,5 +136,8 @@ class _TopLevel:
                 self.add(check)
             var = new_var("size", "size")
             self.add(Let(var, Binary("max", value, ZERO), NOTHING))
+            message = ("a size that is read from data must be below 2**48, but is ", var)
+            fits = Compare("lt", var, Const(dtypes.SIZE_LIMIT))
+            self.add(Check(fits, Failure("ShapeError", message)))
             self._variables[node] = var
         return not isinstance(node, DataSize)

@@ -8,6 +8,7 @@ from tedsl import poly
 from tedsl.arith import Facts, Polynomial, exact, highest, lowest, simplify
 from tedsl.arith.division import extreme
 from tedsl.ir import ZERO, Binary, Const, Expr, LoopKind, Var, within
+from tedsl.schedule.loops import MOST_LANES
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ def covering(uses: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, stop: E
 
     first, last = simplify(low.expr(), at), simplify(high.expr(), at)
     most = _largest(exact(last) - exact(first) + 1, at)
-    if most is not None and not at.nonnegative(exact(start) + most - exact(stop)):
+    # An index from int32 data has a constant range too, far beyond what a symbolic size will be.
+    limit = stop.value if isinstance(stop, Const) else MOST_LANES
+    if most is not None and most <= limit and not at.nonnegative(exact(start) + most - exact(stop)):
         return Span(first, Const(max(most, 0)), last)
     first = simplify(Binary("max", first, start), at)
     last = simplify(Binary("min", last, stop - 1), at)

@@ -120,7 +120,7 @@ class Schedule:
     @step("cache the writes of {tensor}")
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """Move the work of `tensor` to a new stage, which is returned, and leave it a copy."""
-        stage = self[_as_list(tensor)[0]]._stage
+        stage = self[next(iter(_as_list(tensor)), tensor)]._stage
         self._state, op = new_stages.cache_write(self._state, stage, str(scope))
         return _results(op)
 

@@ -94,7 +94,8 @@ def verify(before: State, after: State) -> None:
         elif old.compute_at != stage.compute_at or old.loops != stage.loops:
             # What reads from inside this stage's loops moves with it.
             suspects.update(site.op for site in before.path(before.site(old)) if site.op)
-    for stage in after.stages.values():
+    # Readers go first: only once a site is seen to lie in a later stage is its path sure to end.
+    for stage in reversed(list(after.stages.values())):
         sites = (after.site(stage), stage.store_at or ROOT)
         if stage.op in suspects or any(site.op in suspects for site in sites):
             check_placement(after, stage)

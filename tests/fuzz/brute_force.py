@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tedsl import DefinitionError, ScheduleError
-from tedsl.ir import Allocate, Load, LoopKind, Stmt, loads
+from tedsl.ir import Allocate, LoopKind, Stmt, loads
 from tedsl.lang import Scan, producers_first
 from tedsl.lang.interpreter import Interpreter
 from tedsl.lowering.arguments import parameters
@@ -79,11 +79,15 @@ def in_scope(stmt, buffers):
     if isinstance(stmt, Allocate):
         buffers = buffers | {stmt.buffer}
     inner = [child for child in stmt.children if isinstance(child, Stmt)]
-    own: list[Load] = loads(*(child for child in stmt.children if child not in inner))
+    own = loads(*(child for child in stmt.children if child not in inner))
     return all(x.buffer in buffers for x in own) and all(in_scope(x, buffers) for x in inner)
 
 
 def _storage_is_reached(state, args):
+    order = list(state.stages)
+    for n, stage in enumerate(state.stages.values()):
+        if stage.compute_at.op in order[: n + 1]:
+            return False
     try:
         program = make_program(state, parameters(state, args), "forced")
     except (KeyError, DefinitionError):  # The site, or a loop that a box needs, does not exist.

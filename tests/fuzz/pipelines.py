@@ -219,7 +219,8 @@ class Pipeline:
     def lookup(self, x):
         """Indices that only a check at run time shows to be in bounds."""
         n, m = x.shape
-        at = self.compute(x.shape, lambda i, j: (x[i, j].astype("int64") % n).astype("int8"), "at")
+        dtype = self.rng.choice(["int8", "uint16", "int32", "int64"])
+        at = self.compute(x.shape, lambda i, j: (x[i, j].astype("int64") % n).astype(dtype), "at")
         match self.rng.randrange(3):
             case 0:
                 return self.compute(x.shape, lambda i, j: x[at[i, j], j], "found")

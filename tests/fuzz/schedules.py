@@ -7,6 +7,7 @@ and touch nothing else, and each refused step must leave the schedule as it was.
 import argparse
 import faulthandler
 import multiprocessing
+import os
 import random
 import sys
 import traceback
@@ -151,6 +152,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--auto", action="store_true", help="try schedules.auto, not random steps")
     options = parser.parse_args()
+    os.environ["TEDSL_CACHE_MB"] = "0"  # These kernels would only push useful ones out.
     counts, seeds = Counter(), range(options.seed, options.seed + options.count)
     while left := seeds[counts["schedules"] :]:
         ours, theirs = multiprocessing.Pipe(duplex=False)

@@ -1,7 +1,5 @@
 """Random steps of every primitive. A step is a function, so that it can be tried on a copy too."""
 
-from tedsl.lang import Tensor
-
 FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 8, 16]
 ON_LOOPS = [
     *["split", "split", "split", "reorder", "reorder", "fuse", "fuse", "tile", "skew"],
@@ -54,7 +52,7 @@ def _arguments(rng, s, stage, name):
         case "prefetch" if loops and op.input_tensors:
             return rng.choice(op.input_tensors), some[0], rng.randrange(3)
         case "compute_at" | "store_at":
-            host = _host(rng, s, stage)
+            host = _host(rng, s, stage) if rng.random() < 0.95 else rng.choice(s.stages)
             return (host, rng.choice(host.loops)) if host.loops else None
         case "compute_inline" | "compute_root" | "store_root":
             return ()
@@ -63,7 +61,9 @@ def _arguments(rng, s, stage, name):
         case "storage_align" if op.axis:
             return rng.choice(op.axis), rng.choice([2, 4, 8]), rng.randrange(3)
         case "cache_read" if op.input_tensors:
-            return rng.choice(op.input_tensors), "local", [op.output(0)]
+            source = rng.choice(op.input_tensors)
+            others = [x for x in s.stages if source.buffer in x.op.inputs and rng.random() < 0.4]
+            return source, "local", [x.op.output(0) for x in (stage, *others)]
         case "cache_write":
             return op.output(0), "local"
         case "rfactor" if op.reduce_axis:
@@ -78,14 +78,9 @@ def _host(rng, s, stage):
     """Mostly a reader, or a reader of a reader."""
     host = stage
     while host is stage or host._stage.inlined or rng.random() < 0.25:
-        mine = [buffer.tensor for buffer in host.op.buffers]
-        readers = [x for x in s.stages if any(_reads(x, tensor) for tensor in mine)]
+        readers = [x for x in s.stages if set(host.op.buffers) & set(x.op.inputs)]
         later = [x for x in readers if x._op is not host._op and x._stage.scan is not host._op]
         if not later:
             break
         host = rng.choice(later)
     return host
-
-
-def _reads(stage, tensor: Tensor):
-    return tensor.buffer in stage.op.inputs

@@ -1,0 +1,50 @@
+"""A seeded slice of the schedule fuzzer, and proof that its guards can fail."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tedsl
+from tedsl import lowering, te
+from tedsl.driver import compile_program
+from tedsl.ir import Load, rewrite
+from tests.fuzz.guards import Fenced, suspicious
+from tests.fuzz.schedules import fuzz, refusal_rate
+from tests.fuzz.steps import PRIMITIVES
+
+
+def test_random_schedules_give_the_interpreters_answer_and_few_legal_steps_are_refused():
+    counts = Counter()
+    for seed in range(160):
+        fuzz(seed, counts)
+    assert set(counts) >= PRIMITIVES
+    assert counts["refused"] and refusal_rate(counts) < 0.05
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_automatic_schedules_give_the_interpreters_answer(seed):
+    fuzz(seed, Counter(), auto=True)
+
+
+def test_a_read_past_the_end_of_scratch_is_caught():
+    x = te.placeholder((4,), "int32")
+    middle = te.compute((4,), lambda i: x[i] + 1, name="middle")
+    out = te.compute((4,), lambda i: middle[3 - i])
+    program = lowering.finalize(tedsl.lower(te.create_schedule(out), [x, out]))
+
+    def off_by_one(node):
+        if isinstance(node, Load) and node.buffer.name == "middle":
+            return node.replace(indices=(node.indices[0] + 1,))
+
+    kernel = compile_program(suspicious(replace(program, body=rewrite(program.body, off_by_one))))
+    with pytest.raises(tedsl.BoundsError, match=r"wild access to middle\[4\] of 4"):
+        kernel(np.zeros(4, "int32"))
+
+
+def test_a_write_beside_a_fenced_array_is_noticed():
+    fenced = Fenced(np.zeros(3, "int32"))
+    assert fenced.is_intact()
+    np.lib.stride_tricks.as_strided(fenced.array, (4,))[3] = 0
+    assert not fenced.is_intact()

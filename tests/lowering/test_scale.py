@@ -1,0 +1,93 @@
+"""Large and odd input: work grows about linearly, limits refuse at once, and names stay text."""
+
+import cProfile
+
+import numpy as np
+import pytest
+
+import tedsl
+from benchmarks import compile_scaling
+from tedsl import lowering, te
+from tedsl.lang.interpreter import interpret
+from tests.lang.running import check, integers, like
+
+
+def calls_to_lower(make, size):
+    with cProfile.Profile() as profile:
+        lowering.finalize(tedsl.lower(*make(size)))
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize("name", compile_scaling.CASES)
+def test_three_times_the_input_takes_about_three_times_the_work(name):
+    largest, make = compile_scaling.CASES[name]
+    size = 12 if name == "reshapes" else min(largest // 8, 130)
+    assert calls_to_lower(make, 3 * size) < 4.5 * calls_to_lower(make, size)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * ("terms" in name))
+        for name in compile_scaling.CASES
+    ],
+)
+def test_the_largest_inputs_give_the_interpreters_answer(name):
+    largest, make = compile_scaling.CASES[name]
+    s, (x, y) = make(largest)
+    data = integers(*(size if isinstance(size, int) else 2 for size in x.shape), dtype=x.dtype)
+    np.testing.assert_array_equal(tedsl.build(s, [x, y])(data), interpret([y], {x: data})[0])
+
+
+def test_an_expression_deeper_than_pythons_stack_compiles():
+    s, (x, y) = compile_scaling.long_sum(1200, "int64")
+    data = integers(1208, dtype="int64")
+    expected = np.correlate(data, np.arange(1200) % 7 + 2)[:8]
+    np.testing.assert_array_equal(tedsl.build(s, [x, y])(data), expected)
+
+
+@pytest.mark.parametrize("kind", ["unroll", "vectorize"])
+def test_an_unroll_or_a_vector_of_a_million_is_refused(kind):
+    x = te.placeholder((10**6,))
+    y = (middle := x + 1) * 2
+    s = te.create_schedule(y)
+    with pytest.raises(tedsl.ScheduleError, match="1000000 iterations, and the limit"):
+        getattr(s[y], kind)(y.op.axis[0])
+    # A later compute_at could still shorten this loop, so only lowering can refuse it.
+    getattr(s[middle], kind)(middle.op.axis[0])
+    with pytest.raises(tedsl.ScheduleError, match="1000000 iterations, and the limit"):
+        tedsl.lower(s, [x, y])
+
+
+def test_nested_unrolls_of_a_million_are_refused():
+    y = te.compute((100, 100, 100), lambda i, j, k: i + j + k)
+    s = te.create_schedule(y)
+    for axis in y.op.axis:
+        s[y].unroll(axis)
+    with pytest.raises(tedsl.ScheduleError, match="1000000 copies"):
+        tedsl.build(s, [y])
+
+
+@pytest.mark.parametrize("name", ["a b", 'q"\\\n', "é中", "malloc", "", "{0} %s", "for", "s", "\0"])
+def test_any_name_may_be_given_to_everything_at_once(name):
+    data = integers(3, 5)
+    x, k = te.placeholder((te.var(name), 5), "int32", name), te.reduce_axis((0, 5), name)
+    middle = te.compute(x.shape, lambda i, j: x[i, j] + 1, name=name)
+    y = te.compute(x.shape[:1], lambda i: te.sum(middle[i, k], axis=k), name=name)
+    s = te.create_schedule(y)
+    s[middle].compute_at(s[y], s[y].split(k, 2)[0])
+    for source in (str(tedsl.lower(s, [x, y], name=name)), s.as_python()):
+        compile(source, "<printed>", "exec")
+    np.testing.assert_array_equal(tedsl.build(s, [x, y], name=name)(data), (data + 1).sum(1))
+
+
+def test_a_chain_of_inlined_stencils_does_not_grow_exponentially():
+    data = integers(50)
+    stages, expected = [like(data)], data
+    for _ in range(30):
+        x, expected = stages[-1], expected[:-1] + expected[1:]
+        stages.append(te.compute((x.shape[0] - 1,), lambda i, x=x: x[i] + x[i + 1]))
+    s = te.create_schedule(stages[-1])
+    for stage in stages[1:-1]:
+        s[stage].compute_inline()
+    check(stages[-1], {stages[0]: data}, expected, s)
