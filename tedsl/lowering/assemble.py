@@ -120,7 +120,8 @@ class Assembly:
             n: axis.var
             for n, size in enumerate(shape)
             for axis in definition.axes
-            if index[n] is axis.var and (axis.start is ZERO or stage.scan) and axis.stop is size
+            if index[n] is axis.var
+            and (axis is Range(axis.var, ZERO, size) or (stage.scan and n == 0))
         }
         free = {var for var in found.values() if index.count(var) == 1}
         # The order was proved for whole axes, and a part of one changes what it is fused with.
