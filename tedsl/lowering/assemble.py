@@ -121,7 +121,7 @@ class Assembly:
             for n, size in enumerate(shape)
             for axis in definition.axes
             if index[n] is axis.var
-            and (axis is Range(axis.var, ZERO, size) or (stage.scan and n == 0))
+            and ((axis.start, axis.stop) == (ZERO, size) or (stage.scan and n == 0))
         }
         free = {var for var in found.values() if index.count(var) == 1}
         # The order was proved for whole axes, and a part of one changes what it is fused with.
