@@ -98,7 +98,9 @@ def show(result: Result, peers: Sequence[str]) -> None:
     name = f"{result['name']:<44}{result['threads']:>3}"
     line(name, *times, f"{ratio(result):.2f}x", share, duration(result["compile_seconds"]))
     if memory := result.get("peak_memory"):
-        print("  peak memory:", ", ".join(f"{side} {amount(size)}" for side, size in memory.items()))
+        print(
+            "  peak memory:", ", ".join(f"{side} {amount(size)}" for side, size in memory.items())
+        )
 
 
 def machine(threads: int) -> Result:

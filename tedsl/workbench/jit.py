@@ -96,6 +96,11 @@ class Jit:
             describe(value, self.dynamic, key, [])
         return self._compiled(tuple(key), args, kwargs).kernel
 
+    def forget(self) -> None:
+        """Drop the compiled kernels, so that later calls read the log again."""
+        with self._compiling:
+            self._cache.clear()
+
     def _compiled(self, key: tuple[Any, ...], args: Any, kwargs: Any) -> _Compiled:
         with self._compiling:
             if key not in self._cache:

@@ -14,6 +14,7 @@ from tedsl.driver import compile_program, program_of, target_of
 from tedsl.errors import DTypeError
 from tedsl.graph.compiler.region import Region
 from tedsl.graph.executable import Executable
+from tedsl.graph.vm import VirtualMachine
 from tedsl.ir import Buffer, Invoke, Program, Stmt, Store, Timed
 from tedsl.runtime import Kernel
 from tedsl.workbench.census import Cost, Values, Visit, census, cost_of, evaluate, owners, stores
@@ -198,5 +199,7 @@ def probed(fn: Any) -> tuple[Callable[..., Any], list[Probe]]:
     if isinstance(run, Region):
         twin.run = region(run)
     else:
-        twin.run = run.restored(run.mod, list(map(region, run.compiled)))  # type: ignore[attr-defined]
+        assert isinstance(run, VirtualMachine)
+        regions = map(region, run.compiled)  # type: ignore[arg-type]
+        twin.run = VirtualMachine(run.mod, compile=lambda _: next(regions))
     return twin, probes

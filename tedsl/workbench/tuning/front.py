@@ -66,6 +66,8 @@ def tune(
             best = tune_graph(fn, arrays, seconds, settings, tolerance)
         else:
             raise ArgumentError("a template schedules one function of tensors, not a graph")
+    if isinstance(fn, Jit) and fn.log is not None:
+        fn.forget()
     if not quiet:
         print(best.tuning)  # type: ignore[attr-defined]
     return best
