@@ -6,18 +6,14 @@ Where TVM's signatures or numbers are not tedsl's, these are TVM's, or an error.
 from importlib import import_module
 from typing import Any
 
-from tedsl.compat import nd, runtime, target, te, testing, tir, transform
-from tedsl.compat.missing import lacking, namespace
+from tedsl.compat import ir, nd, runtime, target, te, testing, tir, transform
+from tedsl.compat.ir import IRModule
+from tedsl.compat.missing import lacking
 from tedsl.compat.nd import cpu, device
 from tedsl.compat.runtime import build, lower
 from tedsl.errors import TedslError as TVMError
-from tedsl.graph import Module as IRModule
-from tedsl.graph import structural_equal
 
 context = device
-ir = namespace(
-    "ir", "tedsl.graph", IRModule=IRModule, structural_equal=structural_equal, transform=transform
-)
 _LAZY = ("contrib", "relay", "topi")
 _missing = lacking("tvm", "tedsl")
 

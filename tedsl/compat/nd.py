@@ -25,8 +25,12 @@ def cpu(dev_id: int = 0) -> Device:
     return _CPU
 
 
+def is_cpu(dev_type: Any) -> bool:
+    return str(dev_type).partition(" ")[0] in ("llvm", "cpu", "c", "1")
+
+
 def device(dev_type: Any, dev_id: int = 0) -> Device:
-    if str(dev_type).partition(" ")[0] not in ("llvm", "cpu", "c", "1"):
+    if not is_cpu(dev_type):
         raise TargetError(f'there is no device {dev_type!r}: tedsl runs on CPUs; use "llvm"')
     return _CPU
 

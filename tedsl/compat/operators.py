@@ -53,13 +53,11 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
     return topi.where(condition, x, y)
 
 
+_KEEP_DTYPE = "sum prod mean clip exp log log2 sqrt rsqrt tanh sigmoid erf sin cos"
 FOR_INTEGERS = {
     "divide": _scalar(topi.divide, tir.div),
     **{name: _cumulative(getattr(topi, name)) for name in ("cumsum", "cumprod")},
-    **{
-        name: _giving(getattr(topi, name))
-        for name in ["sum", "prod", "mean", "clip", "exp", "log", "log2", "sqrt", "rsqrt", "tanh", "sigmoid", "erf", "sin", "cos"]
-    },
+    **{name: _giving(getattr(topi, name)) for name in _KEEP_DTYPE.split()},
 }
 """The operators that differ only on integers."""
 CHANGED = {

@@ -8,6 +8,7 @@ import numpy as np
 from tedsl import graph
 from tedsl.compat import relay_ops
 from tedsl.compat.executors import build, create_executor
+from tedsl.compat.ir import IRModule
 from tedsl.compat.missing import lacking, namespace
 from tedsl.compat.nd import NDArray, as_numpy
 from tedsl.compat.transform import PassContext, Sequential
@@ -15,7 +16,11 @@ from tedsl.compat.values import unwrap
 from tedsl.errors import ArgumentError
 from tedsl.graph import passes
 
-_AS_IN_GRAPH = ["Any", "Call", "Clause", "Constructor", "Expr", "FuncType", "Function", "GlobalTypeVar", "GlobalVar", "If", "Let", "Match", "PatternConstructor", "PatternTuple", "PatternVar", "PatternWildcard", "Prelude", "Tuple", "TupleGetItem", "TupleType", "TypeCall", "TypeData", "TypeVar", "Var", "Constant"]
+_AS_IN_GRAPH = (
+    "Any Call Clause Constructor Expr FuncType Function GlobalTypeVar GlobalVar If Let Match "
+    "PatternConstructor PatternTuple PatternVar PatternWildcard Prelude Tuple TupleGetItem "
+    "TupleType TypeCall TypeData TypeVar Var Constant"
+)
 _PASSES = {
     "AlterOpLayout": passes.alter_op_layout,
     "CanonicalizeOps": passes.canonicalize_ops,
@@ -57,7 +62,7 @@ def const(value: Any, dtype: Any = None) -> graph.Constant:
 
 def _pass(change: Callable[..., Any]) -> Callable[..., Any]:
     """TVM's options to a pass choose how far it goes, and never what the module computes."""
-    return lambda *args, **options: lambda mod: change(relay_ops.translated(mod))
+    return lambda *args, **options: lambda mod: IRModule.of(change(relay_ops.translated(mod)))
 
 
 def _visit(expr: graph.Expr, fvisit: Callable[[graph.Expr], Any]) -> None:
@@ -67,7 +72,7 @@ def _visit(expr: graph.Expr, fvisit: Callable[[graph.Expr], Any]) -> None:
 
 def _from_onnx(model: Any, shape: Any = None, *, freeze_params: bool = True) -> Any:
     """The weights are always constants of the module."""
-    return graph.from_onnx(model, shape), {}
+    return IRModule.of(graph.from_onnx(model, shape)), {}
 
 
 transform = namespace(
@@ -92,7 +97,7 @@ op = namespace("relay.op", "tedsl.graph", nn=nn, vision=vision, get=graph.get_op
 
 
 def __getattr__(name: str) -> Any:
-    if name in _AS_IN_GRAPH:
+    if name in _AS_IN_GRAPH.split():
         return getattr(graph, name)
     return _OPERATORS.get(name) or lacking("relay", "tedsl.graph")(name)
 
@@ -100,6 +105,6 @@ def __getattr__(name: str) -> Any:
 __all__ = [
     *("TensorType", "analysis", "build", "build_config", "build_module", "const"),
     *("create_executor", "frontend", "nn", "op", "scalar_type", "transform", "var", "vision"),
-    *_AS_IN_GRAPH,
+    *_AS_IN_GRAPH.split(),
     *_OPERATORS,
 ]

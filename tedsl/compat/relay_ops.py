@@ -61,7 +61,7 @@ def _as_in_tvm(node: Any) -> graph.Expr | None:
 
 
 def translated(program: Any) -> graph.Module:
-    """A module in which `/` truncates integers. Named operators were changed as they were called."""
+    """A module in which `/` truncates integers. Named operators are changed when called."""
 
     def rule(node: Any) -> graph.Expr | None:
         return _as_in_tvm(node) if is_op_call(node, "divide") else None

@@ -26,6 +26,10 @@ def convert(value: Any) -> Any:
     return value if isinstance(value, Tensor | str) else const(value)
 
 
+def enabled(target: Any) -> bool:
+    return nd.is_cpu(target)
+
+
 class Timing:
     """The seconds that one call took, in each repeat."""
 
@@ -143,4 +147,5 @@ def build(
 
 
 __getattr__ = lacking("runtime", "tedsl.build and tedsl.load")
-__all__ = ["Module", "NDArray", "const", "convert", "cpu", "device", "load_module", "ndarray"]
+__all__ = ["Module", "NDArray", "const", "convert", "cpu", "device", "enabled", "load_module"]
+__all__ += ["ndarray"]

@@ -7,7 +7,7 @@ from typing import Any
 from tedsl import te as ours
 from tedsl.compat import tir
 from tedsl.compat.missing import lacking
-from tedsl.compat.schedule import Schedule
+from tedsl.compat.schedule import Schedule, Stage
 from tedsl.compat.tir import *  # noqa: F403
 from tedsl.compat.values import Expr, Tensor, adapted, stored, unwrap, wrap
 
@@ -57,7 +57,6 @@ def create_schedule(ops: Any) -> Schedule:
 
 
 __getattr__ = lacking("te", "tedsl.te")
-__all__ = [
-    *("Schedule", "Stage", "Tensor", "compute", "create_schedule", "placeholder", "reduce_axis"),
-    *("scan", "size_var", "var", *tir.__all__),
-]
+__all__ = ["Schedule", "Stage", "Tensor", "compute", "create_schedule", "placeholder"]
+__all__ += ["reduce_axis", "scan", "size_var", "var"]
+__all__ += tir.__all__

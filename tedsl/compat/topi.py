@@ -13,6 +13,7 @@ from tedsl.compat.operators import CHANGED
 from tedsl.compat.schedule import Schedule
 from tedsl.compat.values import adapted, matched, unwrap
 from tedsl.errors import ArgumentError
+from tedsl.lang import functions
 
 _Function = Callable[..., Any]
 
@@ -98,11 +99,21 @@ def _pool2d(
     return pool(data, kernel, stride, padding, layout, ceil_mode, *more, dilation=dilation)
 
 
+_AS_OURS = (
+    "broadcast_to cast concatenate expand_dims full_like gather_nd layout_transform ndarray_size "
+    "negative repeat sign split squeeze stack tile transpose bitwise_not logical_and logical_not "
+    "logical_or logical_xor"
+)
+_AS_IN_TIR = (
+    "abs ceil cos erf exp floor isfinite isinf isnan log log2 power round rsqrt sigmoid sin sqrt "
+    "tanh trunc"
+)
+_AS_IN_TE = (
+    "add subtract multiply left_shift right_shift bitwise_and bitwise_or bitwise_xor less "
+    "less_equal equal not_equal"
+)
 _ON_OUR_TENSORS: dict[str, _Function] = {
-    **{
-        name: getattr(ours, name)
-        for name in ["broadcast_to", "cast", "concatenate", "expand_dims", "full_like", "gather_nd", "layout_transform", "ndarray_size", "negative", "repeat", "sign", "split", "squeeze", "stack", "tile", "transpose", "bitwise_not", "logical_and", "logical_not", "logical_or", "logical_xor"]
-    },
+    **{name: getattr(ours, name) for name in _AS_OURS.split()},
     **{name: CHANGED[name] for name in ("cumprod", "cumsum", "where")},
     **{name: _reduction(CHANGED[name]) for name in ("argmax", "argmin", "prod", "sum")},
     **{name: _reduction(getattr(ours, name)) for name in ("all", "any", "max", "min")},
@@ -138,18 +149,9 @@ _NN: dict[str, _Function] = {
     "pool2d": _pool2d,
 }
 _ELEMENTWISE: dict[str, _Function] = {
-    **{
-        name: getattr(tir, name)
-        for name in ["abs", "ceil", "cos", "erf", "exp", "floor", "isfinite", "isinf", "isnan", "log", "log2", "power", "round", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "trunc"]
-    },
-    **{
-        name: matched(getattr(operator, short), name)
-        for name, short in zip(
-            ["add", "subtract", "multiply", "left_shift", "right_shift", "bitwise_and", "bitwise_or", "bitwise_xor", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"],
-            ["add", "sub", "mul", "lshift", "rshift", "and_", "or_", "xor", "lt", "le", "gt", "ge", "eq", "ne"],
-            strict=True,
-        )
-    },
+    **{name: getattr(tir, name) for name in _AS_IN_TIR.split()},
+    **{name: matched(getattr(functions, name)) for name in _AS_IN_TE.split()},
+    **{"greater": matched(operator.gt), "greater_equal": matched(operator.ge)},
     **{"divide": tir.div, "floor_divide": tir.floordiv, "floor_mod": tir.floormod},
     **{"maximum": tir.Max, "minimum": tir.Min, "mod": tir.truncmod},
 }

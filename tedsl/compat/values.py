@@ -21,7 +21,7 @@ from tedsl.errors import DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang.functions import truncdiv
 
-# A `te.var` is a size if a shape has used it, and else a scalar of any sign. It starts as the first.
+# A `te.var` is a size if a shape has used it, and else a scalar of any sign.
 _scalar_twins: WeakKeyDictionary[ir.Var, ir.Var] = WeakKeyDictionary()
 _sizes: WeakSet[ir.Var] = WeakSet()
 
@@ -106,7 +106,7 @@ class _Operators:
     equal, not_equal = _both(operator.eq)[0], _both(operator.ne)[0]
 
     def __neg__(self) -> Any:
-        return lifted(lambda x: x * Expr(lang.const(-1), None).astype(x.dtype))(self)
+        return lifted(lambda x: x * as_expr(-1).astype(x.dtype))(self)
 
     def __invert__(self) -> Any:
         return lifted(lambda x: Expr(~x.native, x.dtype))(self)

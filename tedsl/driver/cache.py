@@ -60,6 +60,13 @@ def source_is_as_imported() -> bool:
     return bool(changed) and max(changed) < tedsl._IMPORTED_AT
 
 
+def installation_of(library: str) -> str:
+    """What changes when a library is installed anew. Asking for its version would take too long."""
+    spec = find_spec(library)
+    status = os.stat((spec and spec.origin) or "")
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
 @cache
 def _compiler() -> bytes | None:
     """A hash of tedsl's source and of the libraries installed with it, if they can be told."""
@@ -68,10 +75,7 @@ def _compiler() -> bytes | None:
         for path in _source_files():
             with open(path, "rb", buffering=0) as file:
                 digest.update(file.read() + b"\0")
-        # Importing a library, or reading its metadata, takes longer than compiling a small kernel.
-        for spec in map(find_spec, _LIBRARIES):
-            installed = os.stat((spec and spec.origin) or "")
-            digest.update(f"{installed.st_size} {installed.st_mtime_ns}".encode())
+        digest.update(" ".join(map(installation_of, _LIBRARIES)).encode())
     except OSError:
         return None
     return digest.digest() if source_is_as_imported() else None

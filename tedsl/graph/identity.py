@@ -1,6 +1,7 @@
 """A hash of all that a straight-line function means, which is the same in every process."""
 
 import hashlib
+import json
 import sys
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,7 +16,8 @@ from tedsl.graph.types import ANY, TensorType, TupleType
 from tedsl.ir.serialize import to_json
 from tedsl.lang import Value
 
-_contents: WeakKeyDictionary[Constant, str] = WeakKeyDictionary()
+hashes: WeakKeyDictionary[Constant, str] = WeakKeyDictionary()
+"""The hash of each constant that has been met, since weights take long to hash."""
 
 
 class _OpaqueError(Exception):
@@ -37,35 +39,37 @@ def digest_of(function: Function) -> str | None:
 
     Operators are told by their names.
     """
-    numbers: dict[Expr, int] = {}
     sizes: dict[ir.Expr, int] = {}
 
     def plain(value: Any) -> Any:
-        if value is None or value is ANY or type(value) in (int, str, bool, float):
+        if value is None or type(value) in (int, str, bool, float):
             return value
         match value:
             case tuple():
-                return tuple(map(plain, value))
+                return list(map(plain, value))
             case Value():
-                return ["size", sizes.setdefault(value.raw, len(sizes)), value.weak]
+                return {"size": sizes.setdefault(value.raw, len(sizes)), "weak": value.weak}
             case TensorType(shape, dtype):
-                return ["tensor", plain(shape), dtype]
+                return {dtype: ["?" if size is ANY else plain(size) for size in shape]}
             case TupleType(fields):
-                return ["tuple", plain(fields)]
+                return {"tuple": plain(fields)}
         raise _OpaqueError
 
-    order = list(post_order(function))
-    rows = []
+    rows: list[Any] = []
+    # A constant is told by its value, since it makes no difference whether equal ones are one node.
+    labels: dict[Expr, Any] = {}
     try:
-        for node in order:
-            numbers[node] = len(numbers)
-            children = [numbers[child] for child in node.children]
-            rows.append((type(node).__name__, plain(_own_fields(node)), children))
+        for node in post_order(function):
+            row = type(node).__name__, plain(_own_fields(node)), [labels[c] for c in node.children]
+            if isinstance(node, Constant):
+                labels[node] = row, node
+            else:
+                labels[node] = len(rows)
+                rows.append(row)
     except _OpaqueError:
         return None
-    digest = hashlib.sha256(ascii(rows).encode())
+    digest = hashlib.sha256(json.dumps(rows, default=_content).encode())
     digest.update(to_json(ir.Failure("", tuple(sizes))))  # Any node that holds a list would do.
-    digest.update("".join(_content(node) for node in order if isinstance(node, Constant)).encode())
     return digest.hexdigest()
 
 
@@ -87,6 +91,6 @@ def _own_fields(node: Any) -> Any:
 
 
 def _content(constant: Constant) -> str:
-    if constant not in _contents:
-        _contents[constant] = hashlib.sha256(constant.data.reshape(-1).view("uint8")).hexdigest()
-    return _contents[constant]
+    if constant not in hashes:
+        hashes[constant] = hashlib.sha256(constant.data.reshape(-1).view("uint8")).hexdigest()
+    return hashes[constant]

@@ -54,6 +54,7 @@ def test_a_network_through_passes_and_create_executor(network):
     mod, params, x, expected = network
     steps = [relay.transform.SimplifyInference(), relay.transform.FoldConstant()]
     mod = tvm.transform.Sequential([*steps, relay.transform.FuseOps(fuse_opt_level=2)])(mod)
+    assert "nn.conv2d(" in mod.astext(show_meta_data=False)
     assert "nn.batch_norm" not in operators(mod) and "divide" in operators(mod)
     with tvm.transform.PassContext(opt_level=1):
         evaluate = relay.create_executor("graph", mod, tvm.cpu(0), "llvm").evaluate()

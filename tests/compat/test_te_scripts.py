@@ -289,7 +289,9 @@ def test_what_is_ambiguous_or_missing_says_what_to_do():
     assert not hasattr(tvm, "cuda")
 
 
-@pytest.mark.parametrize("name", ["", "nd", "relay", "runtime", "target", "te", "tir", "topi"])
+@pytest.mark.parametrize(
+    "name", ["", "ir", "nd", "relay", "runtime", "target", "te", "tir", "topi"]
+)
 def test_every_listed_name_exists(name):
     module = getattr(tvm, name) if name else tvm
     assert all(hasattr(module, listed) for listed in module.__all__)

@@ -212,3 +212,27 @@ def test_another_process_finds_a_graph_until_the_source_is_edited(tmp_path):
     assert run_python(script, "edit", cwd=tmp_path) == ["compiled", "-2.0"]
     assert len(os.listdir(cache.folder())) == 2
     assert run_python(script, cwd=tmp_path) == ["compiled", "2.0"]
+
+
+def test_an_onnx_file_is_converted_once_for_each_content_and_shapes(tmp_path, monkeypatch):
+    onnx = pytest.importorskip("onnx")
+    from tedsl.graph.onnx import model
+
+    conversions, path = counted(monkeypatch, model, "convert_model"), tmp_path / "m.onnx"
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    m (float[n, 4] x) => (float[n, 2] y) { y = Gemm<transB = 1, alpha = 0.5>(x, w) }"""
+
+    def check(weight, shapes=None, **saving):
+        proto = onnx.parser.parse_model(text)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+        (tmp_path / "data").unlink(missing_ok=True)
+        onnx.save(proto, path, **saving)
+        mod = graph.from_onnx(path, shapes)
+        np.testing.assert_array_equal(graph.build(mod)(X), X @ weight.T / 2)
+        return str(mod)
+
+    assert check(W) == check(W) and len(conversions) == 1
+    check(W + 1), check(W, {"n": 3})
+    assert len(conversions) == 3
+    for weight in W, W + 1:
+        check(weight, save_as_external_data=True, location="data", size_threshold=0)

@@ -1,4 +1,4 @@
-"""Import of ONNX models. Everything but `operators` needs the onnx package.
+"""Import of ONNX models. Everything but `operators` and `caching` needs the onnx package.
 
 model       from_onnx: the signature of a model, and the one error for all that is unsupported
 files       reading models, tensors and types
@@ -7,6 +7,7 @@ folding     shape arithmetic, done at import
 values      what the tables need to know about a graph value
 tables      for each ONNX operator, a function from graph values to graph values
 operators   what ONNX needs and topi lacks; in a graph they are named onnx.resize and so on
+caching     imported models in the cache on disk
 backend     the standard `onnx.backend` interface
 """
 
@@ -35,7 +36,12 @@ def from_onnx(model_or_path: Any, shapes: "Mapping[str, Any] | None" = None) -> 
     """
     if find_spec("onnx") is None:
         raise TedslError("reading ONNX models needs the onnx package: pip install 'tedsl[onnx]'")
-    from tedsl.graph.onnx.files import load_model
-    from tedsl.graph.onnx.model import convert_model
+    from tedsl.graph.onnx.caching import cached_import
 
-    return convert_model(load_model(model_or_path), {} if shapes is None else shapes)
+    def convert() -> "Module":
+        from tedsl.graph.onnx.files import load_model
+        from tedsl.graph.onnx.model import convert_model
+
+        return convert_model(load_model(model_or_path), {} if shapes is None else shapes)
+
+    return cached_import(model_or_path, shapes, convert)
