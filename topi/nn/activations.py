@@ -7,7 +7,7 @@ from typing import Literal
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value, broadcast_index, elementwise
-from topi.nn.rows import Rows, widened
+from topi.nn.rows import Index, Rows, widened
 from topi.shapes import normalize_axis
 from topi.signature import operator
 
@@ -126,8 +126,16 @@ def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     """
     x, rows = widened(data), Rows(data.shape, [normalize_axis(axis, data.ndim)])
     peak = rows.reduce(te.max, x, "log_softmax_max")
-    total = rows.reduce(te.sum, lambda i: te.exp(x(i) - peak(i)), "log_softmax_sum")
-    log = rows.stage(lambda i: te.log(total(i)), "log_softmax_log")
+
+    def power(i: Index) -> Value:
+        gap = x(i) - peak(i)
+        return te.if_then_else(gap == 0, 0, te.exp(gap))
+
+    # The maximum's term, 1, is kept apart. In the sum it would swallow the small ones, and these
+    # are all there is to the result for a confident prediction.
+    rest = rows.reduce(te.sum, power, "log_softmax_sum")
+    ties = rows.reduce(te.sum, lambda i: (x(i) == peak(i)).astype(x(i).dtype), "log_softmax_ties")
+    log = rows.stage(lambda i: te.log1p(rest(i) + (ties(i) - 1)), "log_softmax_log")
     return te.compute(
         data.shape, lambda *i: (x(i) - peak(i) - log(i)).astype(data.dtype), name="log_softmax"
     )
