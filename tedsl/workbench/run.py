@@ -55,6 +55,8 @@ def main(args: argparse.Namespace) -> int:
     inputs = _read_inputs(args.input, [value.name for value in free_inputs(model.graph)])
     for value in free_inputs(model.graph):
         _check_input(value, inputs[value.name])
+        # The arrays give every size. Some exporters use one name for sizes that differ.
+        value.type.tensor_type.ClearField("shape")
     if args.output:
         _check_destination(args.output, model.graph.output)
     with equal_threads(args.threads) as threads:
@@ -165,7 +167,7 @@ def _save(path: Path, outputs: Arrays) -> None:
     try:
         if path.suffix.lower() == ".npy":
             with path.open("wb") as file:
-                np.save(file, *outputs.values())
+                np.save(file, next(iter(outputs.values())))
             return
         # `np.savez` takes names as keywords, so an output could not be called "file".
         with zipfile.ZipFile(path, "w") as archive:

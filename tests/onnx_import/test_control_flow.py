@@ -8,8 +8,8 @@ from tedsl.errors import BoundsError
 from tests.onnx_import.helpers import assert_matches_onnx_runtime, model, normal, operators
 
 GROWING = """(float[n] x, int64 trips) => (float[?] y, float[?, n] steps) {
-    y, steps = Loop(trips, yes, x) <body = step (int64 i, bool go, float[?] so_far) => (more, next, row) {
-        next = Concat<axis = 0>(so_far, x)
+    y, steps = Loop(trips, yes, x) <body = f (int64 i, bool go, old) => (more, next, row) {
+        next = Concat<axis = 0>(old, x)
         size = Size(next)
         more = Less(size, limit)
         real = Cast<to = 1>(i)
@@ -59,7 +59,10 @@ def test_a_scan_follows_its_axes_and_directions():
     text = """(float[2] start, float[2, t] x) => (float[2] total, float[2, t] sums) {
         total, sums = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1],
             scan_input_directions = [1], scan_output_axes = [-1], scan_output_directions = [1],
-            body = step (float[2] a, float[2] b) => (float[2] c, float[2] d) { c = Add(a, b) d = Neg(c) }>
+            body = step (float[2] a, float[2] b) => (float[2] c, float[2] d) {
+                c = Add(a, b)
+                d = Neg(c)
+            }>
     }"""
     assert_matches_onnx_runtime(model(text), {"start": normal(2), "x": normal(2, 5)})
 

@@ -9,7 +9,8 @@ pytest.importorskip("onnx")
 from tests.onnx_import.node_tests import cases, verdict
 
 
-def test_a_node_test_of_each_operator_passes_or_is_refused():
+@pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_node_test_of_each_operator_passes_or_is_refused(half):
     """Of each operator's tests, one with the most attributes and inputs is taken."""
     chosen = {}
     for name, case in sorted(cases().items()):
@@ -20,7 +21,8 @@ def test_a_node_test_of_each_operator_passes_or_is_refused():
             chosen.setdefault(node.op_type, []).append(
                 (len(node.attribute) + len(node.input), name)
             )
-    verdicts = {name: verdict(cases()[name]) for _, name in map(max, chosen.values())}
+    names = [max(tests)[1] for tests in chosen.values()][half::2]
+    verdicts = {name: verdict(cases()[name]) for name in names}
     assert {
         name: why for name, (word, why) in verdicts.items() if word in ("wrong", "crashed")
     } == {}

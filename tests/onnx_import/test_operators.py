@@ -48,7 +48,11 @@ ON_IMAGES = [
 
 
 @pytest.mark.parametrize(
-    ("opset", "nodes", "weights"), ON_IMAGES, ids=[row[1] for row in ON_IMAGES]
+    ("opset", "nodes", "weights"),
+    [
+        pytest.param(*row, id=row[1], marks=[pytest.mark.slow] if n % 3 else [])
+        for n, row in enumerate(ON_IMAGES)
+    ],
 )
 def test_an_operator_compiled_once_serves_images_of_any_size(opset, nodes, weights):
     outputs = "y, z" if "y, z" in nodes else "y"
@@ -67,7 +71,8 @@ def test_an_operator_compiled_once_serves_images_of_any_size(opset, nodes, weigh
 )
 def test_recurrent_layers_go_both_ways_over_sequences_of_unequal_length(cell, gates, attributes):
     text = f"""(float[t, n, 3] x, int32[n] lengths, float[2, n, 5] h) => (y, last) {{
-        y, last = {cell}<hidden_size = 5, direction = "bidirectional"{attributes}>(x, w, r, b, lengths, h)
+        y, last = {cell}<hidden_size = 5, direction = "bidirectional"{attributes}>
+            (x, w, r, b, lengths, h)
     }}"""
     source = model(
         text, w=normal(2, gates * 5, 3), r=normal(2, gates * 5, 5), b=normal(2, gates * 10)
@@ -76,6 +81,7 @@ def test_recurrent_layers_go_both_ways_over_sequences_of_unequal_length(cell, ga
     assert_matches_onnx_runtime(source, inputs, tolerance=1e-4)
 
 
+@pytest.mark.slow
 def test_suppression_handles_many_boxes_classes_and_images():
     text = (
         "(float[b, n, 4] p, float[b, c, n] s) => (y) { y = NonMaxSuppression(p, s, k, iou, low) }"
@@ -96,6 +102,19 @@ def test_trigonometry_is_accurate_over_the_whole_range(name):
         np.testing.assert_allclose(run(x), getattr(np, name.lower())(x), rtol=1e-14)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "gap", "nodes"),
+    [
+        ("float32", 18, "y = LogSoftmax(x)"),
+        ("float16", 10, "e = Exp(x) s = ReduceSum(e) l = Log(s) y = Sub(x, l)"),
+    ],
+)
+def test_the_log_probability_of_a_confident_prediction_is_not_0(dtype, gap, nodes):
+    mod = graph.from_onnx(model(f"({dtype.removesuffix('32')}[2] x) => (y) {{ {nodes} }}"))
+    result = graph.build(mod)(np.array([0, -gap], dtype))
+    np.testing.assert_allclose(result, [-np.exp(-gap), -gap], rtol=3e-3)
+
+
 def test_a_scatter_outside_the_data_is_an_error():
     text = "(float[3] x, int64[1, 1] at, float[1] new) => (y) { y = ScatterND(x, at, new) }"
     with pytest.raises(BoundsError, match="3"):
@@ -103,7 +122,12 @@ def test_a_scatter_outside_the_data_is_an_error():
 
 
 def test_layers_become_the_operators_that_the_passes_know():
-    text = "(float[n, 4] x) => (y) { a = Gemm<transB = 1>(x, w) b = Pow(a, two) c = MatMul(b, w) y = Softmax(c) }"
+    text = """(float[n, 4] x) => (y) {
+        a = Gemm<transB = 1>(x, w)
+        b = Pow(a, two)
+        c = MatMul(b, w)
+        y = Softmax(c)
+    }"""
     mod = graph.from_onnx(model(text, w=normal(4, 4), two=F(2)))
     assert operators(mod) == ["nn.dense", "multiply", "matmul", "nn.softmax"]
 

@@ -14,7 +14,7 @@ A, B = normal(2, 3), normal(3)
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = "(float[n, 3] a, float[3] b) => (float[n, 3] file, float[n, 3] z) { file = Add(a, b) z = Erf(a) }"
+    text = "(float[n, 3] a, float[3] b) => (file, z) { file = Add(a, b) z = Erf(a) }"
     onnx.save(model(text), "two.onnx")
     onnx.save(model("(float[n, 3] a) => (float[n, 3] y) { y = Neg(a) }"), "one.onnx")
     np.save("a.npy", A)

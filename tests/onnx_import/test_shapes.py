@@ -83,7 +83,7 @@ def test_the_idiom_for_expand_keeps_sizes_symbolic():
 
 
 def test_shape_arithmetic_rounds_and_wraps_as_a_kernel_does():
-    text = """(float[n] x) => (int64[1] q, int64[1] r, int64[1] f, int32[1] w, float[1] c, bool[1] t) {
+    text = """(float[n] x) => (q, r, f, w, c, t) {
         n = Shape(x)
         below = Sub(n, ten)
         q = Div(below, four)

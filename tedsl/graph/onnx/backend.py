@@ -31,7 +31,7 @@ __all__ = [
 
 
 class Prepared(base.BackendRep):
-    """A compiled model. If it does not declare its inputs' ranks, it is compiled as they are met."""
+    """A compiled model. One that leaves its inputs' ranks open is compiled as they are met."""
 
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Any], **options: Any) -> None:
         inputs = free_inputs(model.graph)

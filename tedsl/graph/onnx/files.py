@@ -13,7 +13,9 @@ from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.expr import Constant, const
 from tedsl.ir import dtypes
 
-DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL}
+DTYPES: dict[int, str] = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL
+}
 
 
 def load_model(source: Any) -> onnx.ModelProto:

@@ -172,7 +172,7 @@ class Scope:
             graph.type_of(value)  # So that an error names this node.
         return results
 
-    def _schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema:
+    def _schema(self, node: onnx.NodeProto) -> Any:
         domain, name = _domain(node), text_from(node.op_type)
         if domain in self.opsets and onnx.defs.has(name, opset := self.opsets[domain], domain):
             schema = onnx.defs.get_schema(name, opset if domain else max(opset, _OLDEST), domain)
@@ -186,15 +186,15 @@ class Scope:
         context, outer = onnx.checker.C.CheckerContext(), onnx.checker.C.LexicalScopeContext()
         context.ir_version, context.opset_imports = onnx.IR_VERSION, dict(self.opsets)
         # The checker cannot see the names around a subgraph. Its nodes are checked in their turn.
-        shallow = helper.make_node(node.op_type, node.input, node.output, domain=_domain(node))
-        for attribute in node.attribute:
-            is_graph = attribute.type == AttributeProto.GRAPH
-            hollow = is_graph and helper.make_attribute(attribute.name, onnx.GraphProto(name="g"))
-            shallow.attribute.append(hollow or attribute)
-        try:
+        shallow = onnx.NodeProto()
+        shallow.CopyFrom(node)
+        if node.domain == "ai.onnx":
+            shallow.domain = ""
+        for attribute in shallow.attribute:
+            if attribute.HasField("g"):
+                attribute.g.CopyFrom(onnx.GraphProto(name="hollow"))
+        with _checked_by_onnx():
             onnx.checker.check_node(shallow, context, outer)
-        except (onnx.checker.ValidationError, ValueError) as error:
-            raise GraphError(f"it is not valid ONNX: {str(error).splitlines()[0]}") from None
 
     def _inspect(self, node: onnx.NodeProto) -> None:
         """Record what is unsupported inside a node that cannot be converted."""
@@ -212,7 +212,9 @@ class Scope:
             return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
         types = [_type_proto(x).SerializeToString() for x in inputs]
         build = schema.get_context_dependent_function_with_opset_version
-        if not (text := build(version, node.SerializeToString(), types)):
+        with _checked_by_onnx():
+            text = build(version, node.SerializeToString(), types)
+        if not text:
             raise UnsupportedError(f"the operator {node.op_type} with these inputs and attributes")
         return onnx.FunctionProto.FromString(text)
 
@@ -226,6 +228,14 @@ class Scope:
         made = {name for node in function.node for name in node.output} | names.keys()
         outputs = inner._outputs(function.node, [n if n in made else "" for n in function.output])
         return [() if output is None else output for output in outputs]
+
+
+@contextmanager
+def _checked_by_onnx() -> Iterator[None]:
+    try:
+        yield
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        raise GraphError(f"it is not valid ONNX: {str(error).splitlines()[0]}") from None
 
 
 @cache

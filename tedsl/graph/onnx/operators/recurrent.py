@@ -80,7 +80,7 @@ def recur(
         return activate(0, gate(n, *at) + peep)
 
     def memory(*at: Value) -> Value:
-        before = old(*at, state=1)
+        before = old(at[0], at[1], at[2], state=1)
         return lstm_gate(2, before, *at) * before + lstm_gate(0, before, *at) * activate(
             1, gate(3, *at)
         )

@@ -47,18 +47,18 @@ class _Axis:
 
     def source(self, index: Value) -> Value:
         """The position in the input that a cell of the result stands for."""
-        at, old, length = real(index), real(self.old), self.length
+        at, old, new, length = real(index), real(self.old), real(self.new), self.length
         centred = (at + 0.5) * old / length - 0.5
         if self.transform == "half_pixel_symmetric":
-            return centred + old / 2 * (1 - real(self.new) / length)
+            return centred + old / 2 * (1 - new / length)
         if self.transform == "pytorch_half_pixel":
-            return te.if_then_else(length > 1, centred, 0)
+            return te.if_then_else(new > 1, centred, 0)
         if self.transform == "align_corners":
-            return te.if_then_else(length > 1, at * (old - 1) / (length - 1), 0)
+            return te.if_then_else(new > 1, at * (old - 1) / (new - 1), 0)
         if self.transform == "tf_crop_and_resize":
             start, end = self.crop
-            spread = start * (old - 1) + at * (end - start) * (old - 1) / (length - 1)
-            return te.if_then_else(length > 1, spread, (start + end) / 2 * (old - 1))
+            spread = start * (old - 1) + at * (end - start) * (old - 1) / (new - 1)
+            return te.if_then_else(new > 1, spread, (start + end) / 2 * (old - 1))
         shift = {"asymmetric": 0.0, "tf_half_pixel_for_nn": 0.5}.get(self.transform)
         return centred if shift is None else (at + shift) * old / length
 

@@ -53,6 +53,14 @@ def _rows(function: Callable[[Expr, int], Expr]) -> Callable[..., Expr]:
     return converter
 
 
+def _softmax(x: Expr, axis: int) -> Expr:
+    if dtype_of(x) != "float16":
+        return graph.nn.softmax(x, axis)
+    # The standard defines it by these steps, and in float16 the rounding of each shows.
+    powers = graph.exp(x - graph.max(x, axis, keepdims=True))
+    return powers / graph.sum(powers, axis, keepdims=True)
+
+
 def _hardmax(x: Expr, axis: int) -> Expr:
     positions = along(graph.arange(sizes_of(x)[axis]), rank_of(x), axis)
     return cast(graph.equal(positions, graph.argmax(x, axis, keepdims=True)), dtype_of(x))
@@ -165,5 +173,5 @@ TABLE: dict[str, Callable[..., Any]] = {
     "LpNormalization": _lp_norm,
     "MatMul": lambda a, b: graph.matmul(a, b),
     "RMSNormalization": _rms_norm,
-    "Softmax": _rows(graph.nn.softmax),
+    "Softmax": _rows(_softmax),
 }

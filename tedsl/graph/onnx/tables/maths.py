@@ -5,7 +5,7 @@ from functools import reduce, wraps
 from typing import Any, Literal
 
 from tedsl import graph
-from tedsl.graph.expr import Constant, Expr
+from tedsl.graph.expr import Constant, Expr, is_op_call
 from tedsl.graph.onnx.files import dtype_from
 from tedsl.graph.onnx.folding import converted
 from tedsl.graph.onnx.values import cast, dtype_of, own, rank_of, scalar, widened
@@ -37,7 +37,6 @@ _SAME_MEANING = {
     "IsNaN": "isnan",
     "Less": "less",
     "LessOrEqual": "less_equal",
-    "Log": "log",
     "Log1p": "log1p",
     "Mul": "multiply",
     "Neg": "negative",
@@ -88,6 +87,13 @@ def _pow(x: Expr, y: Expr) -> Expr:
         if dtypes.is_float(dtype):
             return graph.power(x, exponent)
     return cast(graph.power(x, y), dtype)
+
+
+def _log(x: Any) -> Expr:
+    if dtype_of(x) == "float16" and is_op_call(x, "sum"):
+        # A sum near 1, as in a log-softmax, would lose all that its logarithm shows.
+        return cast(graph.log(x.with_children([widened(x.args[0])])), "float16")
+    return graph.log(x)
 
 
 def _shift(x: Expr, y: Expr, *, direction: Literal["LEFT", "RIGHT"]) -> Expr:
@@ -153,6 +159,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "HardSwish": _formula(lambda x: x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5)),
     "IsInf": _is_inf,
     "LeakyRelu": lambda x, alpha: graph.nn.leaky_relu(x, alpha),
+    "Log": _log,
     "Max": lambda *xs: reduce(graph.maximum, xs),
     "Mean": lambda *xs: cast(reduce(graph.add, map(widened, xs)) / len(xs), dtype_of(xs[0])),
     "Min": lambda *xs: reduce(graph.minimum, xs),

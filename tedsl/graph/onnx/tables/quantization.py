@@ -89,8 +89,8 @@ def _conv_integer(x: Expr, w: Expr, x_zero: Any = None, w_zero: Any = None, **at
 
 @wraps(conv, assigned=())
 def _conv(*inputs: Any, **attrs: Any) -> Expr:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*inputs, None)[:9]
-    total = conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), bias, **attrs)
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
+    total = conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), *bias, **attrs)
     scales = [_spread(each, total, 1) for each in (x_scale, w_scale, scale)]
     return _rescaled(total, scales, scalar(zero))
 

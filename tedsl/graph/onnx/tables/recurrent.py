@@ -68,7 +68,7 @@ def _layer(cell: str) -> Callable[..., list[Expr]]:
         layout: Literal[0, 1] = 0,
         linear_before_reset: int = 0,
     ) -> list[Expr]:
-        x, w, r, bias, lengths, h, c, peepholes = (*inputs, *[None] * 5)[:8]
+        x, w, r, bias, lengths, h, c, peepholes = inputs + (None,) * (8 - len(inputs))
         if any(rank_of(each) != 3 for each in (x, w, r, h, c) if each is not None):
             raise ShapeError("its input, weights and states must have rank 3")
         if layout:

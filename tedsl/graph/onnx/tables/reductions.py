@@ -67,7 +67,7 @@ def _extreme(largest: bool) -> Callable[..., Expr]:
 
 def _position(name: str) -> Callable[..., Expr]:
     def converter(x: Expr, *, axis: int, keepdims: int, select_last_index: int = 0) -> Expr:
-        find = graph.get_op(name)
+        find, axis = graph.get_op(name), axis_of(x, axis)
         if not select_last_index:
             return find(x, axis, bool(keepdims))
         return -find(graph.flip(x, axis), axis, bool(keepdims)) + (sizes_of(x)[axis] - 1)
