@@ -1,7 +1,7 @@
 """`tvm.relay`."""
 
+import typing
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -34,17 +34,20 @@ _PASSES = {
 }
 
 
-def TensorType(shape: Any, dtype: Any = "float32") -> graph.TensorType:
+def TensorType(shape: typing.Any, dtype: typing.Any = "float32") -> graph.TensorType:
     return graph.TensorType(unwrap(shape), dtype)
 
 
-def scalar_type(dtype: Any) -> graph.TensorType:
+def scalar_type(dtype: typing.Any) -> graph.TensorType:
     return TensorType((), dtype)
 
 
 def var(
-    name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: Any = "float32"
-) -> Any:
+    name_hint: str,
+    type_annotation: typing.Any = None,
+    shape: typing.Any = None,
+    dtype: typing.Any = "float32",
+) -> typing.Any:
     if shape is not None and type_annotation is not None:
         raise ArgumentError("relay.var takes a type_annotation or a shape, but not both")
     if isinstance(type_annotation, str):
@@ -52,7 +55,7 @@ def var(
     return graph.var(name_hint, unwrap(type_annotation if shape is None else shape), dtype)
 
 
-def const(value: Any, dtype: Any = None) -> graph.Constant:
+def const(value: typing.Any, dtype: typing.Any = None) -> graph.Constant:
     """Without `dtype`, NumPy's int64 and float64 become 32-bit too."""
     array = np.asarray(as_numpy(value))
     if dtype is None and not isinstance(value, NDArray):
@@ -60,17 +63,19 @@ def const(value: Any, dtype: Any = None) -> graph.Constant:
     return graph.const(array, dtype)
 
 
-def _pass(change: Callable[..., Any]) -> Callable[..., Any]:
+def _pass(change: Callable[..., typing.Any]) -> Callable[..., typing.Any]:
     """TVM's options to a pass choose how far it goes, and never what the module computes."""
     return lambda *args, **options: lambda mod: IRModule.of(change(relay_ops.translated(mod)))
 
 
-def _visit(expr: graph.Expr, fvisit: Callable[[graph.Expr], Any]) -> None:
+def _visit(expr: graph.Expr, fvisit: Callable[[graph.Expr], typing.Any]) -> None:
     for node in graph.post_order(expr):
         fvisit(node)
 
 
-def _from_onnx(model: Any, shape: Any = None, *, freeze_params: bool = True) -> Any:
+def _from_onnx(
+    model: typing.Any, shape: typing.Any = None, *, freeze_params: bool = True
+) -> typing.Any:
     """The weights are always constants of the module."""
     return IRModule.of(graph.from_onnx(model, shape)), {}
 
@@ -96,7 +101,7 @@ _OPERATORS = relay_ops.family("")
 op = namespace("relay.op", "tedsl.graph", nn=nn, vision=vision, get=graph.get_op, **_OPERATORS)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> typing.Any:
     if name in _AS_IN_GRAPH.split():
         return getattr(graph, name)
     return _OPERATORS.get(name) or lacking("relay", "tedsl.graph")(name)

@@ -29,7 +29,7 @@ def _matmul(a: Any, b: Any, transp_a: bool = False, transp_b: bool = False) -> A
     return ours.matmul(ours.transpose(a) if transp_a else a, ours.transpose(b) if transp_b else b)
 
 
-def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "clip") -> Any:
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "clip") -> Any:
     return ours.take(a, indices, axis, mode)
 
 
@@ -53,7 +53,11 @@ def _conv2d(
 ) -> Any:
     layout = layout or data_layout
     kernel_layout = kernel_layout or ("OIHW" if layout == "NCHW" else "HWIO")
-    options = {"data_layout": layout, "kernel_layout": kernel_layout, "out_dtype": out_dtype or ""}
+    options: Any = {
+        "data_layout": layout,
+        "kernel_layout": kernel_layout,
+        "out_dtype": out_dtype or "",
+    }
     return ours.nn.conv2d(input, filter, strides, padding, dilation, groups, **options)
 
 

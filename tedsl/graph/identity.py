@@ -2,15 +2,12 @@
 
 import hashlib
 import json
-import sys
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from tedsl import ir
-from tedsl.driver.cache import PACKAGES
 from tedsl.graph import expr as nodes
 from tedsl.graph.expr import Constant, Expr, Function, is_op_call
-from tedsl.graph.op import Op
 from tedsl.graph.traverse import post_order
 from tedsl.graph.types import ANY, TensorType, TupleType
 from tedsl.ir.serialize import to_json
@@ -22,16 +19,6 @@ hashes: WeakKeyDictionary[Constant, str] = WeakKeyDictionary()
 
 class _OpaqueError(Exception):
     """Something has no description that is sure to tell it from all that differs."""
-
-
-def is_built_in(op: Op) -> bool:
-    """Whether tedsl's own source says all that an operator does.
-
-    A user's function may depend on globals, files or anything else, so its code does not.
-    """
-    home, name = (getattr(op.function, key, None) or "" for key in ("__module__", "__qualname__"))
-    exported = getattr(sys.modules.get(home), name, None)
-    return home.partition(".")[0] in PACKAGES and exported is op.function
 
 
 def digest_of(function: Function) -> str | None:
@@ -92,5 +79,5 @@ def _own_fields(node: Any) -> Any:
 
 def _content(constant: Constant) -> str:
     if constant not in hashes:
-        hashes[constant] = hashlib.sha256(constant.data.reshape(-1).view("uint8")).hexdigest()
+        hashes[constant] = hashlib.sha256(constant.data.reshape(-1).data).hexdigest()
     return hashes[constant]

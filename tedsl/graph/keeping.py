@@ -10,7 +10,8 @@ from tedsl.driver import cache
 from tedsl.errors import FileError, TedslError
 from tedsl.graph.compiler.region import Region
 from tedsl.graph.expr import Function, is_op_call
-from tedsl.graph.identity import digest_of, is_built_in
+from tedsl.graph.identity import digest_of
+from tedsl.graph.registry import is_built_in
 from tedsl.graph.traverse import post_order
 from tedsl.runtime import Kernel
 
@@ -19,6 +20,7 @@ KernelMaker = Callable[[dict[str, Any]], Kernel]
 
 
 def _has_users_ops(*functions: Function) -> bool:
+    """What a user's function does may depend on globals or files, so no key can stand for it."""
     operators = {node.op for node in post_order(*functions) if is_op_call(node)}  # type: ignore[attr-defined]
     return not all(map(is_built_in, operators))
 

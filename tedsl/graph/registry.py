@@ -42,6 +42,10 @@ def _builtin(name: str) -> Op | None:
     return Op(name, function, WEIGHT_RULES.get(name))
 
 
+def is_built_in(op: Op) -> bool:
+    return _builtin(op.name) is op
+
+
 def get_op(name: str) -> Op:
     """The operator of this name, such as "nn.conv2d"."""
     op = _users_ops.get(name) or _builtin(name)

@@ -80,7 +80,7 @@ def read(source: Any) -> Any:
         memory[:] = source
     else:
         name = repr(str(as_path(source)))
-        with _explained("read", source), open(source, "rb", buffering=64) as file:
+        with _explained("read", source), open(source, "rb") as file:
             _check_magic(file.peek(len(_MAGIC)), name)
             memory = _aligned_bytes(os.fstat(file.fileno()).st_size)
             memory = memory[: file.readinto(memory)]

@@ -101,6 +101,17 @@ def test_operators_give_tvms_dtypes_and_numbers(formula, expected):
     assert typed["main"].body.checked_type.dtype == expected.dtype
 
 
+def test_unknown_sizes_and_several_outputs_through_the_oldest_executor():
+    x = relay.var("x", shape=(relay.Any(), 4), dtype="int32")
+    outputs = relay.Tuple([relay.argmax(x, axis=1), relay.where(x > relay.const(0), x, -x)])
+    text, library, params = relay.build(tvm.IRModule.from_expr(outputs), "llvm")
+    module = graph_executor.create(text, library, tvm.cpu())
+    module.set_input(0, M, **params)
+    module.run()
+    results = [module.get_output(n).asnumpy() for n in range(module.get_num_outputs())]
+    np.testing.assert_equal(results, [M.argmax(1), abs(M)])
+
+
 def test_each_shared_operator_exists():
     names = " ".join(relay_ops._SHARED.values()).split()
     assert all(inspect.signature(graph.get_op(name)) for name in names)

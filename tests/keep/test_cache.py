@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tedsl
+import topi
 from tedsl import graph, te
 from tedsl.driver import cache, pipeline
 from tedsl.graph import regions, registry
@@ -101,6 +102,9 @@ def test_a_users_operator_is_traced_afresh_and_its_machine_code_is_cached(object
         run = graph.build(graph.Function([x], scaled(x)))
         np.testing.assert_array_equal(run(X), X * settings["factor"])
     assert len(objects) == 2
+    for ours, numpys in (topi.abs, np.abs), (topi.negative, np.negative):
+        run = graph.build(graph.Function([x], graph.register_op(ours, "one_name")(x)))
+        np.testing.assert_array_equal(run(X), numpys(X))
 
 
 @pytest.mark.parametrize("name", ["kernel", "graph"])
