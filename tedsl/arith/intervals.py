@@ -23,9 +23,9 @@ def highest(value: Polynomial, running: Set[Var], facts: Facts) -> Polynomial | 
 def _bound(
     value: Polynomial, side: int, running: Set[Var], facts: Facts, depth: int
 ) -> Polynomial | None:
-    while moving := {(a,): 1 for a in value.atoms() if _moves(a, running)}:
+    while moving := [atom for atom in value.atoms() if _moves(atom, running)]:
         depth -= 1
-        atom = facts.innermost(Polynomial(moving))
+        atom = facts.innermost(Polynomial({(each,): 1 for each in moving}))
         factor, rest = value.collect(atom)
         sign = 1 if facts.nonnegative(factor) else -1 if facts.nonnegative(-factor) else 0
         end = _atom_bound(atom, side * sign, running, facts, depth) if sign and depth > 0 else None

@@ -83,9 +83,14 @@ class Node(_Summary, metaclass=_Interning):
         """Attributes that follow from the fields, and corrections to the summary."""
         return {}
 
+    def _fields(self) -> dict[str, Any]:
+        names: tuple[str, ...] = self.__match_args__
+        return {name: self.__dict__[name] for name in names}
+
     def map_children(self, change: Callable[[Any], Node]) -> Self:
         """This node with `change` applied to each child."""
         fields: list[Any] = []
+        name: str
         for name in self.__match_args__:
             field = self.__dict__[name]
             if isinstance(field, Node):
@@ -97,7 +102,7 @@ class Node(_Summary, metaclass=_Interning):
 
     def replace(self, **changes: Any) -> Self:
         """This node with some fields changed."""
-        return type(self)(*[changes.get(n, self.__dict__[n]) for n in self.__match_args__])
+        return type(self)(*{**self._fields(), **changes}.values())
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"{type(self).__name__} nodes are immutable")

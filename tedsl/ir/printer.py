@@ -240,7 +240,7 @@ def show(node: Node) -> str:
     if isinstance(node, Stmt):
         unwind(printer.stmt(node, 0))
         return "\n".join(printer.lines)
-    fields = ", ".join(repr(getattr(node, name)) for name in node.__match_args__)
+    fields = ", ".join(map(repr, node._fields().values()))
     return f"{type(node).__name__}({fields})"
 
 

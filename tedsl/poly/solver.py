@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tedsl.arith import Polynomial, at_least_zero, simplify
 from tedsl.ir import FALSE, TRUE, Const, DataSize, Expr, Unary, Var, all_of, any_of
@@ -82,7 +82,7 @@ def find_witness(conditions: Iterable[Expr], shown: Sequence[Expr] = ()) -> Witn
             values[value] = least.to_python()
         return Witness(values, system.exact)
 
-    return _ask(conditions, shown, question, Witness({}, False))
+    return _ask(conditions, shown, question, cast(Witness | None, Witness({}, False)))
 
 
 def is_possible(conditions: Iterable[Expr]) -> bool:
