@@ -35,9 +35,9 @@ class Record:
     seconds: float | None
     """None if the trial failed, and then `error` says how."""
     error: str | None
-    choices: dict | None  # type: ignore[type-arg]
+    choices: dict | None
     """The `repr` of each choice of a template."""
-    steps: list  # type: ignore[type-arg]
+    steps: list
     """As `tedsl.schedule.record.to_data` gives them."""
 
 
@@ -54,7 +54,8 @@ def computation_key(outputs: Sequence[Tensor]) -> str:
     rows = [plain(tuple((b, b.shape, b.dtype) for b in op.buffers)) for op in ops]
     sizes = [size for op in ops for buffer in op.buffers for size in buffer.shape]
     for node in ir.walk(*sizes, *(op.definition for op in ops if op.definition)):
-        kept = (name for name in node.__match_args__ if name not in ("name", "serial"))
+        names: Sequence[str] = node.__match_args__
+        kept = (name for name in names if name not in ("name", "serial"))
         rows.append(plain((type(node).__name__, node, *(getattr(node, name) for name in kept))))
     rows.append(plain(tuple(tensor.buffer for tensor in outputs)))
     return hashlib.sha256(ascii(rows).encode()).hexdigest()[:32]
@@ -143,7 +144,10 @@ def _parse(content: bytes, path: str) -> list[Record]:
             records.append(_record(json.loads(line), f"line {number} of {path}"))
         except (ValueError, RecursionError):
             # A kill in the middle of a write leaves the start of a line, which is no trial.
-            if not _OPENING.startswith(line[: len(_OPENING)]):
+            is_torn = _OPENING.startswith(line[: len(_OPENING)]) and line.count("{") > line.count(
+                "}"
+            )
+            if line and not is_torn:
                 raise FileError(f"line {number} of {path} is not a tuning record") from None
     return records
 

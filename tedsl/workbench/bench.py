@@ -8,10 +8,21 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.workbench import timing
 from tedsl.workbench.agreement import arrays_in, require_same
-from tedsl.workbench.reports import Place, Report, Table, counted, duration, plot_label, plotting
+from tedsl.workbench.reports import (
+    Place,
+    Report,
+    Table,
+    counted,
+    duration,
+    plot_label,
+    plotting,
+    time_axis,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,8 +132,7 @@ class Sweep(Report):
             if first.flops:
                 axes.set(ylabel="GFLOP/s", ylim=(0, None))
             else:
-                axes.set(ylabel="time per call", yscale="log")
-                axes.yaxis.set_major_formatter(lambda seconds, _: duration(seconds))
+                time_axis(axes)
             axes.set_xlabel("size")
             axes.legend(frameon=False)
         return axes.figure
@@ -160,18 +170,18 @@ def bench(
         timing.warn_of_slow_blas()
 
     def compare(given: Sequence[Any], work: Any) -> Comparison:
-        if work is not None and not isinstance(work, Real):
+        if work is not None and not isinstance(work, int | float | np.number):
             raise DTypeError(f"flops must be a number, or with sizes a function, but got {work!r}")
         if len(sides) > 1:
             results = {name: _result_of(side, given) for name, side in sides.items()}
             require_same(results, baseline or next(iter(sides)), tolerance)
         else:
-            _result_of(*sides.values(), given)  # A first call may compile.
+            _result_of(next(iter(sides.values())), given)  # A first call may compile.
         with timing.equal_threads(threads) as count:
             times = timing.time_rounds({n: partial(f, *given) for n, f in sides.items()}, method)
         conditions = f"median of {counted(rounds, 'round')} on {counted(count, 'thread')}"
         blas = f"; BLAS: {timing.blas_in_use()}" if baseline else ""
-        return Comparison(times, baseline, conditions + blas, work)
+        return Comparison(times, baseline, conditions + blas, float(work) if work else None)
 
     if sizes is None:
         return compare(arrays, flops)
@@ -224,8 +234,8 @@ def _runnable(fn: Any, args: Sequence[Any] | None) -> Callable[..., Any]:
 
 def _name_of(fn: Any) -> str:
     name = getattr(fn, "__name__", None) or getattr(fn, "name", None) or type(fn).__name__.lower()
-    is_numpys = str(getattr(fn, "__module__", type(fn).__module__)).partition(".")[0] == "numpy"
-    return "numpy." * is_numpys + str(name).strip("<>")
+    home = str(getattr(fn, "__module__", type(fn).__module__)).partition(".")[0]
+    return f"{home}.{name}" if home in ("numpy", "scipy", "torch") else str(name).strip("<>")
 
 
 def _unused(name: str, taken: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from tedsl.driver import lower
 from tedsl.errors import ArgumentError
 from tedsl.lang import Operation
 from tedsl.runtime import get_num_threads
-from tedsl.workbench.census import Visit, census, elements, loops_over, stores, updates_itself
+from tedsl.workbench.census import census, elements, loops_over, stores, updates_itself
 from tedsl.workbench.findings import Finding, Survey, findings, level_of
 from tedsl.workbench.reports import Report, Table, amount, counted
 
@@ -140,13 +140,16 @@ def _recomputation(survey: Survey) -> dict[Operation, float]:
     factors, reads = {}, defaultdict[ir.Buffer, float](float)
     for op, stage in reversed(survey.schedule._state.stages.items()):
         definition, factor = stage.definition, 1.0
-        once = ir.Store((), definition.values)
-        plain: list[Visit] = census(loops_over(definition.axes, once), survey.sizes)
+        nests = [
+            (definition.axes, definition.values),
+            *((f.axes, (f.value,)) for f in definition.fills),
+        ]
+        once = ir.block(loops_over(axes, ir.Store((), values)) for axes, values in nests)
         size = elements(op.buffers[0].shape, survey.sizes)
         if definition.kind == "compute" and not stage.scan and 0 < size < float("inf"):
             count = max(reads[b] for b in op.buffers) if stage.inlined else computed[op]
             factor = factors[op] = count / size
-        for visit, contents in stores(plain):
+        for visit, contents in stores(census(once, survey.sizes)):
             survey.plain_work[op] += visit.runs * contents.operations
             survey.plain_flops[op] += visit.runs * contents.flops.total()
             for load in contents.accesses:

@@ -82,11 +82,12 @@ class Survey:
 
     def _stages_of_buffers(self) -> dict[ir.Buffer, Operation]:
         """Scratch has its tensor's name. Of several with one name, producers are written first."""
-        owner, waiting = owners(self.visits[0].stmt), defaultdict(list)
+        owner = owners(self.visits[0].stmt)
+        waiting: dict[str, list[Operation]] = defaultdict(list)
         for op in (op for op, stage in self.stages.items() if not stage.inlined):
             for buffer in op.buffers:
                 waiting[buffer.name] += [op] * (buffer not in owner)
-        found = {buffer: buffer.op for buffer in owner if isinstance(buffer, Output)}
+        found: dict[ir.Buffer, Operation] = {b: b.op for b in owner if isinstance(b, Output)}
         for buffer in owner:
             if buffer not in found and waiting[buffer.name]:
                 found[buffer] = waiting[buffer.name].pop(0)
@@ -239,6 +240,7 @@ def _best_for_lanes(survey: Survey, op: Operation, visit: Visit, contents: Conte
     """The stage's loop along which fewest accesses jump, if it may be vectorized."""
     stage = survey.stages[op]
     allowed = {*survey.free_loops(op), *(var.name for var in stage.reducing)}
+    allowed -= {var.name for var in stage.loops[:1] if stage.scan}  # That loop is the scan's.
     loops = [x for x in visit.loops[-len(stage.loops) :] if x.stmt.var.name in allowed]
 
     def jumps(loop: Any) -> int:

@@ -101,6 +101,17 @@ def plot_label(name: str) -> str:
     return printable(name).replace("$", r"\$").replace("_", " _", name.startswith("_"))
 
 
+def time_axis(axes: Any) -> None:
+    """Make the upright axis one of seconds. Over a wide range it is logarithmic."""
+    low, high = axes.dataLim.intervaly
+    if high > 30 * low:
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(0, 1.05 * high)
+    axes.set_ylabel("time per call")
+    axes.yaxis.set_major_formatter(lambda seconds, _: duration(seconds) if seconds else "0")
+
+
 @contextmanager
 def plotting(path: Place | None, size: tuple[float, float] = (7.5, 4.5)) -> Iterator[Any]:
     """Axes to draw on. Their figure is then saved, if there is a path."""

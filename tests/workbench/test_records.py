@@ -65,11 +65,12 @@ def test_a_record_after_a_torn_line_is_whole(tmp_path):
     [
         (HERE.replace('"format": 1', '"format": 2'), "line 1 of .* has format 2"),
         (HERE + "shopping list\n", "line 6 of .* is not a tuning record"),
+        (HERE.rstrip() + ",", "line 5 of .* is not a tuning record"),
         ("[1, 2]", "line 1 of .* is not a tuning record"),
         (HERE.replace('"threads": 1', '"threads": "one"'), "has no valid 'threads'"),
         (b"\x08\x96\xff", "not UTF-8"),
     ],
-    ids=["newer", "text", "other json", "field", "binary"],
+    ids=["newer", "text", "comma", "other json", "field", "binary"],
 )
 def test_other_files_are_refused_and_left_alone(tmp_path, content, message):
     with pytest.raises(tedsl.FileError, match=message):

@@ -18,6 +18,7 @@ from tedsl.workbench.tuning.problem import Problem
 from tedsl.workbench.tuning.trials import IDLE_SECONDS, Job, Outcome
 
 _HOPELESS = 3  # Times the best so far. One call is enough to tell.
+_SETTLING = 0.03  # The seconds that a first call may spend on fresh memory and threads.
 
 
 def _alarm(seconds: float) -> None:
@@ -38,7 +39,7 @@ def attempt(problem: Problem, job: Job) -> Outcome:
         _alarm(left - first)
         if how := difference(result, problem.expected, problem.tolerance):
             return Outcome(error=f"wrong result: {how}")
-        if first > max(_HOPELESS * job.to_beat, QUICK.block) or 6 * first > left:
+        if first > max(_HOPELESS * job.to_beat, _SETTLING) or 6 * first > left:
             return Outcome(first)
         # The least, since other work on the machine can only slow a block.
         return Outcome(min(time_block(call, QUICK) for _ in range(QUICK.rounds - (first > 0.01))))

@@ -3,8 +3,8 @@
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -43,17 +43,23 @@ class Problem:
         """A call on outputs made once. They start out wrong, so that a skipped element shows."""
         if any(param.kind == "late output" for param in kernel.signature.params):
             return partial(kernel, *self.inputs)
-        outputs = arrays_in(self.expected)
-        for array in outputs:
-            array[...] = np.nan if array.dtype.kind == "f" else ~array
-        return partial(kernel, *self.inputs, *outputs)
+        for array, right in zip(self._buffers, self.expected, strict=True):
+            array[...] = np.nan if array.dtype.kind == "f" else ~right
+        return partial(kernel, *self.inputs, *self._buffers)
+
+    @cached_property
+    def _buffers(self) -> list[np.ndarray]:
+        """All candidates fill the same arrays, since where one lies in memory affects the time."""
+        return arrays_in(self.expected)
 
     def packed(self) -> bytes:
         file = io.BytesIO()
         pickler = _Pickler(file)
         ops = producers_first(buffer.op for buffer in self.results)
         # Children first, so that pickle never recurses deeply.
-        pickler.dump((list(ir.walk(*(op.definition for op in ops if op.definition))), self))
+        pickler.dump(
+            (list(ir.walk(*(op.definition for op in ops if op.definition))), replace(self))
+        )
         while pickler.waiting:
             pickler.dump(pickler.waiting.pop())
         pickler.dump(None)
@@ -80,7 +86,8 @@ class _Pickler(pickle.Pickler):
         if isinstance(item, ir.Var):
             return ir.new_var, (item.name, item.kind, item.dtype)
         if isinstance(item, ir.Node):
-            return type(item), tuple(getattr(item, name) for name in item.__match_args__)
+            names: Sequence[str] = item.__match_args__
+            return type(item), tuple(getattr(item, name) for name in names)
         if isinstance(item, Output):
             self.waiting.append(item.op)
             return Output, (item.name, item.shape, item.dtype)

@@ -7,7 +7,7 @@ import uuid
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -25,6 +25,7 @@ _FINALISTS = 3
 _MARGIN = 1.02  # A smaller gain over the default is noise.
 _MOST_MISSES = 500  # So many proposals in a row that are old or illegal: there is none left.
 _MOST_LOSSES = 8
+_SLOW = 0.1  # Seconds. Such a call is timed only once.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ class Search:
         self._compiling = time.monotonic() - start
         problem.expected = arrays_in(self._default(*problem.inputs))
         self._default_seconds = self._once(self._default)
-        if _identity(self.space.default) not in self._tried():
+        # Unless it is slow, the default is the first trial, so that it is timed as its rivals are.
+        if self._default_seconds > _SLOW and _identity(self.space.default) not in self._tried():
             self._note(self.space.default, trials.Outcome(self._default_seconds, cpu=cpu_key()))
         final = (_FINALISTS + 1) * (0.3 + self._compiling) + self._default_seconds
         try:
@@ -76,7 +78,7 @@ class Search:
         call, start = self.problem.call_of(kernel), time.perf_counter()
         call()
         seconds = time.perf_counter() - start
-        if seconds > 0.1:
+        if seconds > _SLOW:
             return seconds
         return min(timing.time_block(call, timing.QUICK) for _ in range(timing.QUICK.rounds))
 
@@ -106,6 +108,11 @@ class Search:
 
     def _proposal(self, deadline: float) -> Candidate | None:
         rng, known = self.settings.rng, self._tried() | self._proposed
+        if (first := _identity(self.space.default)) not in known:
+            self._proposed.add(first)
+            return self.space.default
+        if len(self._proposed - {first}) == self.settings.most_trials:
+            return None
         rankings = [
             [c for r in ranking if self.space.breeds_from(c := Candidate(r.steps, r.choices))]
             for ranking in self._rankings().values()
@@ -113,15 +120,11 @@ class Search:
         for misses in range(_MOST_MISSES):
             if time.monotonic() >= deadline:
                 break
-            ranking = (
-                rng.choices(rankings, [len(r) + 1e-9 for r in rankings])[0] if rankings else []
-            )
-            ranks = (int(rng.expovariate(0.4)) % max(len(ranking), 1) for _ in range(2))
+            ranking = rng.choice([ranking for ranking in rankings if ranking] or [[]])
+            parents = [ranking[int(rng.expovariate(0.4)) % len(ranking)] for _ in ranking[:2]]
             afresh = len(known) <= self.space.explores or rng.random() < 0.1 + misses / 100
             try:
-                candidate = self.space.proposes(
-                    [] if afresh else [ranking[n] for n in ranks if ranking]
-                )
+                candidate = self.space.proposes([] if afresh else parents)
             except ScheduleError:
                 continue
             if _identity(candidate) not in known:
@@ -143,11 +146,9 @@ class Search:
             job = trials.Job(
                 next(self._numbers), name, candidate.steps, self.threads, timeout, to_beat
             )
+            sent = replace(job, packed=packed) if with_problem else job
             try:
-                future = executor.submit(
-                    trials.run, replace(job, packed=packed) if with_problem else job
-                )
-                running[future] = candidate, job
+                running[executor.submit(trials.run, sent)] = candidate, job
             except RuntimeError as error:  # It is broken or shut down.
                 losses.extend([error] * _MOST_LOSSES)
 
@@ -155,7 +156,7 @@ class Search:
             while time.monotonic() < deadline and len(losses) < _MOST_LOSSES:
                 # An executor does not say how many workers it has, so ask for more than are known.
                 room = max(2, 2 * len(self._workers)) if settings.executor else 1
-                has_room = len(running) < room and len(self._proposed) != settings.most_trials
+                has_room = len(running) < room
                 if has_room and (candidate := self._proposal(deadline)):
                     submit(candidate, with_problem=not self._workers)
                 elif not running:
@@ -163,9 +164,7 @@ class Search:
                 patience = 0 if has_room and candidate else deadline - time.monotonic()
                 for future in wait(running, max(patience, 0), FIRST_COMPLETED).done:
                     done, job = running.pop(future)
-                    if loss := (
-                        RuntimeError("cancelled") if future.cancelled() else future.exception()
-                    ):
+                    if loss := CancelledError() if future.cancelled() else future.exception():
                         losses.append(loss)
                         continue
                     outcome, losses[:] = future.result(), []

@@ -44,7 +44,7 @@ class Template:
                 )
             listed = self._options[name] = list(by_text)
             text = taken.get(name, wanted.get(name))
-            taken[name] = text if text in listed else otherwise(listed)  # type: ignore[assignment]
+            taken[name] = text if text in listed else otherwise(listed)
             return by_text[taken[name]]
 
         s = self._function(self._outputs, choose)

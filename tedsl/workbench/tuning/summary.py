@@ -8,7 +8,7 @@ from typing import Any
 from schedules.records import Record
 from tedsl import te
 from tedsl.ir.printer import highlighted
-from tedsl.workbench.reports import Place, Report, Table, counted, duration, plotting
+from tedsl.workbench.reports import Place, Report, Table, counted, duration, plotting, time_axis
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +71,8 @@ class Tuning(Report):
                 axes.scatter(list(timed), list(timed.values()), 12, f"C{n}", alpha=0.5)
                 axes.step(list(timed), best, f"C{n}", where="post", label=f"best on {cpu}")
             axes.axhline(self.default_seconds, color="0.4", linestyle="--", label="default")
-            axes.set(xlabel="trial", ylabel="time per call", yscale="log")
-            axes.yaxis.set_major_formatter(lambda seconds, _: duration(seconds))
+            axes.set_xlabel("trial")
+            axes.xaxis.get_major_locator().set_params(integer=True)
+            time_axis(axes)
             axes.figure.legend(frameon=False, loc="outside upper right", ncols=2)
         return axes.figure
