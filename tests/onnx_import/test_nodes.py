@@ -8,22 +8,21 @@ pytest.importorskip("onnx")
 
 from tests.onnx_import.node_tests import cases, verdict
 
+OUT_OF_SCOPE = re.compile("(?i)float[468]|bfloat|int[24]|e[45]m|string|training")
+
+
+def fullest_test_of_each_operator():
+    found = {}
+    for name, case in sorted(cases().items()):
+        node, *others = case.model.graph.node
+        if not others and not OUT_OF_SCOPE.search(name):
+            found.setdefault(node.op_type, []).append((len(node.attribute) + len(node.input), name))
+    return [max(tests)[1] for tests in found.values()]
+
 
 @pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_node_test_of_each_operator_passes_or_is_refused(half):
-    """Of each operator's tests, one with the most attributes and inputs is taken."""
-    chosen = {}
-    for name, case in sorted(cases().items()):
-        (node, *others) = case.model.graph.node
-        if not others and not re.search(
-            "(?i)float[468]|bfloat|int[24]|e[45]m|string|training", name
-        ):
-            chosen.setdefault(node.op_type, []).append(
-                (len(node.attribute) + len(node.input), name)
-            )
-    names = [max(tests)[1] for tests in chosen.values()][half::2]
-    verdicts = {name: verdict(cases()[name]) for name in names}
-    assert {
-        name: why for name, (word, why) in verdicts.items() if word in ("wrong", "crashed")
-    } == {}
+    verdicts = {name: verdict(cases()[name]) for name in fullest_test_of_each_operator()[half::2]}
+    failures = {name: why for name, (word, why) in verdicts.items() if word in ("wrong", "crashed")}
+    assert failures == {}
     assert sum(word == "passed" for word, _ in verdicts.values()) >= 0.8 * len(verdicts)
