@@ -63,7 +63,6 @@ def calling(count: int) -> list[float]:
 
 
 def main(kernels: int = 2_000, calls: int = 1_000_000) -> None:
-    os.environ["TEDSL_CACHE_MB"] = "0"
     print(f"{'MiB resident after':28}     1/4     2/4     3/4     all")
     for label, marks in [
         (f"{kernels:,} kernels", building(kernels)),

@@ -1,6 +1,5 @@
 """What it costs to import, compile and call: `python -m benchmarks.overheads`."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -23,7 +22,6 @@ def import_seconds(statement: str) -> float:
 
 
 def main() -> None:
-    os.environ["TEDSL_CACHE_DIR"] = ""
     for statement in ("import numpy", "import tedsl", "from tedsl import te, build"):
         print(f"{statement:52} {import_seconds(statement) * 1e3:7.1f} ms")
 

@@ -20,7 +20,6 @@ import dataclasses
 import importlib.metadata
 import importlib.util
 import json
-import os
 import statistics
 import sys
 import time
@@ -175,7 +174,6 @@ def chosen(args: argparse.Namespace) -> tuple[list[Row], list[str]]:
 
 def main() -> None:
     args = parse()
-    os.environ.setdefault("TEDSL_CACHE_MB", "0")  # So that "compile" is the time of a first build.
     rows, models = chosen(args)
     if args.list:
         print("\n".join([*(row.name for row in rows), *models]))

@@ -51,8 +51,9 @@ class Facts:
         inner.loops = {**self.loops, var: (start, stop)}
         inner._depth, inner._ranks = {**self._depth, var: len(self._depth) + 1}, {}
         index, low, high = Polynomial.atom(var), exact(start), exact(stop)
-        for fact in (index - low, high - 1 - index, high - 1 - low):
-            inner._learn(fact)
+        # The new variable is the innermost atom of both its bounds.
+        inner._known[var] = (high - 1 - index, index - low)
+        inner._learn(high - 1 - low)
         return inner
 
     def given(self, condition: Expr, holds: bool = True) -> Facts:

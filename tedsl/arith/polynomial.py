@@ -182,6 +182,8 @@ def _lacks_polynomial(node: Node) -> bool:
 
 def exact(expr: Expr) -> Polynomial:
     """`polynomial`, in a form on which reasoning about whole numbers is sound."""
+    if isinstance(expr, Const) and abs(expr.value) < 2**62:
+        return Polynomial.number(expr.value)
     return polynomial(expr).exact()
 
 

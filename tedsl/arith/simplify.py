@@ -1,10 +1,18 @@
 """The expression simplifier. Index arithmetic is put in normal form; floats are only folded."""
 
+from functools import lru_cache
 from typing import Any
 
 from tedsl.arith.division import divide, extreme, recombine
 from tedsl.arith.facts import Facts, negated
-from tedsl.arith.polynomial import Polynomial, combine, is_arithmetic, magnitude, polynomial
+from tedsl.arith.polynomial import (
+    Monomial,
+    Polynomial,
+    combine,
+    is_arithmetic,
+    magnitude,
+    polynomial,
+)
 from tedsl.ir import (
     FALSE,
     ONE,
@@ -16,11 +24,13 @@ from tedsl.ir import (
     Const,
     DataSize,
     Expr,
+    Load,
     Node,
     Range,
     Recursive,
     Reduction,
     Select,
+    Store,
     Unary,
     Var,
     dtypes,
@@ -34,23 +44,67 @@ _MOST_CONDITIONS = 24  # Deeper nests of selects learn nothing more, and so shar
 
 def simplify(node: N, facts: Facts | None = None) -> N:
     """An equal, simpler expression, given `facts`."""
-    return unwind(_visit(node, facts or Facts()))
+    facts = facts or Facts()
+    return _at_once(node, facts) or unwind(_visit(node, facts))
+
+
+def _at_once(node: Any, facts: Facts) -> Any:
+    """The simplified node, if no traversal is needed to find it. Most nodes are done here."""
+    if isinstance(node, Const | DataSize):
+        return node
+    if isinstance(node, Var):
+        return facts.values.get(node, node)
+    if "_settled" in node.__dict__ and node.variables.isdisjoint(facts.values):
+        return node
+    return facts.memo.get(node)
 
 
 def _visit(node: Any, facts: Facts) -> Recursive[Any]:
-    if isinstance(node, Const | DataSize):
-        return node
-    if node not in facts.memo:
-        facts.memo[node] = yield _simplified(node, facts)
-    return facts.memo[node]
+    if (result := _at_once(node, facts)) is None:
+        result = facts.memo[node] = _plain_sum(node, facts) or (yield _simplified(node, facts))
+        if _is_settled(result):
+            result.__dict__["_settled"] = True
+    return result
+
+
+def _is_settled(node: Node) -> bool:
+    """Whether no facts could simplify further a node that has just been simplified."""
+    if isinstance(node, Expr) and is_arithmetic(node):
+        return all(isinstance(atom, Var) for atom in polynomial(node).atoms())
+    if not isinstance(node, Load | Store | Cast | Binary | Unary):
+        return False
+    parts = (isinstance(x, Const | Var) or "_settled" in x.__dict__ for x in node.children)
+    return not (isinstance(node, Expr) and _is_index_operation(node)) and all(parts)
+
+
+def _plain_sum(node: Node, facts: Facts) -> Expr | None:
+    """The usual index, a sum of products of variables, once constants are put in."""
+    if not isinstance(node, Expr) or node.reads or not is_arithmetic(node):
+        return None
+    terms: dict[Monomial, int] = {}
+    for monomial, coefficient in polynomial(node).terms.items():
+        left = []
+        for atom in monomial:
+            value = facts.values.get(atom, atom) if isinstance(atom, Var) else None
+            if value is atom:
+                left.append(atom)
+            elif isinstance(value, Const):
+                coefficient *= value.value
+            else:
+                return None
+        terms[tuple(left)] = terms.get(tuple(left), 0) + coefficient
+    return _written(frozenset(terms.items()))
+
+
+@lru_cache(maxsize=2048)
+def _written(terms: frozenset[tuple[Monomial, int]]) -> Expr:
+    return Polynomial(dict(terms)).expr()
 
 
 def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
     if isinstance(node, Expr) and (is_arithmetic(node) or _is_index_operation(node)):
         return (yield _index(node, facts)).expr()
     match node:
-        case Var():
-            return facts.values.get(node, node)
         case Select():
             return (yield _select(_nested_right(node), facts))
         case Checked(condition, failure, value):
@@ -63,8 +117,9 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
             return (yield _reduction(node, facts))
     done = {}
     for child in node.children:
-        done[child] = yield _visit(child, facts)
-    node = node.map_children(done.__getitem__)
+        done[child] = _at_once(child, facts) or (yield _visit(child, facts))
+    if any(old is not new for old, new in done.items()):
+        node = node.map_children(done.__getitem__)
     return _local(node, facts) if isinstance(node, Binary | Compare | Unary | Cast) else node
 
 

@@ -35,7 +35,7 @@ class _Interning(type):
         if named or len(fields) != len(cls.__match_args__):
             rest = cls.__match_args__[len(fields) :]
             fields += tuple(named[n] if n in named else getattr(cls, n) for n in rest)
-        key = (cls, *map(_key, fields))
+        key = (cls, *[id(f) if type(type(f)) is _Interning else _key(f) for f in fields])
         node = _table.get(key)
         if node is None:
             node = object.__new__(cls)
@@ -76,8 +76,13 @@ class Node(_Summary, metaclass=_Interning):
             reads = reads or child.reads
             if not child.variables <= variables:
                 variables = variables | child.variables if variables else child.variables
-        self.__dict__.update(children=tuple(children), variables=variables, reads=reads)
-        self.__dict__.update(self._derived())
+        summary = self.__dict__
+        summary["children"], summary["variables"], summary["reads"] = (
+            tuple(children),
+            variables,
+            reads,
+        )
+        summary.update(self._derived())
 
     def _derived(self) -> dict[str, Any]:
         """Attributes that follow from the fields, and corrections to the summary."""
