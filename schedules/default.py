@@ -7,6 +7,7 @@ from typing import Any
 from schedules import contraction, maps, reductions, tiling
 from schedules.contraction import Contraction
 from schedules.nesting import Nest, Site, box_at, long_loops, recomputation
+from schedules.prefetching import Prefetcher
 from schedules.preparation import Prepared, prepare
 from schedules.structure import Work
 from tedsl import te
@@ -65,6 +66,11 @@ class _Planner:
             self._arrange(nest)
             root = path[0].host if path else work
             load[root] = load.get(root, 0) + work.iterations * (work.cost + len(work.loads))
+        prefetcher = Prefetcher(self.nests, self.cpu)
+        prefetcher.next_rows(self.last_axes)
+        for work, product in self.products.items():
+            host = self.tiles[work].host if work in self.tiles else work
+            prefetcher.next_panels(self.nests[host], product)
         for work, operations in load.items():
             if operations >= _PARALLEL_WORK:
                 self._parallelize(self.nests[work], operations)

@@ -27,6 +27,8 @@ class Convolution:
     dilation: tuple[int, ...]
     groups: int
     constant_weight: bool
+    from_caller: bool = False
+    """Whether its data is an argument, with each row of each channel contiguous."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,12 @@ def channel_block(channels: int, dtype: str, cpu: Cpu) -> int | None:
 
 def block_convolution(conv: Convolution, cpu: Cpu) -> Blocking | None:
     """The blocked form of a convolution, or None if it is better left as it is."""
-    if conv.groups > 1 and conv.groups == conv.channels == conv.outputs:
+    depthwise = conv.groups > 1 and conv.groups == conv.channels == conv.outputs
+    # Where rows fill vectors, these do too little with each element to pay for a change of layout.
+    light = (depthwise or set(conv.kernel_size) == {1}) and set(conv.strides) == {1}
+    if light and conv.from_caller and (conv.out_size[-1] or 0) >= 3 * cpu.lanes(conv.dtype):
+        return None
+    if depthwise:
         block = channel_block(conv.channels, conv.dtype, cpu)
         return Blocking(block, block, depthwise=True) if block else None
     data_block = channel_block(conv.channels // conv.groups, conv.dtype, cpu)

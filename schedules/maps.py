@@ -13,8 +13,6 @@ CHUNK = 4096
 _STRIP = 16  # Rows of a stencil's producer, enough to make its overlap small.
 _SHORT_ROW = 16
 _TRANSPOSE_BLOCK = 64
-_HEAVY = 8
-WIDE = [2]
 
 
 def schedule_map(nest: Nest, cpu: Cpu, last_axis: Var | None = None) -> None:
@@ -46,7 +44,7 @@ def schedule_map(nest: Nest, cpu: Cpu, last_axis: Var | None = None) -> None:
     else:
         if not nest.hosts and last is long[-1] and not work.scan:
             others, last = nest.merged(nest.axes)
-        sweep(nest, others, last, [], lanes * (WIDE[0] if work.cost > _HEAVY else 2))
+        sweep(nest, others, last, [], 2 * lanes)
 
 
 def sweep(nest: Nest, outer: list[Loop], last: Loop, window: list[Loop], width: int) -> None:
@@ -63,6 +61,7 @@ def sweep(nest: Nest, outer: list[Loop], last: Loop, window: list[Loop], width: 
         outer, inner = strips(nest, outer, last.extent)
     vectors, lanes = nest.split(last, width)
     nest.order(outer, [*inner, vectors, *window, lanes])
+    nest.vectors = vectors, lanes
     # Written out, a short padded row has constant masks.
     padded = any(last.origin in test.variables for test in nest.work.tests)
     if padded and vectors.static and vectors.extent <= _SHORT_ROW:

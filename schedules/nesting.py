@@ -58,6 +58,10 @@ class Nest:
         self.sites: list[Site] = []
         self.outer: list[Loop] = []
         """The outermost loops, if they may be parallel."""
+        self.blocks: Loop | None = None
+        """For a contraction, the last loop from one block of its column operands to the next."""
+        self.vectors: tuple[Loop, Loop] | None = None
+        """For a pass along memory, the loop from vector to vector, and that over the lanes."""
         self.axes = [self._loop(axis) for axis in work.axes]
         self.reduce = [self._loop(axis) for axis in work.reduce]
 

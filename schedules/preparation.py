@@ -113,14 +113,17 @@ def _pack_operands(done: Prepared, product: Contraction) -> None:
     strided = any(work.stride(load, column) != 1 for load in product.operands)
     for load in loads(*work.reduction.sources):
         if column in load.variables:
-            if (strided or scattered(product.operands)) and column in load.indices:
-                _pack(done, work, load, column)
+            slides = any(
+                column in i.variables and i.variables & {*work.long_steps} for i in load.indices
+            )
+            if (strided or scattered(product.operands)) and not slides:
+                _pack(done, work, load, column, product.width)
         elif len(work.long_steps) == 1 and work.extents[column] > 8 * product.width:
             if scattered(others) and step in load.variables:
                 _pack(done, work, load, step)
 
 
-def _pack(done: Prepared, work: Work, load: Load, axis: Var) -> None:
+def _pack(done: Prepared, work: Work, load: Load, axis: Var, panel: int | None = None) -> None:
     """Make an operand contiguous along the dimension that `axis` indexes, in a copy if need be."""
     dimensions = [n for n, index in enumerate(load.indices) if axis in index.variables]
     reads = sum(other.buffer is load.buffer for other in loads(*work.definition.values))
@@ -134,6 +137,8 @@ def _pack(done: Prepared, work: Work, load: Load, axis: Var) -> None:
     if dimensions[0] + 1 < len(axes):
         axes.append(axes.pop(dimensions[0]))
         done.s[tensor].reorder_storage(*axes)
+    if panel and work.extents[axis] > panel:
+        done.s[tensor].block_storage(axes[-1], panel)
     done.packed[tensor] = axes[-1].span.var
 
 

@@ -66,6 +66,7 @@ def _along_rows(nest: Nest, lanes: int) -> None:
         outer.sort(key=lambda loop: -loop.extent)
     vectors, last = nest.split(last, lanes << max(count, 1).bit_length() - 1)
     nest.order(outer, [*rows, *steps, vectors, *tile, last])
+    nest.vectors = vectors, last
     nest.unroll(*tile)
     nest.vectorize(last)
 

@@ -3,14 +3,13 @@
 import math
 
 from schedules.contraction import Contraction
-from schedules.nesting import Loop, Nest
+from schedules.nesting import Loop, Nest, long_loops
 from tedsl.codegen.target import Cpu
 from tedsl.ir import Var
 
 _FEWEST_BLOCKS = 8  # So that there are tasks for threads.
 _UNROLLED_STEPS = 4
 _SHORT_TAIL = 4
-UNROLL = [1]
 
 
 def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cpu: Cpu) -> None:
@@ -43,10 +42,11 @@ def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cp
         tile.append(wide)
 
     own = nest.work is product.work
-    partials, steps = ([], _steps(nest)) if own else (nest.reduce, [])
+    partials, steps = ([], _steps(nest, product)) if own else (nest.reduce, [])
     nest.order([*batch, *columns, *partials, *rows, *block], [*steps, *tile, lanes])
     if partials:
         nest.outer = [*batch, *columns]
+    nest.blocks = next(reversed(long_loops([*batch, *columns])), None)
     nest.vectorize(lanes)
     if own or nest.work.cost <= _SHORT_TAIL:
         nest.unroll(*tile)
@@ -77,19 +77,23 @@ def tile_inner_loops(nest: Nest, product: Contraction) -> None:
     if product.vectors > 1:
         wide, lanes = nest.split(lanes, product.width)
         tile.append(wide)
-    nest.order([], [*rest, *_steps(nest), *tile, lanes])
+    nest.order([], [*rest, *_steps(nest, product), *tile, lanes])
     nest.unroll(*tile)
     nest.vectorize(lanes)
 
 
-def _steps(nest: Nest) -> list[Loop]:
-    """The reduction's loops. A very short last one is unrolled, to spare its loop control."""
+def _steps(nest: Nest, product: Contraction) -> list[Loop]:
+    """The reduction's loops, with a few steps at a time written out to spare loop control."""
     outer, inner = nest.by_divisors(nest.reduce)
     loops = sorted([*outer, *inner], key=lambda loop: loop.is_long)
     last = loops[-1]
-    if last.static and last.extent <= _UNROLLED_STEPS:
+    # If rows and steps share elements, LLVM would keep those in registers that the tile needs.
+    indices = [index for load in product.work.operands for index in load.indices]
+    if any({product.row, last.origin} <= index.variables for index in indices):
+        return loops
+    if last.static and last.extent < 2 * _UNROLLED_STEPS:
         nest.unroll(last)
-    elif last.static and last.extent % _UNROLLED_STEPS == 0 and UNROLL[0] > 1:
-        loops[-1:] = nest.split(last, UNROLL[0])
+    elif last.extent % _UNROLLED_STEPS == 0 or last.extent > 8 * _UNROLLED_STEPS:
+        loops[-1:] = nest.split(last, _UNROLLED_STEPS)
         nest.unroll(loops[-1])
     return loops

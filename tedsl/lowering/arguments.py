@@ -51,7 +51,8 @@ def _check_listed(state: State, buffer: Buffer) -> None:
         raise DefinitionError(f"{buffer.name} is among the arguments, but not in the schedule")
     stage = state.stages[op]
     site = state.site(stage)
-    if stage.inlined or site != ROOT or stage.storage_order or stage.alignments:
+    laid_out = stage.storage_order or stage.storage_blocks or stage.alignments
+    if stage.inlined or site != ROOT or laid_out:
         how = f"computed at {describe(state, site)}" if site != ROOT else "laid out otherwise"
         raise ScheduleError(
             f"cannot pass {buffer.name} as an argument\n"

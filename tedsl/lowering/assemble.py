@@ -158,10 +158,15 @@ class Assembly:
 
     def _guests(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
         nest, hints = self.nests[op], []
-        facts, var = nest.places[depth].facts, nest.loops[depth - 1].var
         for buffer, loop, ahead in self.state.stages[op].prefetches:
-            if nest.depths[loop] == depth and self._is_allocated(buffer, nest.places[depth - 1]):
-                hints.append(prefetch(buffer, self.uses[buffer], facts, var, ahead))
+            own = nest.depths[loop]
+            turns = nest.plain_loops_from(own)
+            if own + len(turns) == depth and self._is_allocated(buffer, nest.places[own - 1]):
+                facts, var = nest.places[own].facts, nest.loops[own - 1].var
+                uses, written = self.uses[buffer], op.buffers[0]
+                if written.shape == buffer.shape and not any(var in x.facts.loops for x in uses):
+                    uses = self.uses[written]
+                hints.append(prefetch(buffer, uses, facts, var, ahead, turns))
         guests = [self.statements[guest] for guest in self.computed[op, depth]]
         stmt = block([*hints, *guests, stmt])
         for buffer in self.stored[op, depth]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from tedsl.arith import simplify
 from tedsl.ir import (
@@ -124,6 +125,16 @@ class Nest:
             for x in self.loops
         ]
         return lanes
+
+    def plain_loops_from(self, depth: int) -> list[Loop]:
+        """The serial loops directly inside a depth whose extents are known there."""
+        inner = {loop.var for loop in self.loops[depth:]}
+        inner.update(var for lets in self.lets.values() for var, _ in lets)
+
+        def is_plain(loop: Loop) -> bool:
+            return loop.kind is LoopKind.SERIAL and inner.isdisjoint(loop.stop.variables)
+
+        return list(takewhile(is_plain, self.loops[depth:]))
 
     def in_loops(self, node: N) -> N:
         """A part of the definition, with the loops in place of the axes."""

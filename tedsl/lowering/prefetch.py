@@ -1,12 +1,15 @@
 """Prefetch hints for what a later iteration of a loop will read."""
 
 from collections.abc import Sequence
+from functools import reduce
 
-from tedsl.arith import Facts
+from tedsl.arith import Facts, simplify
 from tedsl.ir import (
     NOTHING,
+    ONE,
     ZERO,
     Buffer,
+    Expr,
     For,
     Load,
     Prefetch,
@@ -16,24 +19,39 @@ from tedsl.ir import (
     new_var,
     substitute,
 )
+from tedsl.lowering.nest import Loop
 from tedsl.lowering.regions import Use, covering
 
 _CACHE_LINE = 64
 
 
-def prefetch(buffer: Buffer, uses: Sequence[Use], at: Facts, loop: Var, ahead: int) -> Stmt:
-    """Touch each cache line of the box of `buffer` that `loop` reads `ahead` iterations on."""
+def prefetch(
+    buffer: Buffer, uses: Sequence[Use], at: Facts, loop: Var, ahead: int, turns: Sequence[Loop]
+) -> Stmt:
+    """Touch each cache line of the box of `buffer` that `loop` reads `ahead` iterations on.
+
+    Each iteration of the inner loops `turns` takes a share, since a burst would only stall.
+    """
     inside = [use for use in uses if loop in use.facts.loops]
     if not inside:
         return NOTHING
-    index, loops = [], []
-    for n, size in enumerate(buffer.shape):
-        span = covering([(use.indices[n], use.facts) for use in inside], at, ZERO, size)
-        step = _CACHE_LINE // dtypes.itemsize(buffer.dtype) if n + 1 == len(buffer.shape) else 1
-        var = new_var(f"line{n}")
-        index.append(substitute(span.start, {loop: loop + ahead}) + var * step)
-        loops.append((var, (span.extent + (step - 1)) // step))
-    stmt: Stmt = Prefetch(Load(buffer, tuple(index)))
-    for var, stop in reversed(loops):
-        stmt = For(var, ZERO, stop, stmt)
-    return stmt
+    spans = [
+        covering([(use.indices[n], use.facts) for use in inside], at, ZERO, size)
+        for n, size in enumerate(buffer.shape)
+    ]
+    steps = [1] * (len(spans) - 1) + [_CACHE_LINE // dtypes.itemsize(buffer.dtype)]
+    counts = [simplify((s.extent + (n - 1)) // n) for s, n in zip(spans, steps, strict=False)]
+    turn: Expr = ZERO
+    total: Expr = ONE
+    for each in turns:
+        turn, total = turn * each.stop + each.var, total * each.stop
+    share = simplify((reduce(Expr.__mul__, [ONE, *counts]) + total - 1) // total)
+
+    var = new_var("line")
+    line = turn * share + var
+    index = [substitute(span.start, {loop: loop + ahead}) for span in spans]
+    long = [n for n, count in enumerate(counts) if count is not ONE]
+    for n in reversed(long):
+        index[n] += (line if n == long[0] else line % counts[n]) * steps[n]
+        line //= counts[n]
+    return For(var, ZERO, share, Prefetch(Load(buffer, tuple(index))))

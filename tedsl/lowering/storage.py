@@ -24,23 +24,36 @@ class Layout:
         given, rank = self.stage.storage_order or (), len(self.spans)
         return [*(n for n in given if n < rank), *range(len(given), rank)]
 
+    @property
+    def blocks(self) -> tuple[int, int] | None:
+        blocks = self.stage.storage_blocks
+        return blocks if blocks and blocks[0] < len(self.spans) else None
+
     def index(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        return tuple(
-            indices[n] % self.spans[n].extent
-            if n == self.folded
-            else indices[n] - self.spans[n].start
-            for n in self.order
-        )
+        kept = [
+            index % span.extent if n == self.folded else index - span.start
+            for n, (index, span) in enumerate(zip(indices, self.spans, strict=True))
+        ]
+        block = []
+        if self.blocks:
+            n, length = self.blocks
+            block, kept[n] = [kept[n] // length], kept[n] % length
+        return (*block, *(kept[n] for n in self.order))
 
     def shape(self) -> tuple[Expr, ...]:
-        """The sizes in storage order. An aligned axis pads the one after it."""
-        sizes = [self.spans[n].extent for n in self.order]
+        """The sizes in storage order, after the number of blocks."""
+        extents, count = [span.extent for span in self.spans], []
+        if self.blocks:
+            n, length = self.blocks
+            count, extents[n] = [simplify((extents[n] + (length - 1)) // length)], Const(length)
+        sizes = [extents[n] for n in self.order]
+        # An aligned axis pads the one after it.
         stride: Expr = Const(1)
         for position in range(len(sizes) - 1, 0, -1):
             if rule := self.stage.alignments.get(self.order[position - 1]):
                 sizes[position] = _padded(sizes[position], stride, *rule)
             stride = simplify(stride * sizes[position])
-        return tuple(sizes)
+        return (*count, *sizes)
 
 
 def _padded(size: Expr, stride: Expr, factor: int, offset: int) -> Expr:

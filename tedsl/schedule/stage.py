@@ -220,6 +220,14 @@ class Stage:
         remaining = iter(listed)
         self._change(storage_order=tuple(next(remaining) if n in listed else n for n in order))
 
+    @step("store {self} in blocks along {axis}")
+    def block_storage(self, axis: Axis, factor: int) -> None:
+        """Store the stage as one whole array for each `factor` values of `axis`, as in panels."""
+        self._check_is_scratch()
+        self._change(
+            storage_blocks=(self._dimension(axis), whole_number(factor, "factor", 1, 2**16))
+        )
+
     @step("align {self}'s storage along {axis}")
     def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
         """Pad storage so that the stride of `axis`, in elements, is `offset` modulo `factor`."""

@@ -76,6 +76,8 @@ class StageState:
     compute_at: Site = ROOT
     store_at: Site | None = None
     storage_order: tuple[int, ...] | None = None
+    storage_blocks: tuple[int, int] | None = None
+    """A dimension that is stored in blocks, and their length."""
     alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     prefetches: tuple[tuple[Buffer, Var, int], ...] = ()
 

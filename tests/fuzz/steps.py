@@ -8,7 +8,7 @@ ON_LOOPS = [
 ON_SCRATCH = [
     *["compute_at"] * 10,
     *["store_at", "store_at", "store_root", "store_root", "compute_inline", "compute_inline"],
-    *["compute_root", "reorder_storage", "storage_align"],
+    *["compute_root", "reorder_storage", "storage_align", "block_storage"],
 ]
 ON_SCHEDULE = ["cache_read", "cache_write", "rfactor", "rfactor", "extract_reductions"]
 PRIMITIVES = {*ON_LOOPS, *ON_SCRATCH, *ON_SCHEDULE}
@@ -60,6 +60,8 @@ def _arguments(rng, s, stage, name):
             return rng.sample(op.axis, len(op.axis))
         case "storage_align" if op.axis:
             return rng.choice(op.axis), rng.choice([2, 4, 8]), rng.randrange(3)
+        case "block_storage" if op.axis:
+            return rng.choice(op.axis), rng.choice([2, 3, 4])
         case "cache_read" if op.input_tensors:
             source = rng.choice(op.input_tensors)
             others = [x for x in s.stages if source.buffer in x.op.inputs and rng.random() < 0.4]

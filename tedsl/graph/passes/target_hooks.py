@@ -7,7 +7,7 @@ from typing import Any
 from schedules import layouts
 from tedsl import graph
 from tedsl.codegen.target import Cpu
-from tedsl.graph.expr import Call, Expr
+from tedsl.graph.expr import Call, Expr, Var
 from tedsl.graph.passes.common import Constants
 from tedsl.graph.passes.layout_rules import WINOGRAD
 from tedsl.graph.registry import get_op
@@ -57,6 +57,7 @@ def _convolution(
         dilation=tuple(per_axis(attrs["dilation"], axes, "dilation").values()),
         groups=groups,
         constant_weight=same_dtype and weight in constants,
+        from_caller=isinstance(data, Var) and attrs["data_layout"].endswith(axes),
     )
     if (blocking := layouts.block_convolution(conv, cpu)) is None:
         return None

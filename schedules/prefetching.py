@@ -1,0 +1,77 @@
+"""Prefetches, where the hardware's own cannot keep up, or cannot know what comes next."""
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Mapping
+
+from schedules import estimates
+from schedules.contraction import Contraction, is_scattered
+from schedules.nesting import Loop, Nest, long_loops
+from schedules.structure import Work
+from tedsl import te
+from tedsl.codegen.target import Cpu
+from tedsl.ir import Buffer, Load, dtypes
+from tedsl.lang import Output
+
+_ROWS_AHEAD = 16
+_MOST_ELEMENTS_AHEAD = 16384
+
+
+class Prefetcher:
+    """Adds prefetches to nests whose loops and sites are settled."""
+
+    def __init__(self, nests: Mapping[Work, Nest], cpu: Cpu) -> None:
+        self.nests, self.cpu = nests, cpu
+        self.local = {b for work, nest in nests.items() if nest.path for b in work.buffers}
+
+    def _distant(self, loads: list[Load]) -> list[Load]:
+        """Those that read a tensor too large to be waiting in L2."""
+
+        def size(load: Load) -> int:
+            return math.prod(estimates.shape(load.buffer)) * dtypes.itemsize(load.dtype)
+
+        plain = [
+            x for x in loads if x.buffer not in self.local and not any(i.reads for i in x.indices)
+        ]
+        return [load for load in plain if 2 * size(load) > self.cpu.l2_bytes]
+
+    def next_panels(self, nest: Nest, product: Contraction) -> None:
+        """While all rows pass over one block of a column operand, fetch the next block."""
+        if nest.blocks and nest.blocks is not long_loops(nest.outer)[-1]:
+            for load in self._distant(product.operands):
+                if not is_scattered(product.work, load):
+                    _prefetch(nest, load, nest.blocks, 1)
+
+    def next_rows(self, packed: Container[te.Tensor]) -> None:
+        """Fetch ahead for the copies that pack operands, and for rows that are read many times."""
+        passes: dict[tuple[Work, Buffer], list[tuple[Nest, Load]]] = defaultdict(list)
+        for work, nest in self.nests.items():
+            for load in self._distant(work.loads) if nest.vectors else ():
+                if work.tensor not in packed:
+                    passes[nest.path[0].host if nest.path else work, load.buffer] += [(nest, load)]
+                elif nest.path and (rows := long_loops(nest.outer)):
+                    _prefetch(nest, load, rows[-1], _ROWS_AHEAD)
+        for readers in passes.values():
+            if len({nest.work for nest, _ in readers}) > 1:
+                _during_slowest_pass(readers)
+
+
+def _during_slowest_pass(readers: list[tuple[Nest, Load]]) -> None:
+    """Only the first pass over some rows waits for memory, so another fetches the next rows."""
+    nest, load = max(readers, key=lambda reader: reader[0].work.cost)
+    box = next(each.path[-1] for each, _ in readers if each.path).boxes.get(nest.work)
+    assert nest.vectors
+    vectors, lanes = nest.vectors
+    if box and nest.work.stride(load, lanes.origin) == 1:
+        elements = estimates.volume(estimates.footprint(load, box))
+        if elements <= _MOST_ELEMENTS_AHEAD:
+            _prefetch(nest, load, vectors, -(-elements // lanes.extent))
+            # The last pass would wait for the lines that it writes.
+            result = nest.path[0].host.tensor if nest.path else None
+            if result is not None and result.buffer.shape == nest.work.tensor.buffer.shape:
+                nest.stage.prefetch(result, vectors.axis, 0)
+
+
+def _prefetch(nest: Nest, load: Load, loop: Loop, ahead: int) -> None:
+    assert isinstance(load.buffer, Output)
+    nest.stage.prefetch(load.buffer.tensor, loop.axis, ahead)
