@@ -71,13 +71,13 @@ def register_tile(cpu: Cpu, dtype: str, columns: int, rows: int | None) -> tuple
     lanes = cpu.lanes(dtype)
     vectors = min(cpu.vector_registers // 8, -(-columns // lanes))
     most = min((cpu.vector_registers - vectors - 2) // vectors, _MOST_ROWS)
-    if rows is None or rows > 16 * most:
+    if rows is None or rows > 32 * most:
         return most, vectors * lanes
 
-    def steps(height: int) -> int:
-        # A tile of few rows takes as long as one that fills the pipeline.
+    def steps(height: int) -> float:
+        # A tile of few rows takes as long as one that fills the pipeline with some slack.
         tiles = [height] * (rows // height) + [rows % height] * (rows % height > 0)
-        return sum(max(tile * vectors, _IN_FLIGHT) for tile in tiles)
+        return sum(max(tile * vectors, _IN_FLIGHT + 0.5) for tile in tiles)
 
     return min(rows, min(range(most, most - 3, -1), key=steps)), vectors * lanes
 

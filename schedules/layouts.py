@@ -8,7 +8,7 @@ from tedsl.codegen.target import Cpu
 # Winograd's transforms cost the same for each channel, so only many channels pay for them. Its
 # weights are larger, so each must be used by enough tiles to be worth fetching.
 _WINOGRAD_CHANNELS = 32
-_WINOGRAD_TILES = 16
+_WINOGRAD_TILES = {2: 32, 4: 16}
 _WINOGRAD_GAIN = 1.5
 _TYPICAL_SIDE = 56
 
@@ -80,10 +80,10 @@ def winograd_tile(conv: Convolution) -> int | None:
         return None
     sides = [_TYPICAL_SIDE if side is None else side for side in conv.out_size]
     best, fewest = None, 9 * math.prod(sides) / _WINOGRAD_GAIN
-    for tile in (2, 4):
+    for tile in _WINOGRAD_TILES:
         tiles = math.prod(-(-side // tile) for side in sides)
         products = tiles * (tile + 2) ** 2
-        if tiles * (conv.batch or 1) >= _WINOGRAD_TILES and products < fewest:
+        if tiles * (conv.batch or 1) >= _WINOGRAD_TILES[tile] and products < fewest:
             best, fewest = tile, products
     return best
 

@@ -12,6 +12,7 @@ CHUNK = 4096
 """Elements that a producer hands over at a time, which stay in L1."""
 _STRIP = 16  # Rows of a stencil's producer, enough to make its overlap small.
 _SHORT_ROW = 16
+_HEAVY = 8
 _TRANSPOSE_BLOCK = 64
 
 
@@ -44,7 +45,9 @@ def schedule_map(nest: Nest, cpu: Cpu, last_axis: Var | None = None) -> None:
     else:
         if not nest.hosts and last is long[-1] and not work.scan:
             others, last = nest.merged(nest.axes)
-        sweep(nest, others, last, [], 2 * lanes)
+        # A long formula needs several vectors in flight, to hide the latency of its steps.
+        wide = work.cost > _HEAVY and last.extent >= 16 * lanes
+        sweep(nest, others, last, [], lanes * (4 if wide else 2))
 
 
 def sweep(nest: Nest, outer: list[Loop], last: Loop, window: list[Loop], width: int) -> None:

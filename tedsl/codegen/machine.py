@@ -30,8 +30,11 @@ def assemble(text: str, cpu: Cpu) -> tuple[bytes, str]:
 
 
 def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """The schedule has decided what is unrolled and vectorised, so LLVM does neither."""
-    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+    """The schedule has decided what is unrolled and vectorised, so LLVM does neither.
+
+    Level 2 of its optimiser takes longer than level 1, and the kernels run no faster.
+    """
+    with llvm.create_pipeline_tuning_options(speed_level=1) as options:
         options.loop_unrolling = options.loop_interleaving = False
         options.loop_vectorization = options.slp_vectorization = False
         with llvm.create_pass_builder(machine, options) as builder:

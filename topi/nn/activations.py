@@ -7,7 +7,7 @@ from typing import Literal
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value, broadcast_index, elementwise
-from topi.nn.rows import Index, Rows, widened
+from topi.nn.rows import Index, Rows, shift_of, widened
 from topi.shapes import normalize_axis
 from topi.signature import operator
 
@@ -107,7 +107,7 @@ def softmax(data: Tensor, axis: int = -1) -> Tensor:
     array([0.5, 0.5, 0. ])
     """
     x, rows = widened(data), Rows(data.shape, [normalize_axis(axis, data.ndim)])
-    peak = rows.reduce(te.max, x, "softmax_max")
+    peak = rows.reduce(shift_of, x, "softmax_max")
     exps = te.compute(data.shape, lambda *i: te.exp(x(i) - peak(i)), name="softmax_exp")
     total = rows.reduce(te.sum, exps.__getitem__, "softmax_sum")
     scale = rows.stage(lambda i: 1 / total(i), "softmax_scale")
@@ -125,7 +125,7 @@ def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     array([    0., -1000.])
     """
     x, rows = widened(data), Rows(data.shape, [normalize_axis(axis, data.ndim)])
-    peak = rows.reduce(te.max, x, "log_softmax_max")
+    peak = rows.reduce(shift_of, x, "log_softmax_max")
 
     def power(i: Index) -> Value:
         gap = x(i) - peak(i)

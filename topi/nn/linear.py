@@ -7,7 +7,7 @@ from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes, exact_quotient
-from topi.nn.rows import Index, Rows, check_float, check_shape, sum_of_products
+from topi.nn.rows import Index, Rows, check_float, check_shape, shift_of, sum_of_products
 from topi.shapes import accumulator, check_rank, normalize_axis, product, same_size, unravel
 from topi.signature import DType, Size, operator
 
@@ -187,7 +187,7 @@ def scaled_dot_product_attention(
     scores = te.compute(shape, score, name="attention_scores")
     logits = te.compute(shape, logit, name="attention_logits")
     rows = Rows(shape, [len(shape) - 1])
-    peak = rows.reduce(te.max, logits.__getitem__, "attention_max")
+    peak = rows.reduce(shift_of, logits.__getitem__, "attention_max")
     shift = rows.stage(
         lambda i: te.if_then_else(peak(i) == -math.inf, 0, peak(i)), "attention_shift"
     )

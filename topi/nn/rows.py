@@ -52,6 +52,10 @@ def sum_of_products(
     return te.sum(left * right, axis=axes, where=where).astype(out_dtype or a.dtype)
 
 
+shift_of = te.comm_reducer(lambda a, b: te.if_then_else(b > a, b, a), te.min_value, "max")
+"""The maximum that a softmax subtracts. It saves work by skipping NaN, which the sum then meets."""
+
+
 class Rows:
     """A shape seen as rows that run along some of its axes.
 
