@@ -2,5 +2,7 @@
 
 import os
 
-# Compile times are those of a first build.
-os.environ.setdefault("TEDSL_CACHE_MB", "0")
+
+def without_cache() -> None:
+    """Make every compile time, in this process and its children, that of a first build."""
+    os.environ["TEDSL_CACHE_MB"] = "0"

@@ -4,6 +4,7 @@ import time
 from itertools import pairwise
 
 import tedsl
+from benchmarks import without_cache
 from tedsl import te
 
 
@@ -78,4 +79,5 @@ def main():
 
 
 if __name__ == "__main__":
+    without_cache()
     main()

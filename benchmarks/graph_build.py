@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 
+from benchmarks import without_cache
 from tedsl import graph
 
 STEPS = [
@@ -40,4 +41,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    without_cache()
     main()

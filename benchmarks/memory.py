@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import tedsl
+from benchmarks import without_cache
 from tedsl import te
 
 DATA = np.arange(64)
@@ -72,4 +73,5 @@ def main(kernels: int = 2_000, calls: int = 1_000_000) -> None:
 
 
 if __name__ == "__main__":
+    without_cache()
     main(*map(int, sys.argv[1:]))

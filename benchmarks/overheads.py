@@ -10,6 +10,7 @@ import numpy as np
 
 import tedsl
 import topi
+from benchmarks import without_cache
 from benchmarks.by_hand import default_matmul, tuned_matmul
 from tedsl import te
 from tedsl.workbench import timing
@@ -52,4 +53,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    without_cache()
     main()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import tedsl
+from benchmarks import without_cache
 from tedsl import graph
 from tedsl.graph import nn
 
@@ -133,4 +134,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    without_cache()
     main()

@@ -11,6 +11,7 @@ Results are checked before they are timed. "ratio" is the fastest library's time
 """
 
 # ruff: noqa: E402
+from benchmarks import without_cache
 from tedsl.workbench import let_blas_choose
 
 let_blas_choose()
@@ -216,4 +217,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    without_cache()
     main()

@@ -4,6 +4,7 @@ python -m benchmarks.workbench [search] [overhead] [--seconds 60] [--threads 1]
 """
 
 # ruff: noqa: E402
+from benchmarks import without_cache
 from tedsl.workbench import let_blas_choose
 
 let_blas_choose()
@@ -78,4 +79,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    without_cache()
     main()

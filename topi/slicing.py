@@ -13,7 +13,7 @@ from topi.signature import Axes, DynamicSize, DynamicSizes, operator
 Bounds: TypeAlias = Sequence[DynamicSize | None] | Tensor
 
 # Beyond any size, yet safe to add and subtract. Files often say "to the end" with 2**63 - 1.
-_FAR = 2**61
+_FAR = 2**47  # Past the end of any array, yet allowed as a size that is read from data.
 _MOST_SECTIONS = 10_000
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from tedsl.graph.expr import Expr, Function, Let, Match, Var
+from tedsl.ir.traverse import children_first
 
 E = TypeVar("E", bound=Expr)
 
@@ -13,19 +14,7 @@ def post_order(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Ite
 
     The bodies of inner functions are entered, but not the definitions of global variables.
     """
-    seen: set[Expr] = set()
-    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
-    while stack:
-        for child in stack[-1][1]:
-            if child not in seen:
-                seen.add(child)
-                if enter is None or enter(child):
-                    stack.append((child, iter(child.children)))
-                    break
-        else:
-            finished = stack.pop()[0]
-            if finished is not None:
-                yield finished
+    return children_first(roots, enter)
 
 
 def rebuilt(node: Expr, children: Sequence[Expr]) -> Expr:

@@ -1,6 +1,6 @@
 """Walking and rewriting nodes. Nothing here recurses, and a shared node is visited once."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar, cast
 
 from tedsl.ir.expr import Expr, Load, Reduction, Var, new_var
@@ -27,8 +27,13 @@ def unwind(call: Recursive[T]) -> T:
 
 def walk(*roots: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Each distinct node, children first, leaving out subtrees that `enter` rejects."""
-    seen: set[Node] = set()
-    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    return children_first(roots, enter)
+
+
+def children_first(roots: Iterable[Any], enter: Callable[[Any], bool] | None) -> Iterator[Any]:
+    """`walk`, for any hashable things that have `children`."""
+    seen: set[Any] = set()
+    stack: list[tuple[Any, Iterator[Any]]] = [(None, iter(roots))]
     while stack:
         for child in stack[-1][1]:
             if child not in seen:

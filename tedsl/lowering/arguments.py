@@ -6,7 +6,7 @@ from typing import Any
 from tedsl.arith import solve
 from tedsl.errors import DefinitionError, DTypeError, ScheduleError
 from tedsl.ir import Binding, Buffer, DataSize, Expr, Var, find
-from tedsl.lang import Tensor, Value
+from tedsl.lang import Output, Tensor, Value
 from tedsl.schedule.placement import describe
 from tedsl.schedule.state import ROOT, State, producer
 
@@ -62,29 +62,36 @@ def _check_listed(state: State, buffer: Buffer) -> None:
 
 
 def _directness(buffer: Buffer, size: Expr) -> tuple[bool, bool, int]:
-    return producer(buffer).definition is not None, not isinstance(size, Var), len(size.variables)
+    is_output = isinstance(buffer, Output) and buffer.op.definition is not None
+    return is_output, not isinstance(size, Var), len(size.variables)
 
 
-def bind_sizes(params: tuple[Buffer | Var, ...], needed: Iterable[Var]) -> tuple[Binding, ...]:
-    """Solve the arguments' shapes for their sizes: inputs first, and plain sizes before `n + 1`."""
-    known = {param for param in params if isinstance(param, Var)}
-    buffers = [param for param in params if isinstance(param, Buffer)]
+def bindings_of(buffers: Iterable[Buffer], given: Iterable[Var] = ()) -> tuple[Binding, ...]:
+    """Solve shapes for the sizes that they give away: inputs first, and `n` before `n + 1`."""
+    known, bindings = set(given), list[Binding]()
     sizes = [(b, n, size) for b in buffers for n, size in enumerate(b.shape) if size.variables]
     sizes = [entry for entry in sizes if not find(DataSize, entry[2])]
     sizes.sort(key=lambda entry: _directness(entry[0], entry[2]))
-    bindings: list[Binding] = []
-    progress = True
-    while progress:
-        progress = False
+    while True:
         for buffer, axis, size in sizes:
             unknown = list(size.variables - known)
             if len(unknown) == 1 and (solution := solve(size, unknown[0])):
                 bindings.append(Binding(unknown[0], buffer, axis, *solution))
                 known.add(unknown[0])
-                progress = True
                 break
-    wanted = {*needed, *(var for _, _, size in sizes for var in size.variables)}
-    for var in sorted(wanted - known, key=lambda var: var.serial):
+        else:
+            return tuple(bindings)
+
+
+def bind_sizes(params: tuple[Buffer | Var, ...], needed: Iterable[Var]) -> tuple[Binding, ...]:
+    """`bindings_of` a kernel's parameters, which must leave no size or scalar unknown."""
+    listed = [param for param in params if isinstance(param, Var)]
+    buffers = [param for param in params if isinstance(param, Buffer)]
+    bindings = bindings_of(buffers, listed)
+    sizes = [size for buffer in buffers for size in buffer.shape if not find(DataSize, size)]
+    unknown = set(needed).union(*(size.variables for size in sizes))
+    unknown -= {*listed, *(binding.var for binding in bindings)}
+    for var in sorted(unknown, key=lambda var: var.serial):
         reason = "is a scalar" if var.kind == "data" else "cannot be learnt from the arrays' shapes"
         raise DefinitionError(f"{var.name} {reason}, so it must be listed among the arguments")
-    return tuple(bindings)
+    return bindings

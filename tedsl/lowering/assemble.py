@@ -30,7 +30,7 @@ from tedsl.lowering.prefetch import prefetch
 from tedsl.lowering.regions import Place, Use, covering, whole
 from tedsl.lowering.statements import nest_statement
 from tedsl.schedule.dependences import independent_axes
-from tedsl.schedule.state import ROOT, Site, Split, StageState, State
+from tedsl.schedule.state import ROOT, Site, Split, StageState, State, producer
 
 Depth = tuple[Operation | None, int]
 """A depth in a stage's nest, or with no stage, the root."""
@@ -174,6 +174,9 @@ class Assembly:
         return stmt
 
     def _is_allocated(self, buffer: Buffer, place: Place) -> bool:
+        stage = self.state.stages.get(producer(buffer))
+        if stage and stage.inlined:
+            return False
         homes = [depth for depth, buffers in self.stored.items() if buffer in buffers]
         return all(set(self._at(home).kinds) <= set(place.kinds) for home in homes)
 

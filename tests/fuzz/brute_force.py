@@ -92,6 +92,8 @@ def _storage_is_reached(state, args):
         program = make_program(state, parameters(state, args), "forced")
     except (KeyError, DefinitionError):  # The site, or a loop that a box needs, does not exist.
         return False
+    except RecursionError:  # A size is computed inside a loop whose extent it is.
+        return False
     return in_scope(program.body, set(program.buffers))
 
 

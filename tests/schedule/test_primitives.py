@@ -240,3 +240,34 @@ def test_the_full_tiles_of_an_awkward_matmul_have_no_guards():
     reductions = [x for x in find(For, tedsl.lower(s, args).body) if x.var.name == "k"]
     full = [str(loop) for loop in reductions if "unrolled(6)" in str(loop)]
     assert any("vectorized(64)" in text and "if " not in text for text in full)
+
+
+def test_blocked_storage_keeps_each_panel_contiguous():
+    x = te.placeholder((5, 10), "int32", name="x")
+    y = te.compute(x.shape, lambda i, j: x[i, j] + 1, name="y")
+    s = te.create_schedule(y)
+    panels = s.cache_read(x, "panels", [y])
+    s[panels].block_storage(panels.op.axis[1], 4)
+
+    assert "x_panels = empty((3, 5, 4), int32)" in str(tedsl.lower(s, [x, y]))
+    data = np.arange(50, dtype="int32").reshape(5, 10)
+    assert (tedsl.build(s, [x, y])(data) == data + 1).all()
+
+
+def test_a_prefetch_is_spread_over_the_loops_inside():
+    x = te.placeholder((8, 64), name="x")
+    y = te.compute(x.shape, lambda i, j: x[i, j] * 2, name="y")
+    s = te.create_schedule(y)
+    s[y].vectorize(s[y].split(y.op.axis[1], 16)[1])
+    s[y].prefetch(x, y.op.axis[0], 2)
+    assert "prefetch(x[i + 2, j_outer * 16])" in str(tedsl.lower(s, [x, y]))
+
+
+def test_a_prefetch_of_a_tensor_that_is_later_inlined_is_dropped():
+    x = te.placeholder((8,), "int32", name="x")
+    doubled = x * 2
+    y = doubled + 1
+    s = te.create_schedule(y)
+    s[y].prefetch(doubled, y.op.axis[0], 1)
+    s[doubled].compute_inline()
+    assert tedsl.build(s, [x, y])(np.arange(8, dtype="int32")).tolist() == list(range(1, 17, 2))

@@ -63,7 +63,7 @@ def test_counts_and_shapes_may_come_at_run_time():
     )
     with pytest.raises(ShapeError, match="repeat: repeats cannot have a negative entry"):
         run(topi.repeat, random(2), np.array([3, -1]))
-    with pytest.raises(MemoryError, match="not enough memory"):
+    with pytest.raises(ShapeError, match=r"must be below 2\*\*48, but is 9223372036854775807"):
         run(topi.repeat, random(3), np.array([2**63 - 1, 2**63 - 1, 4]))
     with pytest.raises(ShapeError, match="broadcast_to: cannot broadcast"):
         run(topi.broadcast_to, random(2), np.array([3]))

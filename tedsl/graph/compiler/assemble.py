@@ -19,7 +19,7 @@ import numpy as np
 from tedsl import ir
 from tedsl.codegen.target import Cpu
 from tedsl.driver import compile_program
-from tedsl.graph.compiler.dataflow import Dataflow, Step, bindings_of
+from tedsl.graph.compiler.dataflow import Dataflow, Step
 from tedsl.graph.compiler.groups import Group, placeholder_like
 from tedsl.graph.compiler.memory import (
     ALIGNMENT,
@@ -34,6 +34,7 @@ from tedsl.graph.compiler.progress import Progress
 from tedsl.graph.compiler.region import FORMAT, Region
 from tedsl.ir import ZERO, Allocate, Buffer, Check, Invoke, Program, Stmt, View, Views
 from tedsl.lang import Value
+from tedsl.lowering.arguments import bindings_of
 
 # Each argument of a kernel is checked at each call, so constants below this size share one.
 _SMALL_BYTES = 16 << 10
@@ -199,7 +200,7 @@ class _Assembler:
         )
         body = Views(tuple(views), body) if views else body
         body = Allocate(arena, arena.shape, body) if offsets else body
-        params, bindings = (*inputs, *outputs), tuple(bindings_of(inputs))
+        params, bindings = (*inputs, *outputs), bindings_of(inputs)
         return (
             Program("graph", params, tuple(outputs), bindings, tuple(checks), body),
             inputs,

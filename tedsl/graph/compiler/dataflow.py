@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tedsl import ir
-from tedsl.arith import simplify, solve
+from tedsl.arith import simplify
 from tedsl.errors import ShapeError, TedslError
 from tedsl.graph.compiler.groups import Group, Groups, label_of, placeholder_like, trace
 from tedsl.graph.compiler.memory import elements
@@ -16,9 +16,10 @@ from tedsl.graph.errors import GraphError
 from tedsl.graph.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
 from tedsl.graph.traverse import post_order
 from tedsl.graph.types import ANY, TensorType, size_variables, tensor_types
-from tedsl.ir import ZERO, Binding, Buffer, Check, Compare, Failure
+from tedsl.ir import ZERO, Buffer, Check, Compare, Failure
 from tedsl.lang import compute
 from tedsl.lang.sizes import as_size
+from tedsl.lowering.arguments import bindings_of
 
 
 @dataclass(eq=False)
@@ -38,21 +39,6 @@ class Step:
     def specialized(self, node: ir.traverse.N) -> ir.traverse.N:
         """Something of the group's, in the sizes of this call."""
         return simplify(ir.substitute(node, dict(zip(self.group.sizes, self.sizes, strict=True))))
-
-
-def bindings_of(buffers: Iterable[Buffer]) -> list[Binding]:
-    """How to learn each size variable that the shapes of these buffers give away."""
-    places = [(b, n, size) for b in buffers for n, size in enumerate(b.shape) if size.variables]
-    places.sort(key=lambda place: not isinstance(place[2], ir.Var))
-    found: dict[ir.Var, Binding] = {}
-    count = None
-    while count != len(found):
-        count = len(found)
-        for buffer, axis, size in places:
-            unknown = [var for var in size.variables if var not in found]
-            if len(unknown) == 1 and (solution := solve(size, unknown[0])):
-                found[unknown[0]] = Binding(unknown[0], buffer, axis, *solution)
-    return list(found.values())
 
 
 class Dataflow:
