@@ -89,9 +89,9 @@ def _steps(nest: Nest, product: Contraction) -> list[Loop]:
     last = loops[-1]
     # If rows and steps share elements, LLVM would keep those in registers that the tile needs.
     indices = [index for load in product.work.operands for index in load.indices]
-    if any({product.row, last.origin} <= index.variables for index in indices):
+    if not last.static or any({product.row, last.origin} <= i.variables for i in indices):
         return loops
-    if last.static and last.extent < 2 * _UNROLLED_STEPS:
+    if last.extent < 2 * _UNROLLED_STEPS:
         nest.unroll(last)
     elif last.extent % _UNROLLED_STEPS == 0 or last.extent > 8 * _UNROLLED_STEPS:
         loops[-1:] = nest.split(last, _UNROLLED_STEPS)

@@ -331,7 +331,7 @@ def test_every_function_and_branch_of_a_module_is_rewritten():
         (AVX512, (64, 3, 7, 7), 32, {"strides": 2}, ("NCHW", "OIHW32o", "NCHW32c", None)),
         (AVX512, (64, 1, 3, 3), 8, {"groups": 64}, ("NCHW32c", "OIHW1i32o", "NCHW32c", None)),
         (AVX512, (64, 64, 3, 3), 56, {}, ("NCHW32c", "HWOI32o", "NCHW32c", 4)),
-        (AVX512, (64, 64, 3, 3), 12, {}, ("NCHW32c", "HWOI32o", "NCHW32c", 2)),
+        (AVX512, (64, 64, 3, 3), 14, {}, ("NCHW32c", "HWOI32o", "NCHW32c", 2)),
         (AVX512, (64, 64, 3, 3), 4, {}, ("NCHW32c", "OIHW32i32o", "NCHW32c", None)),
         (AVX512, (10, 64, 3, 3), 8, {}, ("NCHW", "OIHW", "", None)),
     ],
