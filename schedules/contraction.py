@@ -18,6 +18,7 @@ from tedsl.ir import Load, Var, dtypes
 _SHALLOWEST = 4
 _IN_FLIGHT = 8  # Independent sums that keep two multiply-add units busy.
 _MOST_ROWS = 12
+_FEW_ROWS = 4
 _WINDOW = 32
 _FAR_BYTES = 256
 _NEAR_TOTAL_BYTES = 16384
@@ -102,7 +103,12 @@ def _along(work: Work, column: Var, moving: list[Load], cpu: Cpu) -> Contraction
             return None
         if not shared and work.depth <= _WINDOW:
             return None
-    row = max(reversed(shared), key=lambda a: min(work.extents[a], 2 * _MOST_ROWS), default=None)
+
+    def rows_along(axis: Var) -> int:
+        # A symbolic size, such as a batch, may well turn out to be 1.
+        return min(work.extents[axis], 2 * _MOST_ROWS) if work.is_static(axis) else _FEW_ROWS
+
+    row = max(reversed(shared), key=rows_along, default=None)
     height = 1 if row is None else work.extents[row] if work.is_static(row) else None
     columns = work.divisors.get(column, work.extents[column])
     rows, width = register_tile(cpu, work.dtype, columns, height)

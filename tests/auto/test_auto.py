@@ -95,3 +95,10 @@ def test_the_printed_schedule_rebuilds_the_same_loops():
     s, names = schedules.auto(out), {"te": te, out.name: out}
     exec(s.as_python(), names)
     assert str(tedsl.lower(names["s"], [q, k, v, out])) == str(tedsl.lower(s, [q, k, v, out]))
+
+
+def test_a_register_tile_takes_its_rows_from_a_static_axis_before_a_symbolic_batch():
+    x, w = te.placeholder((te.var("batch"), 7, 64), name="x"), te.placeholder((64, 16), name="w")
+    text = lowered(topi.matmul(x, w), [x, w])
+    assert "unrolled(4)" in text
+    assert "< batch" not in text
