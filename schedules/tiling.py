@@ -93,7 +93,7 @@ def _steps(nest: Nest, product: Contraction) -> list[Loop]:
         return loops
     if last.extent < 2 * _UNROLLED_STEPS:
         nest.unroll(last)
-    elif last.extent % _UNROLLED_STEPS == 0 or last.extent > 8 * _UNROLLED_STEPS:
+    elif last.extent > 8 * _UNROLLED_STEPS:
         loops[-1:] = nest.split(last, _UNROLLED_STEPS)
         nest.unroll(loops[-1])
     return loops

@@ -20,7 +20,7 @@ def divide(top: Polynomial, bottom: Polynomial, facts: Facts) -> tuple[Polynomia
     if not facts.nonnegative(bottom - 1):
         return _plain(top, bottom)
 
-    whole, rest = _multiples(top, bottom)
+    whole, rest = multiples(top, bottom)
     for extra in (0, 1, -1):
         shifted = rest - bottom * extra
         if _below(shifted, bottom, facts):
@@ -38,7 +38,7 @@ def _below(value: Polynomial, limit: Polynomial, facts: Facts) -> bool:
     return facts.nonnegative(value) and facts.nonnegative(limit - 1 - value)
 
 
-def _multiples(top: Polynomial, bottom: Polynomial) -> tuple[Polynomial, Polynomial]:
+def multiples(top: Polynomial, bottom: Polynomial) -> tuple[Polynomial, Polynomial]:
     """`(whole, rest)` with `top == whole * bottom + rest`, taking out the plain multiples."""
     leading, scale = max(bottom.terms.items(), key=lambda term: len(term[0]))
     candidates = top
@@ -54,7 +54,7 @@ def _multiples(top: Polynomial, bottom: Polynomial) -> tuple[Polynomial, Polynom
 def _by_constant(top: Polynomial, divisor: int, facts: Facts) -> tuple[Polynomial, Polynomial]:
     # (a * 4 + b) // 8 is a // 2 when 0 <= b < 4.
     for step in sorted({math.gcd(c, divisor) for m, c in top.terms.items() if m} - {1})[::-1]:
-        coarse, fine = _multiples(top, Polynomial.number(step))
+        coarse, fine = multiples(top, Polynomial.number(step))
         if _below(fine, Polynomial.number(step), facts):
             quotient, remainder = divide(coarse, Polynomial.number(divisor // step), facts)
             return quotient, remainder * step + fine

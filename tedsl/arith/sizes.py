@@ -6,6 +6,7 @@ atom as an opaque symbol and works on the polynomial part alone.
 
 from typing import Any
 
+from tedsl.arith.division import multiples
 from tedsl.arith.polynomial import Polynomial, polynomial
 from tedsl.arith.simplify import simplify
 from tedsl.ir import Const, Expr, Var
@@ -50,9 +51,12 @@ def cancel(total: Expr, divisor: Expr) -> Expr | None:
     Unlike `total // divisor`, this keeps its value where the divisor is 0: `n * c` by `c` is `n`.
     """
     total, divisor = simplify(total), simplify(divisor)
-    if isinstance(divisor, Const):
-        exactly = divisor.value and simplify(total % divisor) is Const(0)
-        return simplify(total // divisor) if exactly else None
+    if len(polynomial(divisor).terms) <= 1:
+        # One term, as in most reshapes, is not worth the time that sympy takes to load.
+        if divisor is Const(0):
+            return None
+        whole, rest = multiples(polynomial(total), polynomial(divisor))
+        return whole.expr() if rest.value == 0 else None
     algebra = _Algebra()
     quotient = algebra.sympy.cancel(algebra.to_sympy(total) / algebra.to_sympy(divisor))
     return algebra.from_sympy(quotient)
