@@ -1,9 +1,11 @@
 """Operators in which order matters: running totals, sorting and compaction."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from tedsl import te
+from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, simplified
 from topi.reshaping import along, flattened
 from topi.shapes import (
@@ -20,6 +22,7 @@ from topi.shapes import (
 from topi.signature import DType, DynamicSize, operator
 
 _MOST_SWEEPS = 16  # For a larger k, sorting the whole axis takes fewer passes over it.
+_SHORTEST_BLOCK, _USUAL_BLOCK = 8, 32
 
 
 def _running(data: Tensor, axis: Any, dtype: Any, step: Callable[..., Any], name: str) -> Tensor:
@@ -190,6 +193,45 @@ def _selected(data: Tensor, axis: int, descending: bool, length: int) -> list[Te
     return [te.compute(shape, lambda *i: read(i, positions[i]), name="topk"), positions]
 
 
+def _first(data: Tensor, axis: int, descending: bool, length: Any) -> list[Tensor]:
+    """The first values and positions of a sort."""
+    if isinstance(length, int) and length <= _MOST_SWEEPS:
+        return _selected(data, axis, descending, length)
+    return _sorted(data, axis, descending, "topk", order=True, length=fixed(length))
+
+
+def _first_by_blocks(
+    data: Tensor, axis: int, descending: bool, length: int, block: int
+) -> list[Tensor]:
+    """`_first`, among just the `length` blocks of the axis whose own first elements come first."""
+    size, k = data.shape[axis], te.reduce_axis((0, block))
+    last = te.min_value(data.dtype) if descending else te.max_value(data.dtype)
+    if dtypes.is_float(data.dtype) and not descending:
+        last = te.const(math.nan, data.dtype)
+    best = te.comm_reducer(
+        lambda a, b: te.if_then_else(_precedes(b, a, descending), b, a), lambda _: last, "best"
+    )
+
+    def along_axis(extent: Any, element: Callable[..., Any], name: str) -> Tensor:
+        shape = replaced(data.shape, axis, extent)
+        return te.compute(shape, lambda *index: element(index, index[axis]), f"topk.{name}")
+
+    def padded(index: tuple[Any, ...], at: Any) -> Any:
+        return te.if_then_else((at >= 0) & (at < size), data[replaced(index, axis, at)], last)
+
+    blocks = simplified(te.maximum((size + block - 1) // block, length))
+    peaks = along_axis(blocks, lambda i, n: best(padded(i, n * block + k), axis=k), "peaks")
+    # The blocks go back into their order, so that the earliest of equal elements still wins.
+    chosen = _first(_first(peaks, axis, descending, length)[1], axis, False, length)[0]
+
+    def origin(index: tuple[Any, ...], at: Any) -> Any:
+        return chosen[replaced(index, axis, _inside(at // block, length))] * block + at % block
+
+    candidates = along_axis(length * block, lambda i, at: padded(i, origin(i, at)), "candidates")
+    values, places = _first(candidates, axis, descending, length)
+    return [values, along_axis(length, lambda i, _: origin(i, places[i]), "origins")]
+
+
 @operator
 def topk(
     data: Tensor, k: DynamicSize, dim: int = -1, largest: bool = True, sorted: bool = True
@@ -206,10 +248,14 @@ def topk(
     dim, count = normalize_axis(dim, data.ndim, "dim"), size_from(k, "k")
     size = data.shape[dim]
     te.require((count >= 0) & (count <= size), f"topk: k must be from 0 to {size}, but is {count}")
-    if isinstance(count, int) and count <= _MOST_SWEEPS:
-        values, positions = _selected(data, dim, largest, count)
+    block = 0
+    if isinstance(count, int) and count > 0:
+        # This makes the blocks about as many as the elements of the chosen ones.
+        block = 1 << (size // count).bit_length() // 2 if isinstance(size, int) else _USUAL_BLOCK
+    if block >= _SHORTEST_BLOCK:
+        values, positions = _first_by_blocks(data, dim, largest, count, block)
     else:
-        values, positions = _sorted(data, dim, largest, "topk", order=True, length=fixed(count))
+        values, positions = _first(data, dim, largest, count)
     return values, positions
 
 

@@ -84,6 +84,21 @@ def test_topk_counts_nan_as_the_largest_whether_it_selects_or_sorts(k):
     assert_same(results, [np.argsort(sign * rank, kind="stable")[:, :k] for sign in (-1, 1)])
 
 
+@pytest.mark.parametrize(
+    ("k", "largest", "axis"), [(1, True, 1), (5, False, 1), (5, True, 0), (20, False, 0)]
+)
+@both
+def test_topk_of_a_long_axis_is_the_start_of_a_stable_sort(k, largest, axis, dynamic):
+    compiled = tedsl.jit(topi.topk, dynamic=dynamic)
+    rng, special = np.random.default_rng(k), [np.nan, np.inf, -np.inf]
+    for length in [k, 33, 1501] if dynamic else [1501]:
+        lines = [rng.choice(300, length), rng.choice([*special, *range(200)], length)]
+        x = np.stack([*lines, *(np.full(length, value) for value in special)], 1 - axis)
+        rank = np.nan_to_num(x, nan=400, posinf=300, neginf=-1)
+        order = np.argsort(-rank if largest else rank, axis, kind="stable").take(range(k), axis)
+        assert_same(compiled(x, k, axis, largest), (np.take_along_axis(x, order, axis), order))
+
+
 @pytest.mark.parametrize("k", [-1, 4, np.array(-1), np.array(4)], ids=repr)
 def test_k_must_fit_the_axis(k):
     with pytest.raises(ShapeError, match="topk: k must be from 0 to 3"):
