@@ -25,6 +25,10 @@ def difference(found: Any, expected: Any, tolerance: float | None = None) -> str
 
     Floats may be off by `tolerance` times the sum of the expected value and the typical one.
     """
+    if isinstance(found, Mapping) and isinstance(expected, Mapping):
+        if found.keys() != expected.keys():
+            return f"it has the keys {list(found)}, not {list(expected)}"
+        found = [found[key] for key in expected]
     ours, theirs = arrays_in(found), arrays_in(expected)
     if len(ours) != len(theirs):
         return f"it has {len(ours)} arrays, not {len(theirs)}"
@@ -43,7 +47,7 @@ def difference(found: Any, expected: Any, tolerance: float | None = None) -> str
 
 def _close(a: np.ndarray, b: np.ndarray, tolerance: float | None) -> np.ndarray:
     widths = [min(x.dtype.itemsize, 8) for x in (a, b) if x.dtype.kind == "f"]
-    if not widths:
+    if not widths or not {a.dtype.kind, b.dtype.kind} <= set("biufc"):
         return np.asarray(a == b)
     tolerance = _TOLERANCES[min(widths)] if tolerance is None else tolerance
     # A median, since a mean would let a few huge values excuse all the others.

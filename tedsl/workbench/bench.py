@@ -8,10 +8,11 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
+from tedsl import graph
+from tedsl.driver import build
 from tedsl.errors import ArgumentError, DTypeError
-from tedsl.workbench import timing
+from tedsl.schedule import Schedule
+from tedsl.workbench import options, timing
 from tedsl.workbench.agreement import arrays_in, require_same
 from tedsl.workbench.reports import (
     Place,
@@ -162,6 +163,7 @@ def bench(
     >>> list(result.times), result.speedup > 0
     (['exp', 'numpy.exp'], True)
     """
+    options.check_amount(tolerance, "tolerance")
     method, sides = timing.Method(rounds), _sides(fn, args)
     baseline = None
     if against is not None:
@@ -170,8 +172,7 @@ def bench(
         timing.warn_of_slow_blas()
 
     def compare(given: Sequence[Any], work: Any) -> Comparison:
-        if work is not None and not isinstance(work, int | float | np.number):
-            raise DTypeError(f"flops must be a number, or with sizes a function, but got {work!r}")
+        options.check_amount(work, "flops")
         if len(sides) > 1:
             results = {name: _result_of(side, given) for name, side in sides.items()}
             require_same(results, baseline or next(iter(sides)), tolerance)
@@ -199,10 +200,12 @@ def bench(
     return Sweep(listed, results)
 
 
-def _result_of(function: Callable[..., Any], arrays: Sequence[Any]) -> list[Any]:
+def _result_of(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
     """What a call on copies of the arrays returns, or if nothing, what it leaves in them."""
     copies = copy.deepcopy(arrays)
     result = function(*copies)
+    if isinstance(result, Mapping):
+        return {key: arrays_in(part) for key, part in result.items()}
     return arrays_in(copies if result is None else result)
 
 
@@ -220,13 +223,12 @@ def _sides(fn: Any, args: Sequence[Any] | None) -> dict[str, Callable[..., Any]]
 
 
 def _runnable(fn: Any, args: Sequence[Any] | None) -> Callable[..., Any]:
+    if isinstance(fn, graph.Expr | graph.Module):
+        raise DTypeError("to time a graph, give it to graph.build first")
     if callable(fn):
         return fn
-    from tedsl.driver import build
-    from tedsl.schedule import Schedule
-
     if not isinstance(fn, Schedule):
-        raise DTypeError(f"bench times functions and schedules, but got a {type(fn).__name__}")
+        raise DTypeError(f"bench times functions and schedules, but got {type(fn).__name__}")
     if args is None:
         raise ArgumentError("to time a schedule, list its kernel's arguments: args=[A, B, C]")
     return build(fn, args)

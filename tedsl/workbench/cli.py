@@ -32,8 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(words)
     try:
         return import_module(_COMMANDS[args.command][0]).main(args) or 0
-    except TedslError as error:
-        print(f"tedsl {args.command}: {error}", file=sys.stderr)
+    except (TedslError, MemoryError) as error:
+        print(f"tedsl {args.command}: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"tedsl {args.command}: interrupted", file=sys.stderr)

@@ -3,18 +3,21 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
+from itertools import chain
 from typing import Any
 
 from tedsl import ir
 from tedsl.codegen.target import Cpu, parse_target
 from tedsl.driver import lower
-from tedsl.errors import ArgumentError
+from tedsl.errors import ArgumentError, DTypeError
 from tedsl.lang import Operation
 from tedsl.runtime import get_num_threads
 from tedsl.workbench.census import census, elements, loops_over, stores, updates_itself
 from tedsl.workbench.findings import Finding, Survey, findings, level_of
+from tedsl.workbench.jit import Jit
+from tedsl.workbench.options import whole
 from tedsl.workbench.reports import Report, Table, amount, counted
+from tedsl.workbench.tracing import arrays_among
 
 _ASSUMED_SIZE = 1024
 
@@ -65,7 +68,8 @@ def explain(
 ) -> Explanation:
     """What a schedule costs, and for each finding a step to try. Nothing is compiled or run.
 
-    `sizes` gives symbolic sizes their values, by variable or by name; the default is 1024.
+    `s` and `args` are a schedule and its kernel's arguments, or a jit function and the list of a
+    call's. `sizes` gives symbolic sizes their values, by variable or by name; the default is 1024.
 
     >>> import tedsl
     >>> from tedsl import te
@@ -74,8 +78,20 @@ def explain(
     >>> [each.kind for each in tedsl.explain(te.create_schedule(y), [x, y], threads=1).findings]
     ['scalar']
     """
-    cpu, program = parse_target(target), lower(s, args)
-    threads = get_num_threads() if threads is None else _whole(threads, "threads", 1)
+    if not isinstance(args, list | tuple) or not isinstance(sizes, Mapping | None):
+        raise DTypeError(
+            'explain takes lists and dicts, as in explain(s, [A, B], sizes={"n": 50}) or '
+            "explain(jit_function, [a, b])"
+        )
+    cpu = parse_target(target)
+    if isinstance(s, Jit):
+        traced = s.trace(*args)
+        pairs = zip(traced.inputs, arrays_among(args), strict=True)
+        shapes = [zip(tensor.shape, array.shape, strict=True) for tensor, array in pairs]
+        sizes = {**dict(chain(*shapes) if s.dynamic else ()), **(sizes or {})}
+        s, args = s.schedule_for(traced, cpu), traced.arguments
+    program = lower(s, args)
+    threads = get_num_threads() if threads is None else whole(threads, "threads", 1)
     values = _sizes(program, sizes or {})
     survey = Survey(s, census(program.body, values), values, cpu, threads)
     survey.recomputed = _recomputation(survey)
@@ -99,12 +115,6 @@ def explain(
     return Explanation(stages, findings(survey), "; ".join(filter(None, conditions)))
 
 
-def _whole(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, Integral) or not least <= int(value) < 2**48:
-        raise ArgumentError(f"{name} must be a whole number of at least {least}, but got {value!r}")
-    return int(value)
-
-
 def _sizes(program: ir.Program, given: Mapping[Any, int]) -> dict[ir.Var, int]:
     known = [var for var in program.scalars if var.kind == "size"]
     values = dict.fromkeys(known, _ASSUMED_SIZE)
@@ -113,7 +123,7 @@ def _sizes(program: ir.Program, given: Mapping[Any, int]) -> dict[ir.Var, int]:
         if not found:
             names = ", ".join(var.name for var in known) or "none"
             raise ArgumentError(f"sizes has {key!r}, but the symbolic sizes are: {names}")
-        values.update(dict.fromkeys(found, _whole(value, f"the size {key}", 0)))
+        values.update(dict.fromkeys(found, whole(value, f"the size {key}")))
     return values
 
 

@@ -29,6 +29,7 @@ from tedsl.workbench.reports import amount, counted, quantity
 _NOTABLE = 0.05  # Of all the work. Less is not worth a finding.
 _WORTH_THREADS = 200_000  # Simple operations, some tens of microseconds' worth.
 _SHUFFLED_STRIDE = 4  # Up to here, a strided load is whole vectors and a shuffle.
+_WRITTEN_OUT = LoopKind.UNROLLED, LoopKind.VECTOR
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,12 @@ class Survey:
             targets = [target.buffer for target in visit.stmt.targets]  # type: ignore[attr-defined]
             op = self._of_visit[id(visit)] = self._stage_of.get(targets[0], op) if targets else op
         self.scratch: dict[Operation, float] = {}
+        self.allocated_in: dict[ir.Buffer, set[ir.Var]] = {}
+        """For each scratch buffer, the loops whose iterations each have one of their own."""
         largest: dict[ir.Buffer, float] = defaultdict(float)
         for visit in visits:
             if isinstance(stmt := visit.stmt, ir.Allocate) and stmt.buffer in self._stage_of:
+                self.allocated_in[stmt.buffer] = {loop.stmt.var for loop in visit.loops}
                 size = elements(stmt.shape, visit.values) * dtypes.itemsize(stmt.buffer.dtype)
                 largest[stmt.buffer] = max(largest[stmt.buffer], size if size < math.inf else 0)
         for buffer, size in largest.items():
@@ -220,7 +224,11 @@ def _vectors(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Findi
             yield Finding("scalar", survey.names[op], cost, step)
         return
     lane, costs, names = loop.stmt.var.name, [], []
+    written_out = {each.stmt.var for each in visit.loops if each.stmt.kind in _WRITTEN_OUT}
     for load in contents.accesses:
+        is_fixed = all(x.variables <= written_out and not x.reads for x in load.indices)
+        if is_fixed and load.buffer in survey.allocated_in:
+            continue  # A tile in registers, which is shuffled there.
         steps, is_write = _steps(load, loop, visit.values), load in visit.stmt.targets  # type: ignore[attr-defined]
         if steps is None or steps.max() > (1 if is_write else _SHUFFLED_STRIDE):
             how = "at indices from data" if steps is None else f"{steps.max()} elements apart"
@@ -282,10 +290,11 @@ def _accumulators(survey: Survey, visit: Visit, contents: Contents) -> Iterator[
         return
     target, tile = store.targets[0], list[Any]()
     for loop in reversed(visit.loops):
-        if loop.stmt.kind not in (LoopKind.UNROLLED, LoopKind.VECTOR):
+        if loop.stmt.kind not in _WRITTEN_OUT:
             break
         tile.insert(0, loop)
-    if loop in tile or loop.stmt.var in target.variables:
+    apart = {*target.variables, *survey.allocated_in.get(target.buffer, ())}
+    if loop in tile or loop.stmt.var in apart:  # Its iterations add to sums of their own.
         return
     tile = [each for each in tile if each.stmt.var in target.variables]
     cpu, name = survey.cpu, survey.names[survey.stage_of(visit)]

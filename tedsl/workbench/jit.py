@@ -7,13 +7,14 @@ from functools import lru_cache, partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple, overload
 
-from numpy import ndarray
+from numpy import ndarray, ufunc
 
 import schedules
 from schedules import records
 from tedsl.driver import build
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.lang import Tensor
+from tedsl.runtime import Kernel
 from tedsl.workbench.tracing import Trace, describe, leaves, trace
 from topi.signature import is_operator
 
@@ -60,31 +61,31 @@ class Jit:
 
         compiled = self._cache.get(tuple(key))
         if compiled is None:
-            if out is None and any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs))):
+            if any(isinstance(leaf, Tensor) for leaf in leaves((args, kwargs)).values()):
+                if out is not None:
+                    raise ArgumentError("out= is for a call on arrays, but this one has a tensor")
                 return self.function(*args, **kwargs)  # Part of a larger computation.
             compiled = self._compiled(tuple(key), args, kwargs)
         kernel, traced, direct = compiled
         if out is None:
             return kernel(*arrays) if direct else traced.arrange(kernel(*arrays))
-        targets = [out] if type(out) is ndarray else leaves(out)
-        if len(targets) != len(traced.outputs):
-            raise ArgumentError(
-                f"{traced.name} has {len(traced.outputs)} results, but out holds {len(targets)}"
-            )
-        kernel(*arrays, *targets)
+        if type(out) is ndarray and len(traced.outputs) == 1:
+            kernel(*arrays, out)
+        else:
+            kernel(*arrays, *traced.targets(out))
         return out
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Trace:
         """The computation that these arguments define."""
         return trace(self.function, args, kwargs, self.dynamic)
 
-    def schedule_for(self, traced: Trace) -> Any:
+    def schedule_for(self, traced: Trace, target: Any = "llvm") -> Any:
         """The schedule with which a traced computation is compiled."""
-        if logged := records.tuned(traced.outputs, self.log):
+        if logged := records.tuned(traced.outputs, self.log, target):
             return logged
         if self.schedule is None:
-            return schedules.auto(traced.outputs)
-        return self.schedule(traced.outputs[0] if traced.structure == 0 else traced.outputs)
+            return schedules.auto(traced.outputs, target)
+        return self.schedule(traced.to_schedule)
 
     def kernel(self, /, *args: Any, **kwargs: Any) -> Any:
         """The kernel that a call with these arguments runs. It takes the arrays alone."""
@@ -152,10 +153,15 @@ def jit(fn: Any = None, schedule: Any = None, dynamic: bool = False, log: Any = 
     array([-2., -1.,  3.])
     """
     if schedule is not None and not callable(schedule):
-        raise DTypeError(f"schedule must be a function of the outputs, but got {schedule!r}")
+        raise DTypeError(
+            "schedule must be a function that takes the outputs and returns their schedule, "
+            f"but got {type(schedule).__name__}"
+        )
     if fn is None:
         return partial(jit, schedule=schedule, dynamic=dynamic, log=log)
-    if not callable(fn) or isinstance(fn, Tensor):
+    if isinstance(fn, ufunc):
+        raise DTypeError(f"NumPy's {fn.__name__} cannot take tensors; look for it in topi")
+    if not callable(fn) or isinstance(fn, Tensor | Kernel):
         raise DTypeError(f"jit needs a function of tensors, but got {fn!r}")
     function = fn.function if isinstance(fn, Jit) else fn
     if is_operator(function) and schedule is None and log is None:

@@ -185,8 +185,8 @@ def probed(fn: Any) -> tuple[Callable[..., Any], list[Probe]]:
         return probe, [probe]
     if not isinstance(fn, Executable):
         raise DTypeError(
-            "profile takes a kernel, a jit function or a built graph, "
-            f"but got a {type(fn).__name__}"
+            f"profile takes a kernel, a jit function or a built graph, but got {type(fn).__name__}"
+            "; give it to tedsl.build, tedsl.jit or graph.build first"
         )
     probes: list[Probe] = []
 

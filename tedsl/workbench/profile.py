@@ -23,9 +23,10 @@ from tedsl.workbench.reports import (
     plotting,
     quantity,
 )
-from tedsl.workbench.tracing import describe
+from tedsl.workbench.tracing import arrays_among
 
 _MOST_LABELS = 10
+_FIGURES = "time", "share", "FLOPs", "GFLOP/s", "bytes", "GB/s", "roofline", "limit"
 
 
 @dataclass(frozen=True)
@@ -83,17 +84,6 @@ class Profile(Report):
         for stage in self.stages:
             rows += [cells(stage), *(cells(guest, "  of which ") for guest in stage.inside)]
         first = ["group", "output", "calls"] if is_graph else ["stage"]
-        headers = [
-            *first,
-            "time",
-            "share",
-            "FLOPs",
-            "GFLOP/s",
-            "bytes",
-            "GB/s",
-            "roofline",
-            "limit",
-        ]
         between = max(0, 1 - sum(stage.seconds for stage in self.stages) / self.seconds)
         notes = [
             f"{duration(self.seconds)} a call on {counted(self.threads, 'thread')}, "
@@ -102,7 +92,7 @@ class Profile(Report):
         ]
         if any(stage.is_guess for stage in self.stages):
             notes.append("~ depends on data: such a loop is counted once, and a branch as taken")
-        return Table(headers, rows, notes, 1 + is_graph)
+        return Table([*first, *_FIGURES], rows, notes, 1 + is_graph)
 
     def plot(self, path: Place | None = None) -> Any:
         """The roofline as a matplotlib figure, also saved if there is a path.
@@ -153,9 +143,7 @@ def profile(fn: Any, /, *arrays: Any, **named: Any) -> Profile:
     """
     if isinstance(fn, Jit):
         named.pop("out", None)
-        given: list[Any] = []
-        describe((arrays, named), False, [], given)
-        fn, arrays, named = fn.kernel(*arrays, **named), tuple(given), {}
+        fn, arrays, named = fn.kernel(*arrays, **named), tuple(arrays_among((arrays, named))), {}
     twin, probes = probed(fn)
     fn(*arrays, **named)  # A wrong argument is explained in the terms of the original.
     seconds, times = measure(partial(twin, *arrays, **named), probes)

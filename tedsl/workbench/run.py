@@ -2,7 +2,6 @@
 
 import argparse
 import time
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tedsl import graph
-from tedsl.errors import ArgumentError, DTypeError, FileError, ShapeError, TedslError
+from tedsl.errors import ArgumentError, DTypeError, ShapeError, TedslError
+from tedsl.workbench.array_files import Arrays, check_destination, read_inputs, save_outputs
+from tedsl.workbench.options import check_amount
 from tedsl.workbench.timing import equal_threads, time_calls
-
-Arrays = dict[str, np.ndarray]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,15 +49,17 @@ def main(args: argparse.Namespace) -> int:
             raise TedslError(f"this needs the package {package}: pip install {package}")
     from tedsl.graph.onnx.files import free_inputs, load_model
 
+    check_amount(args.tolerance, "--tolerance")
     model = load_model(args.model)
     names = [value.name for value in model.graph.output]
-    inputs = _read_inputs(args.input, [value.name for value in free_inputs(model.graph)])
+    inputs = read_inputs(args.input, [value.name for value in free_inputs(model.graph)])
     for value in free_inputs(model.graph):
         _check_input(value, inputs[value.name])
         # The arrays give every size. Some exporters use one name for sizes that differ.
         value.type.tensor_type.ClearField("shape")
     if args.output:
-        _check_destination(args.output, model.graph.output)
+        kinds = [value.type.WhichOneof("value") for value in model.graph.output]
+        check_destination(args.output, is_one_array=kinds in (["tensor_type"], [None]))
     with equal_threads(args.threads) as threads:
         start = time.perf_counter()
         mod = graph.from_onnx(model, {name: array.shape for name, array in inputs.items()})
@@ -69,7 +70,7 @@ def main(args: argparse.Namespace) -> int:
         for name, array in outputs.items():
             print(f"{name}: {array.dtype} {array.shape} {_preview(array)}")
         if args.output:
-            _save(args.output, outputs)
+            save_outputs(args.output, outputs)
         calls, agrees = {"tedsl": lambda: run(inputs)}, True
         if args.compare:
             calls["ONNX Runtime"] = peer = _onnx_runtime(args.model, inputs, threads)
@@ -79,45 +80,6 @@ def main(args: argparse.Namespace) -> int:
             for side, seconds in time_calls(calls).items():
                 print(f"{side}: {seconds * 1e3:.4g} ms per run")
     return 0 if agrees else 1
-
-
-def _read(path: str) -> np.ndarray | Arrays:
-    try:
-        with open(path, "rb") as file:
-            loaded = np.load(file)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except OSError as error:
-        raise FileError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
-        raise FileError(f"{path} is not a .npy or .npz file of numbers, or is cut short") from None
-
-
-def _read_inputs(words: Sequence[str], names: Sequence[str]) -> Arrays:
-    inputs: Arrays = {}
-    for word in words:
-        # Both a name and a path may hold an equals sign.
-        name = max((n for n in names if word.startswith(f"{n}=")), key=len, default=None)
-        if name is None and "=" in word and not Path(word).exists():
-            raise ArgumentError(
-                f"the model has no input {word.partition('=')[0]!r}; it has {names}"
-            )
-        found = _read(str(Path(word if name is None else word[len(name) + 1 :]).expanduser()))
-        if isinstance(found, np.ndarray):
-            if name is None and len(names) != 1:
-                raise ArgumentError(f"say which of the inputs {names} this is: --input NAME={word}")
-            found = {name or names[0]: found}
-        elif name is not None:
-            if name not in found and len(found) != 1:
-                raise ArgumentError(f"{word}: the file has no array {name!r}, but {list(found)}")
-            found = {name: found.get(name, next(iter(found.values())))}
-        for key in found.keys() & names:
-            if key in inputs:
-                raise ArgumentError(f"the input {key!r} is given twice")
-            inputs[key] = found[key]
-    if missing := [name for name in names if name not in inputs]:
-        wanted = " ".join(f"--input {name}=FILE.npy" for name in missing)
-        raise ArgumentError(f"the model needs {wanted}")
-    return inputs
 
 
 def _check_input(declared: Any, array: np.ndarray) -> None:
@@ -150,32 +112,6 @@ def _by_name(names: Sequence[str], values: Sequence[Any]) -> Arrays:
 
 def _preview(array: np.ndarray) -> str:
     return np.array2string(array.ravel(), 200, precision=4, threshold=8, edgeitems=3)
-
-
-def _check_destination(path: Path, outputs: Sequence[Any]) -> None:
-    is_one_array = len(outputs) == 1 and outputs[0].type.WhichOneof("value") in (
-        "tensor_type",
-        None,
-    )
-    if path.suffix.lower() not in [".npz", ".npy"][: 1 + is_one_array]:
-        raise ArgumentError(f"--output must be a .npz file, or for one array a .npy, but is {path}")
-    if not path.parent.is_dir():
-        raise FileError(f"cannot write {path}: there is no folder {path.parent}")
-
-
-def _save(path: Path, outputs: Arrays) -> None:
-    try:
-        if path.suffix.lower() == ".npy":
-            with path.open("wb") as file:
-                np.save(file, next(iter(outputs.values())))
-            return
-        # `np.savez` takes names as keywords, so an output could not be called "file".
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def _onnx_runtime(path: Path, inputs: Arrays, threads: int) -> Callable[[], Any]:

@@ -14,12 +14,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import repeat
-from numbers import Integral
 from typing import Any, TypeVar
 
-from tedsl.errors import ArgumentError
 from tedsl.runtime import get_num_threads, set_num_threads
-from tedsl.workbench import BLAS_OVERRIDES
+from tedsl.workbench import BLAS_OVERRIDES, options
 
 K = TypeVar("K")
 _GLANCE, _PATIENCE = 0.008, 0.5
@@ -34,8 +32,7 @@ class Method:
     block: float = 0.02
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rounds, Integral) or self.rounds < 1:
-            raise ArgumentError(f"rounds must be a whole number above 0, but got {self.rounds!r}")
+        options.whole(self.rounds, "rounds", 1)
 
 
 CAREFUL, QUICK = Method(), Method(3, 0.004, 0.008)

@@ -3,12 +3,13 @@
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tedsl.errors import DefinitionError, DTypeError
+from tedsl.errors import ArgumentError, DefinitionError, DTypeError
 from tedsl.lang import Tensor, Value, as_value, compute, keeping_requirements, placeholder, var
 
 _PLAIN = frozenset([int, bool, str, type(None)])
@@ -43,7 +44,7 @@ def describe(value: Any, dynamic: bool, key: list[Any], arrays: list[Any]) -> No
     elif isinstance(value, dict):
         key += kind, len(value)
         for name, item in value.items():
-            key += type(name), name
+            describe(name, dynamic, key, [])
             describe(item, dynamic, key, arrays)
     elif isinstance(value, np.generic):
         key += kind, value.dtype, value.tobytes()
@@ -52,10 +53,19 @@ def describe(value: Any, dynamic: bool, key: list[Any], arrays: list[Any]) -> No
         arrays.append(value)
     elif isinstance(value, Value):
         key += Value, value.raw, value.weak
-    elif kind is slice:
-        key += kind, repr(value)
-    else:
-        key += kind, _hashable(frozenset(value) if kind is set else value)
+    elif kind in (set, slice):
+        key += kind, repr(value), frozenset(value) if kind is set else None
+    elif kind.__eq__ is object.__eq__ or isinstance(value, np.dtype):
+        key += kind, _hashable(value)
+    else:  # Two dataclasses, say, are equal if one holds 1 and the other 1.0.
+        key += kind, _hashable(value), repr(value)
+
+
+def arrays_among(arguments: Any) -> list[Any]:
+    """The arrays that a kernel takes in place of a function's arguments."""
+    arrays: list[Any] = []
+    describe(arguments, False, [], arrays)
+    return arrays
 
 
 def _hashable(value: Any) -> Any:
@@ -81,11 +91,11 @@ def map_leaves(change: Callable[[Any, str], Any], value: Any, path: str = "") ->
     return items if isinstance(value, list) else tuple(items)
 
 
-def leaves(value: Any) -> list[Any]:
-    """What nested lists, tuples and dicts hold, in order, leaving out None."""
-    found: list[Any] = []
-    map_leaves(lambda leaf, _: found.append(leaf), value)
-    return [leaf for leaf in found if leaf is not None]
+def leaves(value: Any) -> dict[str, Any]:
+    """What nested lists, tuples and dicts hold, in order and by path, leaving out None."""
+    found: dict[str, Any] = {}
+    map_leaves(lambda leaf, path: found.setdefault(path, leaf), value)
+    return {path: leaf for path, leaf in found.items() if leaf is not None}
 
 
 @dataclass(frozen=True)
@@ -104,6 +114,27 @@ class Trace:
     def arguments(self) -> list[Tensor]:
         """The arguments of a kernel."""
         return [*self.inputs, *self.outputs]
+
+    @property
+    def to_schedule(self) -> Tensor | list[Tensor]:
+        """What a user's schedule function is given: a lone tensor as it is, and else the list."""
+        return self.outputs[0] if self.structure == 0 else self.outputs
+
+    def targets(self, out: Any) -> list[Any]:
+        """An array for each output. `out` is nested as the result is, or is a flat list."""
+        given, places = leaves(out), leaves(self.structure)
+        if len(given) != len(places):
+            raise ArgumentError(
+                f"{self.name} has {len(places)} results, but out holds {len(given)}"
+            )
+        if given.keys() == places.keys():
+            return [given[path] for path in places]
+        if list(given) not in ([""], [f"[{n}]" for n in range(len(given))]):
+            raise ArgumentError(
+                f"out must be a flat list, or hold out{', out'.join(places)} as the result of "
+                f"{self.name} does, but it holds out{', out'.join(given)}"
+            )
+        return list(given.values())
 
     def arrange(self, results: Any) -> Any:
         """What a kernel returned, in the form of what the function returned."""
@@ -169,8 +200,10 @@ def _as_output(result: Any, earlier: list[Tensor], name: str) -> Tensor:
 
 def _parameter_names(function: Callable[..., Any]) -> Iterator[str]:
     """A name for each positional argument, without end."""
-    rest = "args"
-    for parameter in inspect.signature(function).parameters.values():
+    rest, parameters = "args", list[inspect.Parameter]()
+    with suppress(TypeError, ValueError):  # A built-in function may have no signature.
+        parameters += inspect.signature(function).parameters.values()
+    for parameter in parameters:
         if parameter.kind is parameter.VAR_POSITIONAL:
             rest = parameter.name
         elif parameter.kind < parameter.VAR_POSITIONAL:

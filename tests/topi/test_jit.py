@@ -3,6 +3,7 @@
 import pickle
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -59,6 +60,14 @@ def test_constants_that_compare_equal_are_told_apart():
     assert len(traces) == len(constants) + 2
 
 
+def test_equal_objects_that_hold_different_numbers_are_told_apart():
+    settings = make_dataclass("Settings", ["scale"], frozen=True)
+    scaled = tedsl.jit(lambda x, how, among: x * how.scale * min(among))
+    x = np.int8([1, 2])
+    for a, b in [(1, 1), (1.0, 1), (1, 1.0)]:
+        assert_same(scaled(x, settings(a), {b}), x * a * b)
+
+
 def test_a_list_that_changes_between_calls_is_read_again():
     total, axes = tedsl.jit(topi.sum), [0]
     assert_same(total(X, axis=axes), X.sum(0))
@@ -104,6 +113,15 @@ def test_out_is_filled_and_returned():
         negative(x, out=(x, x))
     with pytest.raises(ShapeError, match="negative"):
         negative(x, out=x[0])
+
+
+def test_a_dict_given_as_out_is_filled_by_key():
+    both = tedsl.jit(lambda x: {"up": x + 1, "down": x - 1})
+    down, up = np.empty((2, *X.shape), X.dtype)
+    both(X, out={"down": down, "up": up})
+    assert_same([up, down], [X + 1, X - 1])
+    with pytest.raises(ArgumentError, match=r"hold out\['up'\], out\['down'\]"):
+        both(X, out={"down": down, "other": up})
 
 
 def test_dlpack_tensors_are_arrays():
@@ -175,6 +193,10 @@ def test_the_oldest_kernel_is_forgotten(monkeypatch):
     ("call", "error", "message"),
     [
         (lambda: tedsl.jit(3), DTypeError, "jit needs a function"),
+        (lambda: tedsl.jit(np.exp), DTypeError, "look for it in topi"),
+        (lambda: tedsl.jit(tedsl.jit(abs).kernel(X)), DTypeError, "jit needs a function"),
+        (lambda: tedsl.jit(getattr)(X, "name"), DTypeError, "must return tensors or scalars"),
+        (lambda: tedsl.jit(abs)(te.placeholder(X.shape), out=X), ArgumentError, "call on arrays"),
         (lambda: tedsl.jit(abs, schedule="auto"), DTypeError, "schedule must be a function"),
         (lambda: tedsl.jit(lambda x: None)(X), DefinitionError, "at least one tensor"),
         (lambda: tedsl.jit(lambda x: "x")(X), DTypeError, "must return tensors or scalars"),

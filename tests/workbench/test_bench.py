@@ -6,7 +6,7 @@ import pytest
 
 import tedsl
 import topi
-from tedsl import te
+from tedsl import graph, te
 from tedsl.workbench import timing
 from tedsl.workbench.agreement import difference
 from tedsl.workbench.bench import Comparison, Sweep
@@ -85,11 +85,14 @@ def test_a_sweep_makes_arrays_for_each_size():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: tedsl.bench(3, X), "functions and schedules, but got a int"),
+        (lambda: tedsl.bench(3, X), "functions and schedules, but got int"),
         (lambda: tedsl.bench({}, X), "at least one function"),
         (lambda: tedsl.bench(np.exp, X, rounds=0), "rounds must be"),
         (lambda: tedsl.bench(np.exp, X, sizes=[1]), "one function that makes"),
         (lambda: tedsl.bench(np.exp, X, threads=0), "number of threads"),
+        (lambda: tedsl.bench(np.exp, X, tolerance="loose"), "tolerance must be a number"),
+        (lambda: tedsl.bench(np.exp, X, flops=-1), "flops must be a number of at least 0"),
+        (lambda: tedsl.bench(graph.Function([], graph.const(1))), "graph.build first"),
     ],
 )
 def test_mistakes_are_named(call, message):
@@ -155,3 +158,14 @@ def test_schedules_and_loops_render_in_a_notebook_with_names_escaped():
     assert "&lt;script&gt;" in s._repr_html_() and "<script>" not in s._repr_html_()
     page = tedsl.lower(s, [x, y])._repr_html_()
     assert "<pre" in page and "&lt;" in page
+
+
+def test_dicts_are_compared_by_key():
+    def named(x):
+        return {"a": x, "b": -x}
+
+    tedsl.bench(named, X, against=lambda x: {"b": -x, "a": x}, rounds=1)
+    with pytest.raises(tedsl.ArgumentError, match="differs"):
+        tedsl.bench(named, X, against=lambda x: {"b": x, "a": -x})
+    with pytest.raises(tedsl.ArgumentError, match=r"the keys \['a', 'b'\], not \['a', 'c'\]"):
+        tedsl.bench(named, X, against=lambda x: {"a": x, "c": -x})

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import schedules
@@ -88,6 +89,26 @@ def test_a_scalar_loop_names_the_axis_to_vectorize():
 def test_a_strided_vector_read_is_a_gather():
     (text,) = found(*tiled_matmul(6, 16, transposed=True), "gather")
     assert "j_inner reads B 256 elements apart" in text and "cache_read(B" in text
+
+
+def test_a_transpose_in_registers_is_no_gather():
+    x = te.placeholder((256, 256), name="x")
+    y = topi.transpose(x)
+    assert found(schedules.auto(y, AVX2), [x, y], "gather") == []
+
+
+def test_rows_with_sums_of_their_own_do_not_wait_for_each_other():
+    x = te.placeholder((4096, 16), name="x")
+    y = topi.sum(x, 1)
+    assert found(schedules.auto(y, AVX2), [x, y], "latency") == []
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_jit_function_is_explained_on_the_arguments_of_a_call(dynamic):
+    plain, x = tedsl.jit(topi.nn.softmax, te.create_schedule, dynamic), np.ones((30, 50), "float32")
+    assert 50 * 4 <= tedsl.explain(plain, [x, 0]).stages[0].scratch_bytes < 64 * 4
+    with pytest.raises(tedsl.DTypeError, match=r"explain\(jit_function, \[a, b\]\)"):
+        tedsl.explain(plain, x)
 
 
 def test_a_tile_spills_only_where_registers_are_too_few():

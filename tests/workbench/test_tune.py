@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -20,13 +21,14 @@ from schedules.records import cpu_key
 from tedsl import graph, te
 from tedsl.schedule.record import to_data
 from tedsl.workbench import cli
+from tedsl.workbench.timing import equal_threads
 from tedsl.workbench.tracing import trace
 from tedsl.workbench.tuning import trials
 from tedsl.workbench.tuning.problem import Problem
 from tedsl.workbench.tuning.spaces import Neighbourhood
 from tests.workbench.tuned import X, lines, squares, template
 
-tune = partial(tedsl.tune, seed=0, quiet=True, timeout=50)
+tune = partial(tedsl.tune, seed=np.int64(0), quiet=True, timeout=50)
 
 
 def problem_of(function, *arrays, expected=()):
@@ -95,6 +97,15 @@ def test_changes_to_a_schedule_are_varied_and_keep_the_result():
     assert len({step[0] for steps in found.values() for step in steps}) > 5
     for steps in list(found.values())[:5]:
         assert_allclose(problem.kernel(steps)(X, X), np.exp(X @ X.T / 64), 1e-5)
+
+
+def test_a_search_on_one_thread_keeps_the_parallel_loops():
+    problem = problem_of(topi.exp, np.ones((512, 512), "float32"))
+    with equal_threads(1):
+        space = Neighbourhood(problem, schedules.auto(problem.outputs), Random(0))
+    for _ in range(100):
+        with suppress(tedsl.ScheduleError):
+            assert [step[0] for step in space.proposes([]).steps].count("parallel") == 1
 
 
 def long_sum(x):
@@ -251,6 +262,8 @@ def test_the_command_tunes_a_model_and_graph_build_uses_its_log(tmp_path, capsys
         ({"seconds": 0}, "seconds must be a finite number above 0"),
         ({"timeout": float("nan")}, "timeout must be"),
         ({"trials": -1}, "trials must be"),
+        ({"tolerance": -1}, "tolerance must be"),
+        ({"template": lambda y, choose: te.create_schedule(y + 1)}, "outputs that it is given"),
         ({"executor": 4}, "client.get_executor()"),
         ({"log": 3}, "path of a tuning log"),
         ({"log": "/missing/folder/log"}, "cannot write the tuning log"),

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from rich import console, progress
@@ -15,9 +15,10 @@ from schedules.records import Log
 from tedsl import graph
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.runtime import Kernel
+from tedsl.workbench import options
 from tedsl.workbench.jit import Jit
 from tedsl.workbench.reports import printable
-from tedsl.workbench.tracing import as_array, describe
+from tedsl.workbench.tracing import arrays_among, as_array
 from tedsl.workbench.tuning.models import tune_graph
 from tedsl.workbench.tuning.problem import Problem
 from tedsl.workbench.tuning.search import Search, Settings
@@ -56,32 +57,38 @@ def tune(
     >>> float(kernel(x, x)[0, 0]), kernel.tuning.speedup >= 1
     (64.0, True)
     """
-    _check(seconds, timeout, trials, executor, template)
+    options.check_seconds(seconds, "seconds")
+    options.check_seconds(timeout, "timeout")
+    options.check_amount(tolerance, "tolerance")
+    trials = None if trials is None else options.whole(trials, "trials")
+    rng = random.Random(int(seed) if isinstance(seed, Integral) else seed)
+    _check(fn, executor, template)
     log = fn.log if log is None and isinstance(fn, Jit) else log
     with _progress_bar(seconds, quiet) as report:
-        settings = Settings(Log(log), executor, timeout, trials, random.Random(seed), report)
-        if not isinstance(fn, graph.Module | graph.Function):
-            best = _tune_function(fn, arrays, seconds, settings, template, tolerance)
-        elif template is None:
+        settings = Settings(Log(log), executor, timeout, trials, rng, report)
+        if isinstance(fn, graph.Module | graph.Expr):
             best = tune_graph(fn, arrays, seconds, settings, tolerance)
         else:
-            raise ArgumentError("a template schedules one function of tensors, not a graph")
+            best = _tune_function(fn, arrays, seconds, settings, template, tolerance)
     if isinstance(fn, Jit) and fn.log is not None:
         fn.forget()
     if not quiet:
-        print(best.tuning)  # type: ignore[attr-defined]
+        print(best.tuning)
     return best
 
 
-def _check(seconds: Any, timeout: Any, trials: Any, executor: Any, template: Any) -> None:
-    for name, value in (("seconds", seconds), ("timeout", timeout)):
-        if not isinstance(value, Real) or not 0 < float(value) < 1e8:
-            raise ArgumentError(f"{name} must be a finite number above 0, but got {value!r}")
-    if trials is not None and (not isinstance(trials, Integral) or int(trials) < 0):
-        raise ArgumentError(f"trials must be a whole number of at least 0, but got {trials!r}")
+def _check(fn: Any, executor: Any, template: Any) -> None:
+    if isinstance(fn, graph.Module | graph.Expr):
+        if template is not None:
+            raise ArgumentError("a template schedules one function of tensors, not a graph")
+    elif not callable(fn) or isinstance(fn, Kernel | graph.executable.Executable):
+        raise DTypeError(
+            "tune takes a function of tensors, or a graph that is not yet built, "
+            f"but got {type(fn).__name__}"
+        )
     if not isinstance(executor, Executor | None):
         raise DTypeError(
-            f"executor must be a concurrent.futures.Executor, but got a {type(executor).__name__}; "
+            f"executor must be a concurrent.futures.Executor, but got {type(executor).__name__}; "
             "a Dask client gives one with client.get_executor()"
         )
     if template is not None and not callable(template):
@@ -91,21 +98,15 @@ def _check(seconds: Any, timeout: Any, trials: Any, executor: Any, template: Any
 def _tune_function(
     fn: Any, args: Any, seconds: float, settings: Settings, template: Any, tolerance: float | None
 ) -> Kernel:
-    if not callable(fn) or isinstance(fn, Kernel | graph.executable.Executable):
-        raise DTypeError(
-            f"tune takes a function of tensors, or a graph that is not yet built, but got {fn!r}"
-        )
     plain = Jit(fn.function, fn.schedule, fn.dynamic) if isinstance(fn, Jit) else Jit(fn)
-    traced, arrays = plain.trace(*args), list[Any]()
-    describe(args, False, [], arrays)
+    traced, arrays = plain.trace(*args), arrays_among(args)
     results, params = ([t.buffer for t in ts] for ts in (traced.outputs, traced.arguments))
     problem = Problem(traced.name, results, params, list(map(as_array, arrays)), tolerance)
     space: Template | Neighbourhood
     if template is None:
         space = Neighbourhood(problem, plain.schedule_for(traced), settings.rng)
     else:
-        outputs = traced.outputs[0] if traced.structure == 0 else traced.outputs
-        space = Template(template, outputs, settings.rng)
+        space = Template(template, traced.to_schedule, settings.rng)
     return Search(problem, space, settings).run(seconds)
 
 

@@ -25,9 +25,7 @@ from tedsl.workbench.tuning.search import Search, Settings
 from tedsl.workbench.tuning.spaces import Neighbourhood
 from tedsl.workbench.tuning.summary import Tuning
 
-_LEAST_SECONDS = (
-    8  # For one group. A shorter search spends most of its time on starting and ending.
-)
+_LEAST_SECONDS = 8  # For one group. A shorter search spends most of its time starting and ending.
 
 
 @dataclass(frozen=True, repr=False)

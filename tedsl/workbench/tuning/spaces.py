@@ -8,6 +8,7 @@ from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ScheduleError
+from tedsl.runtime import get_num_threads
 from tedsl.schedule.record import to_data
 from tedsl.workbench.tuning.problem import Problem
 
@@ -50,6 +51,8 @@ class Template:
         s = self._function(self._outputs, choose)
         if not isinstance(s, te.Schedule):
             raise DTypeError(f"a template must return its schedule, but gave {s!r}")
+        if set(s.outputs) != set(te.create_schedule(self._outputs).outputs):
+            raise ArgumentError("a template must schedule the outputs that it is given")
         return Candidate(to_data(s), taken)
 
     def breeds_from(self, candidate: Candidate) -> bool:
@@ -78,6 +81,8 @@ class Neighbourhood:
     def __init__(self, problem: Problem, start: te.Schedule, rng: random.Random) -> None:
         self._problem, self._rng = problem, rng
         self.default = Candidate(to_data(start))
+        # On one thread only noise would judge these, and the winner may later run on more.
+        self._unjudged = ["parallel"] * (get_num_threads() == 1)
 
     def breeds_from(self, candidate: Candidate) -> bool:
         return True
@@ -117,7 +122,8 @@ class Neighbourhood:
         step[n], step[n + 1] = step[n + 1], step[n]
 
     def _drop(self, steps: list[Any]) -> None:
-        del steps[self._one_of([n for n, step in enumerate(steps) if step[0] in _OPTIONAL])]
+        optional = [name for name in _OPTIONAL if name not in self._unjudged]
+        del steps[self._one_of([n for n, step in enumerate(steps) if step[0] in optional])]
 
     def _extend(self, s: te.Schedule) -> None:
         """Take one more step, on a stage or a loop drawn at random."""
@@ -128,7 +134,7 @@ class Neighbourhood:
         if not own.inlined and own.loops:
             moves += ["unroll", "unroll", "swap", "block", "vectorize", "parallel", "prefetch"]
         serial = [loop for loop in stage.loops if loop.span.var not in own.kinds]
-        match self._one_of(moves):
+        match self._one_of([move for move in moves if move not in self._unjudged]):
             case "place":
                 hosts = (s[op] for op in state.stages if not state.stages[op].inlined)
                 sites = [(h, x) for h in hosts if h._op is not own.op for x in h.loops]
