@@ -1,11 +1,12 @@
 """Graphs of operators, with control flow and data types, and their compiler.
 
-types, expr, patterns, module     the IR
+types, expr, module               the IR, with data_types and patterns
 traverse, equality, scopes        walking, rewriting and comparing it
-op, registry, weights             operators, bound to their functions in topi
+op, registry, weight_shapes       operators, bound to their functions in topi
 infer                             type_of and infer_type
 text                              str(mod) and parse
 prelude, tensor_arrays            lists, options and arrays of tensors
+passes, compiler, building        build; caching keeps its result, an executable
 vm                                the executor for control flow
 onnx                              from_onnx
 """
@@ -13,21 +14,19 @@ onnx                              from_onnx
 import typing
 from importlib import import_module
 
+from tedsl.graph.data_types import Constructor, TypeData
 from tedsl.graph.equality import structural_equal
 from tedsl.graph.errors import GraphError, MatchError, ParseError, TypeCheckError
 from tedsl.graph.expr import (
     Call,
     Constant,
-    Constructor,
     Expr,
     Function,
     GlobalVar,
     If,
     Let,
-    Match,
     Tuple,
     TupleGetItem,
-    TypeData,
     Var,
     const,
     var,
@@ -36,6 +35,7 @@ from tedsl.graph.module import Module
 from tedsl.graph.op import Op
 from tedsl.graph.patterns import (
     Clause,
+    Match,
     PatternConstructor,
     PatternTuple,
     PatternVar,
@@ -60,7 +60,7 @@ _HOMES = {
     "Prelude": "prelude",
     "StaticTensorArrayOps": "tensor_arrays",
     "UnsupportedError": "errors",
-    "build": "executable",
+    "build": "building",
     "from_onnx": "onnx",
     "get_tensor_array_shape": "tensor_arrays",
     "parse": "text.parser",

@@ -7,21 +7,10 @@ import numpy as np
 from tedsl import ir
 from tedsl.arith import simplify
 from tedsl.graph.attrs import attr_key
-from tedsl.graph.expr import (
-    Call,
-    Constant,
-    Constructor,
-    Expr,
-    Function,
-    GlobalVar,
-    Literal,
-    Match,
-    TupleGetItem,
-    TypeData,
-    Var,
-)
+from tedsl.graph.data_types import Constructor, TypeData
+from tedsl.graph.expr import Call, Constant, Expr, Function, GlobalVar, Literal, TupleGetItem, Var
 from tedsl.graph.module import Module, data_types
-from tedsl.graph.patterns import Pattern, PatternConstructor
+from tedsl.graph.patterns import Match, Pattern, PatternConstructor
 from tedsl.graph.traverse import bound_by, post_order
 from tedsl.graph.types import FuncType, TensorType, Type, TypeVar
 from tedsl.lang import Value

@@ -12,19 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tedsl import lang
 from tedsl.errors import DTypeError
+from tedsl.graph.arrays import copied
 from tedsl.graph.attrs import frozen_attrs
-from tedsl.graph.compiler.memory import aligned_empty
 from tedsl.graph.errors import GraphError
-from tedsl.graph.types import FuncType, GlobalTypeVar, TensorType, Type, TypeVar, as_type
-from tedsl.ir import dtypes
+from tedsl.graph.types import GlobalTypeVar, TensorType, Type, TypeVar, as_type
 from tedsl.lang.sizes import check_name
 
 if TYPE_CHECKING:
     from tedsl.graph.module import Module
     from tedsl.graph.op import Op
-    from tedsl.graph.patterns import Clause
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -281,26 +278,6 @@ class If(Expr):
         return If(*children)
 
 
-class Match(Expr):
-    """The value of the first clause whose pattern fits `value`.
-
-    A missing case is a type error or, with `complete=False`, an error when it is met.
-    """
-
-    __match_args__ = ("value", "clauses", "complete")
-
-    def __init__(self, value: Any, clauses: Iterable[Clause], complete: bool = True) -> None:
-        from tedsl.graph.patterns import Clause
-
-        self.value, self.complete = as_expr(value), bool(complete)
-        self.clauses: tuple[Clause, ...] = listed(clauses, Clause, "the clauses of a match")
-        self.children = (self.value, *(x for c in self.clauses for x in (*c.variables, c.body)))
-
-    def with_children(self, children: Sequence[Any]) -> Expr:
-        rest = iter(children[1:])
-        return Match(children[0], [clause.rebuilt(rest) for clause in self.clauses], self.complete)
-
-
 class GlobalVar(Expr):
     """The name of a function of a module. `module` is the last that it was defined in."""
 
@@ -309,47 +286,6 @@ class GlobalVar(Expr):
     def __init__(self, name: str) -> None:
         self.name = self.name_hint = check_name(name)
         self.module: Module | None = None
-
-
-class Constructor(Expr):
-    """One way to make a value of a data type, from fields of the types `inputs`. Call it."""
-
-    __match_args__ = ("name",)
-
-    def __init__(self, name: str, inputs: Iterable[Type], belong_to: GlobalTypeVar) -> None:
-        self.name = self.name_hint = check_name(name)
-        self.inputs = tuple(map(as_type, inputs))
-        (self.belong_to,) = listed([belong_to], GlobalTypeVar, "what a constructor belongs to")
-
-    @property
-    def data(self) -> TypeData:
-        data = self.belong_to.data
-        if data is None or self not in data.constructors:
-            raise GraphError(f"no TypeData of {self.belong_to.name} lists {self.name}")
-        return data
-
-    @property
-    def signature(self) -> FuncType:
-        return FuncType(self.inputs, self.belong_to(*self.data.type_vars), self.data.type_vars)
-
-
-class TypeData:
-    """The definition of the algebraic data type `header`: its parameters and constructors."""
-
-    def __init__(
-        self,
-        header: GlobalTypeVar,
-        type_vars: Iterable[TypeVar],
-        constructors: Iterable[Constructor],
-    ) -> None:
-        (self.header,) = listed([header], GlobalTypeVar, "the header of a data type")
-        self.type_vars = listed(type_vars, TypeVar, f"the parameters of {header.name}")
-        self.constructors = listed(constructors, Constructor, f"the constructors of {header.name}")
-        if any(constructor.belong_to is not header for constructor in self.constructors):
-            raise GraphError(f"a constructor of {header.name} belongs to another type")
-        if len({constructor.name for constructor in self.constructors}) < len(self.constructors):
-            raise GraphError(f"two constructors of {header.name} have the same name")
-        header.data = self
 
 
 def listed(items: Any, kind: type, role: str) -> tuple[Any, ...]:
@@ -388,28 +324,7 @@ def const(value: Any, dtype: Any = None) -> Constant:
     >>> graph.type_of(graph.const([1, 2])), graph.type_of(graph.const(2**40))
     (Tensor[(2,), int32], Tensor[(), int64])
     """
-    if isinstance(value, Constant):
-        value = value.data
-    elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        value = np.from_dlpack(value)
-    if isinstance(value, list | tuple):
-        cells = np.array(value, object)
-        scalars = [lang.const(cell, dtype) for cell in cells.flat]
-        kinds = {scalar.dtype for scalar in scalars} or {dtype or "float32"}
-        if any(isinstance(cell, float) for cell in cells.flat) and dtype is None:
-            kinds = {kind for kind in kinds if dtypes.is_float(kind)}
-        return Constant(cells.astype(dtypes.promote(*map(dtypes.canonical, kinds))))
-    if not isinstance(value, np.ndarray):
-        scalar = lang.const(value, dtype)
-        return Constant(np.array(scalar.value, scalar.dtype))
-    given = dtypes.canonical(value.dtype)
-    dtype = given if dtype is None else dtypes.canonical(dtype)
-    if dtype != given and dtypes.is_integer(dtype) and value.size:
-        lang.const(value.min(), dtype), lang.const(value.max(), dtype)  # Refuses what would wrap.
-    # On a cache line, so that an executable can share the array and need not copy it.
-    copy = aligned_empty(value.shape, dtype)
-    copy[...] = value
-    return Constant(copy)
+    return Constant(copied(value.data if isinstance(value, Constant) else value, dtype))
 
 
 def as_expr(value: Any) -> Expr:

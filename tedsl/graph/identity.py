@@ -12,6 +12,7 @@ from tedsl.graph.traverse import post_order
 from tedsl.graph.types import ANY, TensorType, TupleType
 from tedsl.ir.serialize import to_json
 from tedsl.lang import Value
+from tedsl.runtime.archive import checksum
 
 hashes: WeakKeyDictionary[Constant, str] = WeakKeyDictionary()
 """The hash of each constant that has been met, since weights take long to hash."""
@@ -79,5 +80,5 @@ def _own_fields(node: Any) -> Any:
 
 def _content(constant: Constant) -> str:
     if constant not in hashes:
-        hashes[constant] = hashlib.sha256(constant.data.reshape(-1).data).hexdigest()
+        hashes[constant] = checksum([constant.data.reshape(-1).view("uint8")]).hex()
     return hashes[constant]

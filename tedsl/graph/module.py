@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tedsl.errors import DTypeError
+from tedsl.graph.data_types import Constructor, TypeData
 from tedsl.graph.errors import GraphError
-from tedsl.graph.expr import Constructor, Expr, Function, GlobalVar, Match, TypeData, Var, as_expr
-from tedsl.graph.patterns import PatternConstructor
+from tedsl.graph.expr import Expr, Function, GlobalVar, Var, as_expr
+from tedsl.graph.patterns import Match, PatternConstructor
 from tedsl.graph.traverse import free_vars, post_order
 from tedsl.graph.types import GlobalTypeVar, Type, TypeCall, walk_type
 

@@ -1,12 +1,13 @@
-"""The clauses of a `Match`, their patterns, and the search for a case that they miss."""
+"""`Match`, its clauses and their patterns, and the search for a case that they miss."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from tedsl.graph.data_types import Constructor
 from tedsl.graph.errors import GraphError, TypeCheckError
-from tedsl.graph.expr import Constructor, Var, as_expr, listed
+from tedsl.graph.expr import Expr, Var, as_expr, listed
 from tedsl.graph.types import DEEPEST_TYPE
 from tedsl.ir import Recursive, unwind
 
@@ -90,6 +91,24 @@ class Clause:
 
 
 _ANYTHING = PatternWildcard()
+
+
+class Match(Expr):
+    """The value of the first clause whose pattern fits `value`.
+
+    A missing case is a type error or, with `complete=False`, an error when it is met.
+    """
+
+    __match_args__ = ("value", "clauses", "complete")
+
+    def __init__(self, value: Any, clauses: Iterable[Clause], complete: bool = True) -> None:
+        self.value, self.complete = as_expr(value), bool(complete)
+        self.clauses: tuple[Clause, ...] = listed(clauses, Clause, "the clauses of a match")
+        self.children = (self.value, *(x for c in self.clauses for x in (*c.variables, c.body)))
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        rest = iter(children[1:])
+        return Match(children[0], [clause.rebuilt(rest) for clause in self.clauses], self.complete)
 
 
 def missing_case(patterns: Sequence[Pattern]) -> Pattern | None:

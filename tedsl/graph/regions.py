@@ -4,13 +4,13 @@ from inspect import unwrap
 from typing import Any
 
 from tedsl.codegen.target import Cpu, parse_target
+from tedsl.graph.caching import cached
 from tedsl.graph.compiler.assemble import assemble
 from tedsl.graph.compiler.dataflow import Dataflow
 from tedsl.graph.compiler.progress import shown_on_terminal
 from tedsl.graph.compiler.region import Region
 from tedsl.graph.expr import Function, Var
 from tedsl.graph.infer import infer_type
-from tedsl.graph.keeping import cached
 from tedsl.graph.passes import optimize
 from tedsl.graph.passes.eliminate import inline_lets
 from tedsl.graph.traverse import substitute

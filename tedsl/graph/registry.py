@@ -9,7 +9,7 @@ from typing import Any
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.op import Op
-from tedsl.graph.weights import WEIGHT_RULES
+from tedsl.graph.weight_shapes import WEIGHT_RULES
 from tedsl.lang.sizes import check_name
 
 FAMILIES = ("nn", "image", "vision")

@@ -5,8 +5,15 @@ from typing import Any
 
 from tedsl.graph import expr as nodes
 from tedsl.graph.errors import TypeCheckError
-from tedsl.graph.expr import Call, Expr, Function, Match
-from tedsl.graph.patterns import Pattern, PatternConstructor, PatternTuple, PatternVar, missing_case
+from tedsl.graph.expr import Call, Expr, Function
+from tedsl.graph.patterns import (
+    Match,
+    Pattern,
+    PatternConstructor,
+    PatternTuple,
+    PatternVar,
+    missing_case,
+)
 from tedsl.graph.relation import result_type
 from tedsl.graph.text.spelling import Spelling
 from tedsl.graph.types import (

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from tedsl.graph.data_types import Constructor
 from tedsl.graph.errors import GraphError
-from tedsl.graph.expr import Constant, Constructor, Expr, Function, GlobalVar, If, Let, Match, Var
+from tedsl.graph.expr import Constant, Expr, Function, GlobalVar, If, Let, Var
+from tedsl.graph.patterns import Match
 from tedsl.graph.traverse import bound_by, post_order
 
 

@@ -14,9 +14,11 @@ from typing import Any
 from tedsl.errors import TedslError
 from tedsl.graph import expr as nodes
 from tedsl.graph import rules
+from tedsl.graph.data_types import Constructor
 from tedsl.graph.errors import GraphError, TypeCheckError
-from tedsl.graph.expr import Call, Expr, Function, GlobalVar, Match, Var
+from tedsl.graph.expr import Call, Expr, Function, GlobalVar, Var
 from tedsl.graph.module import Module
+from tedsl.graph.patterns import Match
 from tedsl.graph.rules import Types
 from tedsl.graph.text.spelling import Spelling
 from tedsl.graph.traverse import post_order
@@ -170,7 +172,7 @@ class Solver:
         match node:
             case Var(_, annotation):
                 return lambda: rules.well_formed(annotation) if annotation else Hole()
-            case nodes.Constructor():
+            case Constructor():
                 return lambda: rules.well_formed(node.signature)
             case nodes.Tuple():
                 return lambda: TupleType(parts)

@@ -9,8 +9,8 @@ from string import Template
 from typing import TYPE_CHECKING, Any
 
 from tedsl.errors import DTypeError, ShapeError
+from tedsl.graph.data_types import Constructor, TypeData
 from tedsl.graph.errors import GraphError
-from tedsl.graph.expr import Constructor, TypeData
 from tedsl.graph.infer import type_of
 from tedsl.graph.module import Module
 from tedsl.graph.text.parser import parse_into

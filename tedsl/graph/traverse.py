@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from tedsl.graph.expr import Expr, Function, Let, Match, Var
+from tedsl.graph.expr import Expr, Function, Let, Var
+from tedsl.graph.patterns import Match
 from tedsl.ir.traverse import children_first
 
 E = TypeVar("E", bound=Expr)

@@ -18,7 +18,7 @@ from tedsl.lang.sizes import MOST_AXES, as_size, check_name
 from tedsl.lang.value import size_value
 
 if TYPE_CHECKING:
-    from tedsl.graph.expr import TypeData
+    from tedsl.graph.data_types import TypeData
 
 DEEPEST_TYPE = 64
 

@@ -23,6 +23,7 @@ import numpy as np
 
 import tedsl
 from tedsl.errors import DTypeError, FileError
+from tedsl.runtime.mapped import streamed
 
 VERSION = 1
 _MAGIC = b"\x89tedsl\r\n"
@@ -65,10 +66,16 @@ def packed(content: Any) -> list[Any]:
 
     index = json.dumps(content, default=place, separators=(",", ":")).encode()
     index += b" " * (-(_HEAD.size + len(index)) % _ALIGNMENT)
-    pieces, digest = [_HEAD.pack(_MAGIC, VERSION, len(index)), index, *blobs], hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
-    return [*pieces, digest.digest()]
+    pieces = [_HEAD.pack(_MAGIC, VERSION, len(index)), index, *blobs]
+    return [*pieces, checksum(pieces)]
+
+
+def checksum(pieces: Iterable[Any]) -> bytes:
+    """The SHA-256 of some vectors of bytes, end to end."""
+    digest = hashlib.sha256()
+    for chunk in streamed(pieces):
+        digest.update(chunk)
+    return digest.digest()
 
 
 def read(source: Any) -> Any:
@@ -85,7 +92,7 @@ def read(source: Any) -> Any:
             memory = _aligned_bytes(os.fstat(file.fileno()).st_size)
             memory = memory[: file.readinto(memory)]
     body, digest = memory[:-_DIGEST_BYTES], memory[-_DIGEST_BYTES:]
-    if len(body) < _HEAD.size or hashlib.sha256(body).digest() != digest:
+    if len(body) < _HEAD.size or checksum([body]) != digest:
         raise FileError(f"{name} is damaged or cut short: its checksum does not match")
     _, version, length = _HEAD.unpack_from(body)
     if version != VERSION:
@@ -142,7 +149,7 @@ def write_atomically(path: Any, pieces: Iterable[Any], durable: bool = True) -> 
         draft = target.with_name(f"{os.urandom(16).hex()}.tedsl-part")
         try:
             with open(draft, "xb") as file:
-                file.writelines(pieces)
+                file.writelines(streamed(pieces))
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

@@ -6,15 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from tedsl.driver import program_of
 from tedsl.errors import DTypeError, FileError, ShapeError
 from tedsl.graph.compiler.memory import aligned
 from tedsl.ir import Invoke, Program, find
+from tedsl.runtime import Kernel
 from tedsl.runtime.arguments import as_array
 from tedsl.runtime.signature import Param
 
 FORMAT = 1
 """The version of the plan."""
+KernelMaker = Callable[[dict[str, Any]], Kernel]
 
 
 class Region:
@@ -71,6 +72,8 @@ class Region:
     @cached_property
     def programs(self) -> tuple[Program, ...]:
         """The loops of each of the plan's groups. One with data-dependent shapes is a kernel."""
+        from tedsl.driver import program_of  # Running a saved graph needs no compiler.
+
         found: list[Program] = []
         for program in map(program_of, self.kernels):
             callees = [call.callee for call in find(Invoke, program.body)]
@@ -82,7 +85,7 @@ class Region:
         return {"plan": self.plan, "kernels": kernels, "constants": self.constants}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any], make_kernel: Callable[[Any], Any]) -> Self:
+    def from_data(cls, data: Mapping[str, Any], make_kernel: KernelMaker) -> Self:
         return cls(list(map(make_kernel, data["kernels"])), data["constants"], data["plan"])
 
 

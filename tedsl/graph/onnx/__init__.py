@@ -2,6 +2,7 @@
 
 model       from_onnx: the signature of a model, and the one error for all that is unsupported
 files       reading models, tensors and types
+weights     reading a file without holding its weights in memory
 scope       converting the nodes of a graph, a subgraph or a function body
 folding     shape arithmetic, done at import
 values      what the tables need to know about a graph value
@@ -39,9 +40,10 @@ def from_onnx(model_or_path: Any, shapes: "Mapping[str, Any] | None" = None) -> 
     from tedsl.graph.onnx.caching import cached_import
 
     def convert() -> "Module":
-        from tedsl.graph.onnx.files import load_model
+        from tedsl.graph.onnx.files import load_apart
         from tedsl.graph.onnx.model import convert_model
 
-        return convert_model(load_model(model_or_path), {} if shapes is None else shapes)
+        model, weights = load_apart(model_or_path)
+        return convert_model(model, {} if shapes is None else shapes, weights)
 
     return cached_import(model_or_path, shapes, convert)

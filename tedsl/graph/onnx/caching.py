@@ -8,15 +8,19 @@ constants, and the arrays of those.
 import hashlib
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tedsl.driver import cache
 from tedsl.errors import TedslError
-from tedsl.graph.expr import Constant, Function, Var
+from tedsl.graph.expr import Constant, Function, Var, const
 from tedsl.graph.identity import digest_of, hashes
 from tedsl.graph.module import Module
 from tedsl.graph.text.parser import parse
 from tedsl.graph.traverse import post_order, substitute
+from tedsl.runtime.mapped import LEAST_BYTES, mapped
 
 # Each tensor whose data is in another file has this key. Such a model is not known by its hash.
 _EXTERNAL = b"location"
@@ -81,9 +85,26 @@ def _function_from(entry: dict[str, Any]) -> Function | None:
         opened = parse(entry["text"].decode())["main"]
     except TedslError:
         return None
-    constants = {Constant(data): known for data, known in entry["constants"]}
+    arrays = _copies([data for data, _ in entry["constants"]])
+    constants = dict(zip(map(Constant, arrays), (h for _, h in entry["constants"]), strict=True))
     hashes.update(constants)
     count = len(opened.params) - len(constants)
     values = dict(zip(opened.params[count:], constants, strict=True))
     main = Function(opened.params[:count], substitute(opened.body, values), opened.ret_type)
     return main if digest_of(main) == entry["digest"] else None
+
+
+def _copies(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """Copies of an entry's arrays, of which the large ones are mapped as at the first import."""
+    large = {n: array for n, array in enumerate(arrays) if array.nbytes >= LEAST_BYTES}
+    raws = dict(
+        zip(
+            large,
+            mapped([partial(iter, [a.reshape(-1).view("uint8")]) for a in large.values()]),
+            strict=True,
+        )
+    )
+    return [
+        raws[n].view(array.dtype).reshape(array.shape) if n in raws else const(array).data
+        for n, array in enumerate(arrays)
+    ]

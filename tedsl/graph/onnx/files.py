@@ -1,6 +1,8 @@
 """Reading models, tensors and dtypes, through the onnx package."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from onnx import numpy_helper
 from tedsl.errors import DTypeError, FileError
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.expr import Constant, const
+from tedsl.graph.onnx.weights import Weights, mapped_weights, read_apart
 from tedsl.ir import dtypes
 
 DTYPES: dict[int, str] = {
@@ -25,24 +28,52 @@ def load_model(source: Any) -> onnx.ModelProto:
     if not (is_path or isinstance(source, onnx.ModelProto | bytes) or hasattr(source, "read")):
         raise DTypeError(f"expected a path or an onnx.ModelProto, but got {type(source).__name__}")
     model = source
-    try:
+    with _reading(name):
         if isinstance(source, bytes):
             model = onnx.load_model_from_string(source)
         elif not isinstance(source, onnx.ModelProto):
             model = onnx.load_model(source, "protobuf", load_external_data=False)
+    _check_is_whole(model, name)
+    if is_path:
+        with _external_data_of(name) as folder:
+            onnx.load_external_data_for_model(model, folder)
+    return model
+
+
+def load_apart(source: Any) -> tuple[onnx.ModelProto, Weights]:
+    """A model and, if it is given by its path, its large weights beside it and not in memory."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return load_model(source), {}
+    with _reading(name := os.fspath(source)), open(name, "rb") as file:
+        model, sources = read_apart(file)
+        _check_is_whole(model, name)
+        with _external_data_of(name) as folder:
+            return model, mapped_weights(model, sources, folder)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise FileError(f"cannot read {name}: {error.strerror or error}") from None
     except DecodeError:
         raise FileError(f"{name} is not an ONNX model, or is cut short or damaged") from None
+
+
+def _check_is_whole(model: onnx.ModelProto, name: str) -> None:
     if not model.graph.output or not model.opset_import:
         lacks = "opset version" if model.graph.output else "graph with outputs"
         raise FileError(f"{name} is not an ONNX model, or is cut short: it has no {lacks}")
+
+
+@contextmanager
+def _external_data_of(path: str) -> Iterator[str]:
+    """The folder to read it from."""
     try:
-        if is_path:
-            onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(name)))
+        yield os.path.dirname(os.path.abspath(path))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise FileError(f"the external data of {name} is missing or damaged: {error}") from None
-    return model
+        raise FileError(f"the external data of {path} is missing or damaged: {error}") from None
 
 
 def dtype_from(code: int) -> str:
@@ -54,17 +85,21 @@ def dtype_from(code: int) -> str:
     return DTYPES[code]
 
 
-def constant_from(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Constant:
-    """A copy of a tensor, which does not keep the model alive."""
+def constant_from(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, raw: np.ndarray | None = None
+) -> Constant:
+    """A tensor's value, which does not keep the model alive. `raw` has its bytes, if read apart."""
     if isinstance(tensor, onnx.SparseTensorProto):
         raise UnsupportedError("a sparse tensor")
-    dtype_from(tensor.data_type)
+    dtype = dtype_from(tensor.data_type)
     if onnx.external_data_helper.uses_external_data(tensor):
         raise FileError(
             f"the tensor {tensor.name!r} is external data, which was not loaded; "
             "pass the path of the model"
         )
     try:
+        if raw is not None:
+            return Constant(raw.view(dtype).reshape(tensor.dims))
         return const(numpy_helper.to_array(tensor))
     except ValueError as error:
         raise FileError(f"the tensor {tensor.name!r} is damaged: {error}") from None

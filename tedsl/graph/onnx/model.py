@@ -12,15 +12,18 @@ from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.onnx.files import declared_sizes, dtype_from, free_inputs, text_from
 from tedsl.graph.onnx.lists import as_value
 from tedsl.graph.onnx.scope import BLOCKED, Scope, Shared, opsets_from
+from tedsl.graph.onnx.weights import Weights
 from tedsl.graph.types import ANY, TensorType, Type, same_size
 from tedsl.lang import Value
 
 _MOST_PLACES = 8
 
 
-def convert_model(model: onnx.ModelProto, shapes: Mapping[str, Any]) -> graph.Module:
+def convert_model(
+    model: onnx.ModelProto, shapes: Mapping[str, Any], weights: Weights | None = None
+) -> graph.Module:
     """See `from_onnx`."""
-    shared = Shared({(f.domain, f.name, f.overload): f for f in model.functions})
+    shared = Shared({(f.domain, f.name, f.overload): f for f in model.functions}, weights or {})
     opsets, newest = opsets_from(model.opset_import), onnx.defs.onnx_opset_version()
     if opsets.get("", newest) > newest:
         raise UnsupportedError(

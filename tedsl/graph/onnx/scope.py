@@ -24,6 +24,7 @@ from tedsl.graph.onnx.files import constant_from, free_inputs, text_from
 from tedsl.graph.onnx.folding import folded
 from tedsl.graph.onnx.tables import CONVERTERS
 from tedsl.graph.onnx.values import dtype_of, is_tensor, shape_of
+from tedsl.graph.onnx.weights import Weights
 
 BLOCKED = object()
 _OLDEST = 7  # An operator of an older opset is read only if it was still the same in this one.
@@ -39,6 +40,7 @@ class Shared:
     """What all scopes of one model share."""
 
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    weights: Weights
     problems: dict[str, dict[str, None]] = field(default_factory=dict)
     """For each thing that is unsupported, where it is."""
 
@@ -97,11 +99,12 @@ class Scope:
     def run(self, body: onnx.GraphProto, inputs: Sequence[Any], least: int = 0) -> list[Any]:
         """The outputs of a graph inside this scope, given those inputs that have no initializer."""
         inner = replace(self, names=self.names.new_child(), depth=self.depth + 1)
-        sparse = {tensor.values.name: tensor for tensor in body.sparse_initializer}
-        for name, tensor in ({t.name: t for t in body.initializer} | sparse).items():
+        weights = {} if self.depth else self.shared.weights
+        sparse = [(tensor.values.name, tensor) for tensor in body.sparse_initializer]
+        for n, (name, tensor) in enumerate([(t.name, t) for t in body.initializer] + sparse):
             inner.names[name] = BLOCKED
             with self.shared.at(f"initializer {name!r}"):
-                inner.names[name] = constant_from(tensor)
+                inner.names[name] = constant_from(tensor, weights.get(n))
         names = [value.name for value in free_inputs(body)]
         if len(names) != len(inputs):
             raise GraphError(f"its body must have {len(inputs)} inputs, but has {len(names)}")

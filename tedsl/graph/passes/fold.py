@@ -1,6 +1,7 @@
 """Constant folding, by compiling and running the constant part of a graph."""
 
 import math
+from itertools import accumulate
 from typing import Any
 
 from tedsl import graph
@@ -25,10 +26,12 @@ from tedsl.graph.passes.common import (
 from tedsl.graph.passes.fuse import fuse_ops
 from tedsl.graph.traverse import post_order, rewrite, substitute
 from tedsl.graph.types import ANY, TensorType, tensor_types
+from tedsl.runtime.mapped import release
 
 # A result with more elements than this, and this many times those of its operands, is a fill or a
 # broadcast: cheaper to compute where it is used than to fetch from memory.
 _SMALL, _GROWTH = 4096, 16
+_BATCH_BYTES, _MOST_BATCHES = 24 << 20, 8
 
 
 @graph_pass
@@ -38,7 +41,7 @@ def fold_constants(function: Expr) -> Expr:
         x * sqrt(const(4.0))        ->      x * const(2.0)
         shape_of(exp(x))            ->      const([2, 3])
 
-    All are computed by one program, in which a kernel serves weights of every size.
+    They are computed by a few programs, in which a kernel serves weights of every size.
     """
     function = rewrite(function, _without_kernel)
     constants, wanted, values = Constants(), {function}, []
@@ -49,7 +52,28 @@ def fold_constants(function: Expr) -> Expr:
             values.append(node)
         else:
             wanted.update(node.children)
-    return substitute(function, _evaluated(values[::-1])) if values else function
+    known: dict[Expr, Expr] = {}
+    for batch in _batches(values[::-1]):
+        known |= _evaluated(batch)
+        for node in post_order(*batch):
+            if isinstance(node, Constant):
+                release(node.data)
+    return substitute(function, known) if known else function
+
+
+def _batches(values: list[Expr]) -> list[list[Expr]]:
+    """Mapped weights are in memory only during their batch. Each batch costs a compilation."""
+    seen: set[Expr] = set()
+    sizes = []
+    for value in values:
+        nodes = list(post_order(value, enter=lambda node: node not in seen))
+        seen.update(nodes)
+        sizes.append(sum(x.data.nbytes for x in nodes if isinstance(x, Constant)))
+    most = max(_BATCH_BYTES, sum(sizes) // _MOST_BATCHES + 1)
+    batches: dict[int, list[Expr]] = {}
+    for value, end in zip(values, accumulate(sizes), strict=True):
+        batches.setdefault(end // most, []).append(value)
+    return list(batches.values())
 
 
 def _without_kernel(node: Any) -> Expr | None:

@@ -6,8 +6,10 @@ from tedsl import lang
 from tedsl.errors import DTypeError
 from tedsl.graph import expr as nodes
 from tedsl.graph import patterns
-from tedsl.graph.expr import Call, Constructor, Expr, Function, GlobalVar, Var
+from tedsl.graph.data_types import Constructor, TypeData
+from tedsl.graph.expr import Call, Expr, Function, GlobalVar, Var
 from tedsl.graph.module import Module
+from tedsl.graph.patterns import Match
 from tedsl.graph.registry import get_op
 from tedsl.graph.text.reading import Reader
 from tedsl.graph.text.spelling import KEYWORDS, VERSION
@@ -103,7 +105,7 @@ class _Parser(Reader):
                 raise self.error(f"{header.name!r} is defined twice", token)
             with self.type_parameters() as parameters:
                 constructors = self.items("{", "}", lambda: self._new_constructor(header))
-            self._add_type(nodes.TypeData(header, parameters, constructors))
+            self._add_type(TypeData(header, parameters, constructors))
         elif self.accept("def"):
             name = self._global()
             if name.name in self.defined:
@@ -120,7 +122,7 @@ class _Parser(Reader):
             name, self.items("(", ")", self.type) if self.peek().text == "(" else [], header
         )
 
-    def _add_type(self, data: nodes.TypeData) -> None:
+    def _add_type(self, data: TypeData) -> None:
         self.mod[data.header], self.headers[data.header.name] = data, data.header
         for constructor in data.constructors:
             self.constructors.setdefault(constructor.name, []).append(constructor)
@@ -308,7 +310,7 @@ class _Parser(Reader):
             with self.blaming(first):
                 clauses.append(patterns.Clause(pattern, (yield self._value())))
             self._unbind(start)
-        return nodes.Match(value, clauses, complete=token.text == "match")
+        return Match(value, clauses, complete=token.text == "match")
 
     def _pattern(self) -> patterns.Pattern:
         token = self.peek()

@@ -9,9 +9,11 @@ import numpy as np
 
 from tedsl.errors import TedslError
 from tedsl.graph import expr as nodes
+from tedsl.graph.data_types import TypeData
 from tedsl.graph.expr import Constant, Expr, Function, Let, Var, is_op_call
 from tedsl.graph.infer import module_types
 from tedsl.graph.module import Module, data_types
+from tedsl.graph.patterns import Match
 from tedsl.graph.rules import Types
 from tedsl.graph.scopes import Scope, Scopes
 from tedsl.graph.text.spelling import VERSION, Spelling, as_tuple, quoted
@@ -49,12 +51,12 @@ def show_expr(expr: Expr) -> str:
 
 
 class _Printer(Spelling):
-    def __init__(self, definitions: dict[str, nodes.TypeData]) -> None:
+    def __init__(self, definitions: dict[str, TypeData]) -> None:
         super().__init__(definitions)
         self.definitions = definitions
         self.constants: dict[Constant, int] = {}
 
-    def data_type(self, data: nodes.TypeData) -> str:
+    def data_type(self, data: TypeData) -> str:
         self.forget_type_vars(self.definitions)
         lines = [f"type {quoted(data.header.name)}{self.type_list(data.type_vars)} {{"]
         for constructor in data.constructors:
@@ -141,7 +143,7 @@ class _Printer(Spelling):
             yield self._scope(inner[0], deeper)
             self.lines.append(f"{indent}}} else {{")
             yield self._scope(inner[1], deeper)
-        elif isinstance(node, nodes.Match):
+        elif isinstance(node, Match):
             word = "match" if node.complete else "match?"
             self.lines.append(f"{indent}{before}{word} {self._simple(node.value)} {{")
             for clause, scope in zip(node.clauses, inner, strict=True):

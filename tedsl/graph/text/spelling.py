@@ -9,8 +9,9 @@ from typing import Any
 from tedsl import ir
 from tedsl.graph import expr as nodes
 from tedsl.graph.attrs import attr_key, frozen
-from tedsl.graph.expr import Call, Constructor, Expr, Var
-from tedsl.graph.patterns import Pattern, PatternConstructor, PatternTuple, PatternVar
+from tedsl.graph.data_types import Constructor
+from tedsl.graph.expr import Call, Expr, Var
+from tedsl.graph.patterns import Match, Pattern, PatternConstructor, PatternTuple, PatternVar
 from tedsl.graph.types import FuncType, TensorType, TupleType, Type, TypeCall, TypeVar
 from tedsl.ir import dtypes
 from tedsl.lang import Value
@@ -181,7 +182,7 @@ class Spelling:
             case nodes.If():
                 head = "an if"
                 parts = list(zip(("its condition", "then", "else"), node.children, strict=True))
-            case nodes.Match(value, clauses):
+            case Match(value, clauses):
                 head = f"match {self.brief(value)}"
                 parts = [
                     parts[0],

@@ -8,7 +8,8 @@ import numpy as np
 from tedsl import ir
 from tedsl.arith import simplify
 from tedsl.errors import DTypeError, ShapeError
-from tedsl.graph.expr import Call, Constant, Constructor, Tuple
+from tedsl.graph.data_types import Constructor
+from tedsl.graph.expr import Call, Constant, Tuple
 from tedsl.graph.types import TensorType, TupleType, Type, TypeCall
 from tedsl.graph.unify import substituted
 from tedsl.graph.vm.values import Data, PersistentList, is_list

@@ -8,9 +8,11 @@ from tedsl import ir
 from tedsl.arith import solve
 from tedsl.graph import expr as nodes
 from tedsl.graph.compiler.nested import leaves
+from tedsl.graph.data_types import Constructor
 from tedsl.graph.expr import Call, Expr, Function
 from tedsl.graph.infer import module_types
 from tedsl.graph.module import Module
+from tedsl.graph.patterns import Match
 from tedsl.graph.scopes import Scope, Scopes
 from tedsl.graph.text.spelling import Spelling
 from tedsl.graph.types import TensorType, TupleType, Type
@@ -57,7 +59,7 @@ class _Planner:
             return self.global_slot(node.name)
         if isinstance(node, nodes.Constant) and node not in self.slots:
             self.slots[node] = Slot(self.types[node], constant=node, is_global=True)
-        elif isinstance(node, nodes.Constructor) and node not in self.slots:
+        elif isinstance(node, Constructor) and node not in self.slots:
             make: Any = partial(Data, node.name)
             if is_list(node.data):
                 make = cons if node.inputs else lambda: EMPTY
@@ -153,7 +155,7 @@ class _Planner:
         )
         for n, scope in enumerate(inner):
             bound: dict[Any, Slot] = {}
-            if isinstance(node, nodes.Match):
+            if isinstance(node, Match):
                 bound = {v: Slot(self.types[v], v.name) for v in node.clauses[n].variables}
                 step.detail.append((node.clauses[n].pattern, list(bound.values())))
             branch = replace(place, steps=[], depth=place.depth + 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tedsl.graph.expr import TypeData
+from tedsl.graph.data_types import TypeData
 
 _BITS = 5
 _WIDTH = 1 << _BITS
