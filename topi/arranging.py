@@ -11,9 +11,11 @@ from tedsl.lang import Tensor, broadcast_index, simplified
 from topi.ordering import cumsum, first_above
 from topi.reshaping import along, flattened
 from topi.shapes import (
+    check_broadcasts,
     check_integer,
     check_rank,
     choose,
+    is_exactly,
     normalize_axes,
     normalize_axis,
     pick,
@@ -115,14 +117,6 @@ def stack(data: Sequence[Tensor], axis: int = 0) -> Tensor:
     )
 
 
-def check_broadcasts(shape: Sequence[Any], to: Sequence[Any], name: str) -> None:
-    """Require that one shape broadcasts to another."""
-    message = f"{name}: cannot broadcast {tuple(shape)} to {tuple(to)}"
-    te.require(len(shape) <= len(to), message)
-    for size, target in zip(shape[::-1], to[::-1], strict=False):
-        te.require((size == target) | (size == 1), message)
-
-
 def _broadcast(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
     check_broadcasts(data.shape, shape, name)
     return te.compute(shape, lambda *i: data[broadcast_index(data.shape, shape, i)], name=name)
@@ -169,7 +163,7 @@ def tile(data: Tensor, reps: DynamicSizes) -> Tensor:
 
     def element(*index: Any) -> Any:
         wrapped = [
-            i if isinstance(count, int) and count == 1 else i % size
+            i if is_exactly(count, 1) else i % size
             for i, size, count in zip(index, sizes, times, strict=True)
         ]
         return data[wrapped[rank - data.ndim :]]

@@ -10,14 +10,23 @@ from typing import Any, NamedTuple, TypeAlias
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, broadcast_index, broadcast_shapes
-from topi.shapes import accumulator, narrowed, same_size
+from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes
+from topi.shapes import accumulator, is_exactly, narrowed, same_size
 from topi.signature import operator
 
 Label: TypeAlias = str | int
 """A letter, or for an axis that broadcasts, its place counted from the right: -1, -2, ..."""
 
 _TYPICAL_SIZE = 256  # Stands for a symbolic size when the order of products is chosen.
+
+
+def sum_of_products(
+    a: Value, b: Value, axes: Sequence[Any], out_dtype: Any, where: Any = None
+) -> Value:
+    """The sum of `a * b` in `out_dtype`. Without one, the result has the dtype of `a`."""
+    operands = out_dtype or dtypes.promote(a.dtype, b.dtype)
+    left, right = (x.astype(operands).astype(accumulator(operands)) for x in (a, b))
+    return te.sum(left * right, axis=axes, where=where).astype(out_dtype or a.dtype)
 
 
 class _Term(NamedTuple):
@@ -53,7 +62,7 @@ def _sizes(terms: Sequence[_Term], name: str) -> dict[Label, Any]:
         message = f"{name}: the sizes of {letter} differ in {shapes}"
         owned = ([size for label, size in each if label == letter] for each in pairs)
         found = [same_size(own, message) for own in owned if own]
-        wide = [size for size in found if not isinstance(size, int) or size != 1]
+        wide = [size for size in found if not is_exactly(size, 1)]
         sizes[letter] = same_size(wide or [1], message)
     return sizes
 

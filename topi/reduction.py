@@ -5,10 +5,10 @@ from typing import Any
 
 from tedsl import te
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, Value, as_value, decided, simplified
-from topi.arranging import check_broadcasts
+from tedsl.lang import Tensor, Value, as_value, decided, elementwise, simplified
 from topi.shapes import (
     accumulator,
+    check_broadcasts,
     narrowed,
     normalize_axes,
     product,
@@ -53,10 +53,6 @@ class _Over:
         for size in self.sizes:
             te.require(size > 0, f"{name}: cannot reduce an empty axis of {self.data.shape}")
         return self.stage(reducer, lambda x, _: x, name)
-
-
-def _mapped(tensor: Tensor, function: Callable[[Value], Any], name: str) -> Tensor:
-    return te.compute(tensor.shape, lambda *index: function(tensor[index]), name=name)
 
 
 def _mean_dtype(dtype: str) -> str:
@@ -107,19 +103,19 @@ def mean(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool 
     """
     over, dtype = _Over(data, axis, keepdims, exclude), _mean_dtype(data.dtype)
     total = over.accumulated(te.sum, dtype, "mean.sum")
-    return _mapped(total, lambda x: (x / over.count).astype(dtype), "mean")
+    return elementwise(lambda x: (x / over.count).astype(dtype), total, name="mean")
 
 
 def _spread(over: _Over, dtype: Any, ddof: float, last: Callable[..., Any], name: str) -> Tensor:
     """`last` of the variance. Subtracting the mean first keeps the digits of a small one."""
     dtype = dtype or _mean_dtype(over.data.dtype)
     total = over.accumulated(te.sum, _mean_dtype(dtype), f"{name}.sum")
-    centre = _mapped(total, lambda x: x / over.count, f"{name}.mean")
+    centre = elementwise(lambda x: x / over.count, total, name=f"{name}.mean")
     squares = over.stage(
         te.sum, lambda x, index: (x.astype(centre.dtype) - centre[index]) ** 2, f"{name}.squares"
     )
     freedom = te.maximum(over.count - ddof, 0)
-    return _mapped(squares, lambda x: last(x / freedom).astype(dtype), name)
+    return elementwise(lambda x: last(x / freedom).astype(dtype), squares, name=name)
 
 
 @operator

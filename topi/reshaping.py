@@ -10,6 +10,7 @@ from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value, as_value, exact_quotient
 from tedsl.lang.sizes import MOST_AXES
 from topi.shapes import (
+    is_exactly,
     is_read,
     named,
     normalize_axes,
@@ -20,10 +21,6 @@ from topi.shapes import (
     unravel,
 )
 from topi.signature import Axes, DynamicSizes, operator
-
-
-def _is(size: Any, number: int) -> bool:
-    return isinstance(size, int) and size == number
 
 
 def _identical(a: Any, b: Any) -> bool:
@@ -44,15 +41,15 @@ def _cuts(old: Sequence[Any], new: Sequence[Any]) -> list[tuple[int, int]]:
 
 def reshaped(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
     """`data` in a shape with as many elements. Axes that do not change keep plain indices."""
-    old = [size for size in data.shape if not _is(size, 1)]
-    new = [size for size in shape if not _is(size, 1)]
+    old = [size for size in data.shape if not is_exactly(size, 1)]
+    new = [size for size in shape if not is_exactly(size, 1)]
 
     def element(*index: Any) -> Any:
-        at = [i for i, size in zip(index, shape, strict=True) if not _is(size, 1)]
+        at = [i for i, size in zip(index, shape, strict=True) if not is_exactly(size, 1)]
         source: list[Any] = []
         for (i, j), (next_i, next_j) in pairwise(_cuts(old, new)):
             source += unravel(ravel(at[j:next_j], new[j:next_j]), old[i:next_i])
-        return data[tuple(0 if _is(size, 1) else source.pop(0) for size in data.shape)]
+        return data[tuple(0 if is_exactly(size, 1) else source.pop(0) for size in data.shape)]
 
     return te.compute(shape, element, name=name)
 
@@ -64,7 +61,8 @@ def flattened(data: Tensor) -> Tensor:
 
 def along(data: Tensor, axis: int | None) -> tuple[Tensor, int]:
     """The tensor and axis to work on, where None means the flattened data, as in NumPy."""
-    return (flattened(data), 0) if axis is None else (data, normalize_axis(axis, data.ndim))
+    data = flattened(data) if axis is None or not data.ndim else data
+    return data, normalize_axis(axis or 0, data.ndim)
 
 
 def _decoded(shape: tuple[Any, ...], codes: tuple[Any, ...], allowzero: bool) -> list[Any]:
@@ -100,7 +98,7 @@ def _decoded(shape: tuple[Any, ...], codes: tuple[Any, ...], allowzero: bool) ->
 
 def _completed(sizes: list[Any], total: Any, prefix: str) -> list[Any]:
     """The sizes, with a -1 among them replaced so that their product is `total`."""
-    gaps = [size == -1 if is_read(size) else _is(size, -1) for size in sizes]
+    gaps = [size == -1 if is_read(size) else is_exactly(size, -1) for size in sizes]
     for size, gap in zip(sizes, gaps, strict=True):
         te.require(te.any(gap, size >= 0), f"{prefix}: a size is negative")
     count = sum(te.if_then_else(gap, 1, 0) for gap in gaps)
@@ -110,7 +108,7 @@ def _completed(sizes: list[Any], total: Any, prefix: str) -> list[Any]:
     if any(gap is not False for gap in gaps):
         exact = not is_read(known)
         missing = exact_quotient(total, known) if exact else total // known
-        if not exact or _is(known, 0):
+        if not exact or is_exactly(known, 0):
             te.require((count == 0) | (known != 0), f"{prefix}: beside a 0, -1 could be anything")
         sizes = [te.if_then_else(gap, missing, s) for s, gap in zip(sizes, gaps, strict=True)]
     if any(map(is_read, sizes)):

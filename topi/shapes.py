@@ -7,10 +7,10 @@ from typing import Any
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, Value, as_value, simplified
+from tedsl.lang import Tensor, Value, as_value, elementwise, simplified
 from tedsl.lang.sizes import as_size
 from tedsl.lang.value import size_value
-from topi.signature import Axes
+from topi.signature import Axes, Scalar
 
 
 def normalize_axis(axis: int, rank: int, role: str = "axis") -> int:
@@ -21,8 +21,11 @@ def normalize_axis(axis: int, rank: int, role: str = "axis") -> int:
 
 
 def normalize_axes(axes: Axes, rank: int, role: str = "axis") -> tuple[int, ...]:
-    """Distinct axes counted from the front, in the order given. None means all."""
-    if axes is None:
+    """Distinct axes counted from the front, in the order given. None means all.
+
+    As in NumPy, a lone 0 or -1 may name the axis that a rank-0 tensor lacks.
+    """
+    if axes is None or (not rank and axes in (0, -1)):
         return tuple(range(rank))
     listed = [axes] if isinstance(axes, int) else axes
     result = tuple(normalize_axis(axis, rank, role) for axis in listed)
@@ -41,6 +44,32 @@ def check_integer(tensor: Tensor, role: str) -> None:
         raise DTypeError(f"{role} must hold integers, but holds {tensor.dtype}")
 
 
+def check_float(tensor: Tensor, role: str = "data") -> None:
+    if not dtypes.is_float(tensor.dtype):
+        raise DTypeError(f"{role} must hold floats, but holds {tensor.dtype}")
+
+
+def check_shape(tensor: Tensor, shape: Sequence[Any], role: str) -> None:
+    message = f"{role} must have shape {tuple(shape)}, but has shape {tensor.shape}"
+    if tensor.ndim != len(shape):
+        raise ShapeError(message)
+    for actual, expected in zip(tensor.shape, shape, strict=True):
+        te.require(actual == expected, message)
+
+
+def check_least_rank(tensor: Tensor, rank: int, role: str) -> None:
+    if tensor.ndim < rank:
+        raise ShapeError(f"{role} must have rank {rank} or more, but has shape {tensor.shape}")
+
+
+def check_broadcasts(shape: Sequence[Any], to: Sequence[Any], role: str) -> None:
+    """Require that `shape` can be stretched to `to`."""
+    message = f"{role}: cannot broadcast {tuple(shape)} to {tuple(to)}"
+    te.require(len(shape) <= len(to), message)
+    for size, target in zip(shape[::-1], to[::-1], strict=False):
+        te.require((size == target) | (size == 1), message)
+
+
 def accumulator(dtype: str) -> str:
     """The dtype in which to add up values of `dtype`: float16 would lose most of a long sum."""
     return "float32" if dtype == "float16" else dtype
@@ -51,6 +80,11 @@ def sum_dtype(dtype: str) -> str:
     if dtypes.is_float(dtype):
         return dtype
     return "uint64" if dtype in dtypes.UNSIGNED else "int64"
+
+
+def is_exactly(size: Any, number: int) -> bool:
+    """Whether a size is static and has this value."""
+    return isinstance(size, int) and size == number
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
@@ -88,11 +122,19 @@ def unravel(position: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
     return (position, *index[::-1]) if shape else ()
 
 
+def scalar_from(value: Scalar, role: str) -> Any:
+    """A `Scalar` as a Python number, or as an expression that may read a tensor."""
+    if not isinstance(value, Tensor):
+        return value
+    check_shape(value, (1,) * value.ndim, role)
+    return value[(0,) * value.ndim]
+
+
 def size_from(size: Any, role: str) -> Any:
     """A `DynamicSize` as an int, or as an int64 expression that may read a tensor."""
     if isinstance(size, Tensor):
         check_integer(size, role)
-        if any(not isinstance(n, int) or n != 1 for n in size.shape):
+        if not all(is_exactly(n, 1) for n in size.shape):
             raise ShapeError(f"{role} must be a single number, but has shape {size.shape}")
         size = size[(0,) * size.ndim]
     if not dtypes.is_integer(as_value(size).dtype):
@@ -159,4 +201,4 @@ def narrowed(tensor: Tensor, dtype: str, name: str) -> Tensor:
     """A result that was computed in an `accumulator`, in its final dtype."""
     if tensor.dtype == dtype:
         return tensor
-    return te.compute(tensor.shape, lambda *index: tensor[index].astype(dtype), name=name)
+    return elementwise(lambda x: x.astype(dtype), tensor, name=name)

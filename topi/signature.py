@@ -25,6 +25,8 @@ Number: TypeAlias = np.generic | bool | int | float
 """A NumPy scalar keeps its dtype, and a Python number is weak."""
 Operand: TypeAlias = Tensor | Value | Number
 """A tensor, or a scalar that broadcasts against one."""
+Scalar: TypeAlias = bool | float | Value | Tensor
+"""A number, or a tensor that holds one."""
 DType: TypeAlias = str | np.dtype | type
 """Arrives as the dtype's name, or as ""."""
 Axes: TypeAlias = int | Sequence[int] | None

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.lang import Tensor, as_value, exact_quotient, simplified
-from topi.shapes import is_read, named, normalize_axes, normalize_axis, sizes_from
+from topi.shapes import is_exactly, is_read, named, normalize_axes, normalize_axis, sizes_from
 from topi.signature import Axes, DynamicSize, DynamicSizes, operator
 
 Bounds: TypeAlias = Sequence[DynamicSize | None] | Tensor
@@ -111,7 +111,7 @@ def strided_slice(
             windows[axis] = _sized_window(data.shape[axis], first, last)
             continue
         step = 1 if step is None else step
-        if isinstance(step, int) and step == 0:
+        if is_exactly(step, 0):
             raise ArgumentError("a stride cannot be 0")
         te.require(step != 0, "strided_slice: a stride cannot be 0")
         windows[axis] = _window(data.shape[axis], first, last, step)

@@ -173,7 +173,10 @@ def test_pad_takes_its_widths_and_value_at_run_time():
         (lambda x: nn.pad(x, [(1, 1)]), "a pair for each axis"),
         (lambda x: nn.pad(x, [(0, 0), (-1, 0)]), "cannot be negative"),
         (lambda x: nn.pad(symbolic(0), [(1, 0)], pad_mode="edge"), "cannot extend an empty axis"),
-        (lambda x: nn.scaled_dot_product_attention(x, x, x, x), r"must broadcast to \(2, 2\)"),
+        (
+            lambda x: nn.scaled_dot_product_attention(x, x, x, x),
+            r"attn_mask: cannot broadcast .* to \(2, 2\)",
+        ),
         (lambda x: nn.scaled_dot_product_attention(x, x, x, None, 0.1), "dropout_p must be 0"),
     ],
 )

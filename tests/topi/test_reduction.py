@@ -189,3 +189,13 @@ def test_einsum_broadcasts_a_static_1_and_multiplies_the_cheapest_pair_first():
 def test_bad_subscripts_are_refused(subscripts, error, message):
     with pytest.raises(error, match=message):
         topi.einsum(subscripts, symbolic(2, 3))
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_lone_axis_may_name_the_one_that_rank_0_lacks(axis):
+    def calls(library, x):
+        names = "sum", "max", "argmax", "any", "cumsum", "squeeze"
+        return [*(getattr(library, name)(x, axis) for name in names), library.repeat(x, 2, axis)]
+
+    check_like_numpy(calls, np.array(2.5))
+    check(lambda x: topi.nn.softmax(x, axis), np.ones_like, np.array(2.5))

@@ -8,7 +8,7 @@ from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value, broadcast_index, elementwise
 from topi.nn.rows import Index, Rows, shift_of, widened
-from topi.shapes import normalize_axis
+from topi.shapes import normalize_axes
 from topi.signature import operator
 
 
@@ -106,7 +106,7 @@ def softmax(data: Tensor, axis: int = -1) -> Tensor:
     >>> tedsl.jit(topi.nn.softmax)(np.array([1000.0, 1000.0, -np.inf]))
     array([0.5, 0.5, 0. ])
     """
-    x, rows = widened(data), Rows(data.shape, [normalize_axis(axis, data.ndim)])
+    x, rows = widened(data), Rows(data.shape, normalize_axes(axis, data.ndim))
     peak = rows.reduce(shift_of, x, "softmax_max")
     exps = te.compute(data.shape, lambda *i: te.exp(x(i) - peak(i)), name="softmax_exp")
     total = rows.reduce(te.sum, exps.__getitem__, "softmax_sum")
@@ -124,7 +124,7 @@ def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     >>> tedsl.jit(topi.nn.log_softmax)(np.array([0.0, -1000.0]))
     array([    0., -1000.])
     """
-    x, rows = widened(data), Rows(data.shape, [normalize_axis(axis, data.ndim)])
+    x, rows = widened(data), Rows(data.shape, normalize_axes(axis, data.ndim))
     peak = rows.reduce(shift_of, x, "log_softmax_max")
 
     def power(i: Index) -> Value:

@@ -8,9 +8,9 @@ from typing import Any
 from tedsl import te
 from tedsl.errors import ArgumentError
 from tedsl.lang import Axis, Tensor, Value, decided, exact_quotient, simplified
+from topi.contraction import sum_of_products
 from topi.layout import Layout
 from topi.nn.padding import in_layout, pad_axes, unsplit
-from topi.nn.rows import sum_of_products
 from topi.nn.windows import (
     Ints,
     Padding,
@@ -22,7 +22,7 @@ from topi.nn.windows import (
     spatial_axes,
     windows,
 )
-from topi.shapes import same_size
+from topi.shapes import is_exactly, same_size
 
 
 class Operands:
@@ -89,9 +89,7 @@ class Operands:
 
     def group(self, output: Any) -> Any:
         """The group of an output channel."""
-        return (
-            0 if isinstance(self.groups, int) and self.groups == 1 else output // self.group_outputs
-        )
+        return 0 if is_exactly(self.groups, 1) else output // self.group_outputs
 
     def reduction(self, taps: Sequence[Axis]) -> tuple[Any, list[Axis]]:
         """The channel within its group, and the axes to sum over: blocks, taps, then in a block.
@@ -99,7 +97,7 @@ class Operands:
         The channel is split wherever an operand's layout splits it, so that no index divides.
         """
         size = self.group_inputs
-        if isinstance(size, int) and size == 1:
+        if is_exactly(size, 1):
             return 0, list(taps)
         factors = {self.data_layout.factors.get("C", 1), self.kernel_layout.factors.get("I", 1)}
         channel: Any = 0

@@ -1,20 +1,26 @@
 """Fully connected layers, batched products and attention."""
 
 import math
-from typing import Any
 
 from tedsl import te
-from tedsl.errors import ArgumentError, DTypeError, ShapeError
+from tedsl.errors import ArgumentError, DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes, exact_quotient
-from topi.nn.rows import Index, Rows, check_float, check_shape, shift_of, sum_of_products
-from topi.shapes import accumulator, check_rank, normalize_axis, product, same_size, unravel
+from topi.contraction import sum_of_products
+from topi.nn.rows import Index, Rows, shift_of
+from topi.shapes import (
+    accumulator,
+    check_broadcasts,
+    check_float,
+    check_least_rank,
+    check_rank,
+    check_shape,
+    normalize_axis,
+    product,
+    same_size,
+    unravel,
+)
 from topi.signature import DType, Size, operator
-
-
-def _check_least_rank(tensor: Tensor, rank: int, role: str) -> None:
-    if tensor.ndim < rank:
-        raise ShapeError(f"{role} must have rank {rank} or more, but has shape {tensor.shape}")
 
 
 @operator
@@ -28,7 +34,7 @@ def dense(data: Tensor, weight: Tensor, units: Size | None = None, out_dtype: DT
     >>> tedsl.jit(topi.nn.dense)(np.array([[1, 2]]), np.array([[1, 0], [10, 100]]))
     array([[  1, 210]])
     """
-    _check_least_rank(data, 1, "data")
+    check_least_rank(data, 1, "data")
     check_rank(weight, 2, "weight")
     if units is not None:
         te.require(
@@ -102,7 +108,7 @@ def batch_flatten(data: Tensor) -> Tensor:
     >>> tedsl.jit(topi.nn.batch_flatten)(np.zeros((2, 3, 4))).shape
     (2, 12)
     """
-    _check_least_rank(data, 1, "data")
+    check_least_rank(data, 1, "data")
     batch, *rest = data.shape
     return te.compute(
         (batch, product(rest)), lambda i, j: data[(i, *unravel(j, rest))], name="batch_flatten"
@@ -113,7 +119,7 @@ class _Heads:
     """One operand of attention: a stack of matrices, each of which may serve several heads."""
 
     def __init__(self, tensor: Tensor, role: str, query: Tensor, grouped: bool) -> None:
-        _check_least_rank(tensor, 3 if grouped else 2, role)
+        check_least_rank(tensor, 3 if grouped else 2, role)
         check_float(tensor, role)
         self.tensor, self.batch, self.sharers = tensor, tensor.shape[:-2], None
         if grouped and tensor is not query:
@@ -164,7 +170,9 @@ def scaled_dot_product_attention(
     shape, dtype = (*batch, query.shape[-2], keys), accumulator(query.dtype)
     e, s = te.reduce_axis((0, width), name="e"), te.reduce_axis((0, keys), name="s")
     if attn_mask is not None:
-        _check_mask(attn_mask, shape)
+        if dtypes.is_integer(attn_mask.dtype):
+            raise DTypeError(f"attn_mask must hold bools or floats, but holds {attn_mask.dtype}")
+        check_broadcasts(attn_mask.shape, shape, "attn_mask")
     factor = te.rsqrt(te.maximum(width, 1)) if scale is None else scale
 
     def score(*index: Value) -> Value:
@@ -199,13 +207,3 @@ def scaled_dot_product_attention(
     return te.compute(
         mixed.shape, lambda *i: (mixed[i] * share(i)).astype(query.dtype), name="attention"
     )
-
-
-def _check_mask(mask: Tensor, shape: tuple[Any, ...]) -> None:
-    if dtypes.is_integer(mask.dtype):
-        raise DTypeError(f"attn_mask must hold bools or floats, but holds {mask.dtype}")
-    message = f"attn_mask must broadcast to {shape}, but has shape {mask.shape}"
-    if mask.ndim > len(shape):
-        raise ShapeError(message)
-    for own, size in zip(mask.shape[::-1], shape[::-1], strict=False):
-        te.require((own == 1) | (own == size), message)

@@ -8,8 +8,8 @@ from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value, elementwise, exact_quotient
 from topi.nn.padding import pad_constant
-from topi.nn.rows import Index, Rows, Term, check_shape, widened
-from topi.shapes import accumulator, normalize_axes, normalize_axis, replaced
+from topi.nn.rows import Index, Rows, Term, widened
+from topi.shapes import accumulator, check_shape, normalize_axes, normalize_axis, replaced
 from topi.signature import Axes, Size, operator
 
 

@@ -3,7 +3,7 @@
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value
-from topi.nn.rows import sum_of_products
+from topi.contraction import sum_of_products
 from topi.shapes import check_rank, same_size
 from topi.signature import DType, Size, operator
 

@@ -7,16 +7,11 @@ from tedsl import te
 from tedsl.errors import ShapeError
 from tedsl.lang import Tensor, Value, as_value, decided
 from topi.layout import Layout, layout_transform
-from topi.nn.rows import Scalar, scalar_from
-from topi.shapes import size_from
-from topi.signature import DynamicSize, operator
+from topi.shapes import is_exactly, scalar_from, size_from
+from topi.signature import DynamicSize, Scalar, operator
 
 Width: TypeAlias = tuple[Any, Any]
 """How many cells go before an axis, and how many after."""
-
-
-def _is_zero(size: Any) -> bool:
-    return isinstance(size, int) and size == 0
 
 
 def _padded_shape(data: Tensor, widths: Sequence[Width]) -> list[Any]:
@@ -29,9 +24,9 @@ def pad_constant(data: Tensor, widths: Sequence[Width], fill: Any, name: str) ->
     def element(*index: Value) -> Value:
         source, inside = [], []
         for at, size, (before, after) in zip(index, data.shape, widths, strict=True):
-            source.append(at if _is_zero(before) else at - before)
-            inside += [] if _is_zero(before) else [at >= before]
-            inside += [] if _is_zero(after) else [at < before + size]
+            source.append(at if is_exactly(before, 0) else at - before)
+            inside += [] if is_exactly(before, 0) else [at >= before]
+            inside += [] if is_exactly(after, 0) else [at < before + size]
         return te.if_then_else(te.all(*inside), data[source], as_value(fill).astype(data.dtype))
 
     return te.compute(_padded_shape(data, widths), element, name=name)
@@ -53,14 +48,14 @@ def pad_axes(
     """The data in `unsplit(layout, axes of widths)` with those axes padded, if any needs it."""
     plain = unsplit(layout, "".join(widths))
     data = in_layout(data, layout, plain)
-    if all(_is_zero(side) for width in widths.values() for side in width):
+    if all(is_exactly(side, 0) for width in widths.values() for side in width):
         return data
     return pad_constant(data, [widths.get(axis, (0, 0)) for axis in plain.axes], fill, name)
 
 
 def _source(at: Value, size: Any, width: Width, mode: str) -> Value:
     """Which element stands at position `at`, counted from the start of the data."""
-    if all(map(_is_zero, width)):
+    if all(is_exactly(side, 0) for side in width):
         return at
     if mode == "edge":
         return te.maximum(te.minimum(at, size - 1), 0)

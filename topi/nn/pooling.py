@@ -19,7 +19,7 @@ from topi.nn.windows import (
     windows,
     with_spatial,
 )
-from topi.shapes import accumulator
+from topi.shapes import accumulator, is_exactly
 
 Kind: TypeAlias = Literal["max", "avg"]
 
@@ -86,7 +86,7 @@ def _cell(place: Axis, length: Any, places: Any, name: str) -> tuple[Any, Axis]:
     step = exact_quotient(length, places)
     if isinstance(rest := simplified(length - step * places), int) and rest == 0:
         tap = te.reduce_axis((0, step), name=name)
-        return tap if isinstance(places, int) and places == 1 else place * step + tap, tap
+        return tap if is_exactly(places, 1) else place * step + tap, tap
     stop = te.minimum(((place + 1) * length + places - 1) // places, length)
     tap = te.reduce_axis((te.maximum(place * length // places, 0), stop), name=name)
     return tap, tap

@@ -1,55 +1,21 @@
-"""What the network operators share: sums of products, and statistics of the rows of a tensor."""
+"""Statistics of the rows of a tensor, which softmax, attention and the norms share."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tedsl import te
-from tedsl.errors import DTypeError, ShapeError
-from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value
-from topi.shapes import accumulator, product
+from topi.shapes import accumulator, check_float, product
 
 Index: TypeAlias = tuple[Any, ...]
 Term: TypeAlias = Callable[[Index], Value]
 """A value for each element of a tensor."""
-Scalar: TypeAlias = bool | float | Value | Tensor
-"""A number, or a tensor that holds one."""
-
-
-def check_float(tensor: Tensor, role: str = "data") -> None:
-    if not dtypes.is_float(tensor.dtype):
-        raise DTypeError(f"{role} must hold floats, but holds {tensor.dtype}")
-
-
-def check_shape(tensor: Tensor, shape: Sequence[Any], role: str) -> None:
-    message = f"{role} must have shape {tuple(shape)}, but has shape {tensor.shape}"
-    if tensor.ndim != len(shape):
-        raise ShapeError(message)
-    for actual, expected in zip(tensor.shape, shape, strict=True):
-        te.require(actual == expected, message)
-
-
-def scalar_from(value: Scalar, role: str) -> Any:
-    """A `Scalar` as a Python number, or as an expression that may read a tensor."""
-    if not isinstance(value, Tensor):
-        return value
-    check_shape(value, (1,) * value.ndim, role)
-    return value[(0,) * value.ndim]
 
 
 def widened(data: Tensor) -> Term:
     """The elements of a float tensor, in the dtype that they are worked on in."""
     check_float(data)
     return lambda index: data[index].astype(accumulator(data.dtype))
-
-
-def sum_of_products(
-    a: Value, b: Value, axes: Sequence[Any], out_dtype: Any, where: Any = None
-) -> Value:
-    """The sum of `a * b` in `out_dtype`. Without one, the result has the dtype of `a`."""
-    operands = out_dtype or dtypes.promote(a.dtype, b.dtype)
-    left, right = (x.astype(operands).astype(accumulator(operands)) for x in (a, b))
-    return te.sum(left * right, axis=axes, where=where).astype(out_dtype or a.dtype)
 
 
 shift_of = te.comm_reducer(lambda a, b: te.if_then_else(b > a, b, a), te.min_value, "max")

@@ -8,12 +8,12 @@ from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Axis, Tensor, Value, exact_quotient, simplified
+from topi.contraction import sum_of_products
 from topi.nn.filtering import Operands
 from topi.nn.padding import pad_axes, unsplit
-from topi.nn.rows import check_float, sum_of_products
 from topi.nn.toom_cook import Matrix, Transforms, transforms
 from topi.nn.windows import Ints, Padding, Sizes, per_axis, read, windows
-from topi.shapes import accumulator, check_rank, product, ravel, unravel
+from topi.shapes import accumulator, check_float, check_rank, product, ravel, unravel
 from topi.signature import DType, Size, operator
 
 

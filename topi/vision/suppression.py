@@ -7,10 +7,17 @@ from typing import Any
 from tedsl import te
 from tedsl.errors import ArgumentError
 from tedsl.lang import Axis, Tensor, Value, as_value
-from topi.nn.rows import Scalar, check_float, check_shape, scalar_from
 from topi.ordering import argsort, true_positions
-from topi.shapes import accumulator, check_integer, check_rank, size_from
-from topi.signature import DynamicSize, operator
+from topi.shapes import (
+    accumulator,
+    check_float,
+    check_integer,
+    check_rank,
+    check_shape,
+    scalar_from,
+    size_from,
+)
+from topi.signature import DynamicSize, Scalar, operator
 
 
 def _check_columns(data: Tensor, role: str, first: int, count: int = 1) -> None:
