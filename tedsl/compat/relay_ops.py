@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from numbers import Integral
 from typing import Any
 
 from tedsl import graph
 from tedsl.compat.nd import as_numpy
 from tedsl.compat.operators import CHANGED, FOR_INTEGERS
 from tedsl.compat.values import unwrap
-from tedsl.errors import DTypeError, TedslError
+from tedsl.errors import ArgumentError, DTypeError, TedslError
 from tedsl.graph.expr import is_op_call
 from tedsl.graph.traverse import rewrite
 from tedsl.ir import dtypes
@@ -79,6 +80,11 @@ def _shared(name: str, positional: int) -> _Function:
             )
         named = {key: unwrap(as_numpy(value)) for key, value in named.items()}
         result = graph.get_op(name)(*unwrap(as_numpy(args)), **named)
+        if name == "nn.conv2d_transpose" and result.attrs["kernel_layout"] == "OIHW":
+            raise ArgumentError(
+                f'relay.{name}: versions of TVM differ on kernel_layout="OIHW"; put the input '
+                'channels first in the weight, and say "IOHW"'
+            )
         result.astuple = lambda: result  # type: ignore[attr-defined]
         return result if (changed := _as_in_tvm(result)) is None else changed
 
@@ -98,7 +104,11 @@ def _topk(
     is_ascend: bool = False,
     dtype: str = "int32",
 ) -> Any:
-    found = graph.topk(data, k, axis, not is_ascend)
+    """A `k` below 1 means all."""
+    if isinstance(k, Integral) and int(k) < 1:
+        found = [each(data, axis, not is_ascend) for each in (graph.sort, graph.argsort)]
+    else:
+        found = graph.topk(data, k, axis, not is_ascend)
     values, indices = found[0], graph.cast(found[1], dtype)
     both: Any = graph.Tuple([values, indices])
     both.astuple = lambda: both

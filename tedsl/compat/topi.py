@@ -76,7 +76,9 @@ def _depthwise_conv2d_nchw(
     return _conv2d(Input, weight, stride, padding, dilation, out_dtype=out_dtype, groups=groups)
 
 
-def _pad(data: Any, pad_before: Any, pad_after: Any = None, pad_value: Any = 0.0) -> Any:
+def _pad(
+    data: Any, pad_before: Any, pad_after: Any = None, pad_value: Any = 0.0, name: str = "PadInput"
+) -> Any:
     widths = list(zip(pad_before, pad_after or pad_before, strict=True))
     return ours.nn.pad(data, widths, te.const(pad_value, data.dtype).value)
 

@@ -234,6 +234,11 @@ class Tensor(_Face, _Operators):
     def __call__(self, *indices: Any) -> Any:
         return self[indices]
 
+    def __bool__(self) -> bool:
+        raise DTypeError(
+            f"the tensor {self.name} has no truth value; use topi.where, or test it with `is None`"
+        )
+
     def astype(self, dtype: Any) -> Any:
         return Tensor(self.native.astype(dtype))
 

@@ -86,6 +86,7 @@ M = np.arange(-5, 7, dtype="int32").reshape(3, 4)
         (lambda x: relay.clip(x, a_min=0.0, a_max=2.5), M.clip(0, 2)),
         (lambda x: relay.take(x, relay.const([-1, 20])), np.int32([-5, 6])),
         (lambda x: relay.topk(x, 1, ret_type="indices"), np.full((3, 1), 3, "int32")),
+        (lambda x: relay.topk(x, 0, ret_type="values"), M[:, ::-1]),
         (lambda x: relay.argsort(x, 0, is_ascend=False), np.int32([[2], [1], [0]]).repeat(4, 1)),
         (lambda x: relay.split(x, 2, axis=1).astuple()[1], M[:, 2:]),
         (lambda x: relay.round(relay.const(np.array([-2.5, 0.5]))), np.float32([-3, 1])),
@@ -121,6 +122,7 @@ def test_what_is_ambiguous_or_missing_says_what_to_do():
     x = relay.var("x", shape=(1, 1, 4, 4))
     for attempt, advice in [
         (lambda: relay.nn.max_pool2d(x, (2, 2), (2, 2), (1, 1)), "give the others by name"),
+        (lambda: relay.nn.conv2d_transpose(x, x, kernel_layout="OIHW"), 'say "IOHW"'),
         (lambda: relay.frontend.from_pytorch, "ONNX"),
         (lambda: relay.nn.prelu, r"see tedsl\.graph\.nn"),
         (lambda: relay.transform.ToMixedPrecision, r"tedsl\.graph\.passes"),

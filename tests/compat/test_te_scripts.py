@@ -237,7 +237,7 @@ BOX = np.lib.stride_tricks.sliding_window_view(IMAGE, (3, 3), (2, 3)).sum((4, 5)
         (lambda a: topi.round(a), [F], np.float32([-3, -1, 0, 2, 3])),
         (lambda a: topi.matmul(a, a, transp_b=True), [M], M @ M.T),
         (lambda a, b: topi.nn.dense(a, a, b), [M, M[:, 0]], M @ M.T + M[:, 0]),
-        (lambda a: topi.nn.pad(a, [1, 0]), [M], np.pad(M, [(1, 1), (0, 0)])),
+        (lambda a: topi.nn.pad(a, [1, 0], name="padded"), [M], np.pad(M, [(1, 1), (0, 0)])),
         (lambda a: topi.reshape(topi.flip(a), (-1,)), [M], M[::-1].ravel()),
         (
             lambda x, w: topi.nn.relu(topi.nn.conv2d(x, w, 1, 0, 1)),
@@ -295,3 +295,9 @@ def test_what_is_ambiguous_or_missing_says_what_to_do():
 def test_every_listed_name_exists(name):
     module = getattr(tvm, name) if name else tvm
     assert all(hasattr(module, listed) for listed in module.__all__)
+
+
+def test_pythons_max_cannot_choose_between_tensors():
+    a, b = te.placeholder((3,)), te.placeholder((3,))
+    with pytest.raises(tvm.TVMError, match="no truth value"):
+        max(a, b)
