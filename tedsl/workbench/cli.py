@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -30,13 +31,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[:1] == [name]:
             import_module(module).add_arguments(command)
     args = parser.parse_args(words)
+
+    def say(message: object, *where: object, **more: object) -> None:
+        print(f"tedsl {args.command}: {message}", file=sys.stderr)
+
     try:
-        return import_module(_COMMANDS[args.command][0]).main(args) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = say
+            return import_module(_COMMANDS[args.command][0]).main(args) or 0
     except (TedslError, MemoryError) as error:
-        print(f"tedsl {args.command}: {str(error) or 'out of memory'}", file=sys.stderr)
+        say(str(error) or "out of memory")
         return 1
     except KeyboardInterrupt:
-        print(f"tedsl {args.command}: interrupted", file=sys.stderr)
+        say("interrupted")
         return 130
 
 

@@ -115,7 +115,9 @@ class Profile(Report):
             for n, (stage, x, y) in enumerate(zip(shown, xs, ys, strict=True)):
                 share, named = stage.seconds / self.seconds, n < _MOST_LABELS
                 name = stage.name if len(stage.name) < 36 else stage.name[:32] + "..."
-                label = plot_label(f"{name} {stage.shape} ({share:.0%})") if named else ""
+                label = (
+                    plot_label(f"{name} {stage.shape}".strip() + f" ({share:.0%})") if named else ""
+                )
                 colour = f"C{n}" if named else "0.7"
                 axes.scatter(x, y, 15 + 400 * share, colour, alpha=0.8, label=label, zorder=3)
             axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(None, 2 * peak))

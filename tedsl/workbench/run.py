@@ -17,6 +17,7 @@ from tedsl.workbench.timing import equal_threads, time_calls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s model [options]"  # After --input, the model would be one more input.
     add = parser.add_argument
     add("model", type=Path, help="an ONNX file")
     add(

@@ -108,3 +108,12 @@ def test_the_key_depends_on_all_but_names():
         key(lambda a, b: a + 2),
     ]
     assert len(set(keys)) == len(keys)
+
+
+@pytest.mark.parametrize("steps", [[1], [[]], [["split"]]])
+def test_a_search_resumes_past_steps_that_make_no_sense(tmp_path, steps):
+    edits = {"steps": steps, "threads": tedsl.get_num_threads()}
+    records = (json.dumps(json.loads(line) | edits) for line in HERE.splitlines())
+    (log := tmp_path / "log.jsonl").write_text("\n".join(records))
+    kernel = tedsl.tune(squares, X, log=log, trials=3, seed=0, quiet=True)
+    np.testing.assert_array_equal(kernel(X), X * X)

@@ -13,12 +13,11 @@ from tedsl.workbench.tuning.front import tune
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s model [options]"  # After --shape, the model would be one more shape.
     add = parser.add_argument
     add("model", type=Path, help="an ONNX file")
     add("--seconds", type=float, default=60, help="the time budget (60)")
-    add(
-        "--log", type=Path, metavar="FILE", help="the log to resume and extend (MODEL.tuning.jsonl)"
-    )
+    add("--log", type=Path, metavar="FILE", help="the log to extend (MODEL.tuning.jsonl)")
     add(
         "--shape",
         action="extend",

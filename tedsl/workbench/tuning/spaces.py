@@ -85,7 +85,8 @@ class Neighbourhood:
         self._unjudged = ["parallel"] * (get_num_threads() == 1)
 
     def breeds_from(self, candidate: Candidate) -> bool:
-        return True
+        """A log may have been edited."""
+        return all(isinstance(step, list) and step for step in candidate.steps)
 
     def proposes(self, parents: Sequence[Candidate]) -> Candidate:
         """A `ScheduleError` says that the change is not legal."""
