@@ -69,22 +69,39 @@ def _param_row(param: Param, extents: int) -> list[int]:
 
 def make_function(signature: Signature, library: Any) -> Callable[..., Any]:
     """A function that runs the kernel loaded as `library`, and keeps that loaded."""
-    slow = SlowPath(signature, library)
-    params, raise_failure = signature.params, slow.raise_failure
-    if any(param.kind == "late output" or len(param.shape) > 64 for param in params):
-        return slow
+    late = any(param.kind == "late output" for param in signature.params)
+    if any(len(param.shape) > 64 for param in signature.params):
+        return SlowPath(signature, library, _decline)
+    # To the native entry, the record that receives a late output is one more input.
+    params = [
+        Param(p.name, "int64", "input", shape=[1 + len(p.shape)]) if p.kind == "late output" else p
+        for p in signature.params
+    ]
+    slow = SlowPath(signature, library, _entry(signature, params, library, _decline))
+    return slow if late else _entry(signature, params, library, slow)
 
+
+def _decline(*args: Any) -> None:
+    return None
+
+
+def _entry(
+    signature: Signature, params: list[Param], library: Any, otherwise: Callable[..., Any]
+) -> Callable[..., Any]:
+    """The native entry, which passes the calls that it declines on to `otherwise`."""
+    raise_failure = signature.raise_failure
     extents = [np.array(param.shape, "int64") for param in params]
     rows = np.array(
         [_param_row(p, e.ctypes.data) for p, e in zip(params, extents, strict=True)], "int64"
     )
-    inputs = -1 if signature.bound_by_outputs else len(signature.inputs)
-    counts = len(params), inputs, len(signature.outputs), len(signature.slots)
+    outputs = sum(param.is_output for param in params)
+    inputs = -1 if signature.bound_by_outputs else len(params) - outputs
+    counts = len(params), inputs, outputs, len(signature.slots)
     functions = library["tedsl_prepare"], library["tedsl_run"]
-    addresses = *functions, id(slow), id(raise_failure), rows.ctypes.data
+    addresses = *functions, id(otherwise), id(raise_failure), rows.ctypes.data
     table = struct.pack("11q", *counts, signature.report_words, signature.brief_up_to, *addresses)
     # The function's `self` is the table, followed by everything that the table points to.
-    owner = table, slow, raise_failure, rows, extents
+    owner = table, library, otherwise, raise_failure, rows, extents
     new_function = _python_api(
         "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -66,23 +65,26 @@ class Signature:
     def from_data(cls, data: Mapping[str, Any]) -> Self:
         return cls(**{**data, "params": [Param(**param) for param in data["params"]]})
 
-    @cached_property
+    @property
     def inputs(self) -> list[Param]:
         """The arguments that cannot be left out, sizes and scalars among them."""
         return [param for param in self.params if not param.is_output]
 
-    @cached_property
+    @property
     def outputs(self) -> list[Param]:
         return [param for param in self.params if param.is_output]
 
-    @cached_property
+    @property
     def bound_by_outputs(self) -> list[Sequence[int]]:
         """The bindings that a call with the inputs alone would lack."""
         return [binding for binding in self.bindings if self.params[binding[1]].is_output]
 
-    @cached_property
+    @property
     def report_words(self) -> int:
         return 1 + max((message.count(None) for _, message in self.failures), default=0)
+
+    def raise_failure(self, report: bytes) -> NoReturn:
+        raise self.failure(report)
 
     def failure(self, report: bytes) -> Exception:
         """The error that the machine code reported."""

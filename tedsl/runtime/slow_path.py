@@ -2,15 +2,18 @@
 
 import ctypes
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.runtime.arguments import as_array, as_slot, spell_shape
 from tedsl.runtime.signature import SIZE_LIMIT, Param, Signature
+
+Arrays = dict[int, np.ndarray]
+"""Arrays by the positions of their parameters."""
 
 _Function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
@@ -23,67 +26,83 @@ def _words(count: int, values: Sequence[int] = ()) -> ctypes.Array[ctypes.c_int6
 class SlowPath:
     """Calls a kernel's two C functions on any arguments, and keeps its library loaded."""
 
-    def __init__(self, signature: Signature, library: Any) -> None:
-        self.signature, self._library = signature, library
+    def __init__(self, signature: Signature, library: Any, native: Callable[..., Any]) -> None:
+        """`native` is the native entry, in a form that gives None for a call that it declines."""
+        self.signature, self._library, self._native = signature, library, native
         self._prepare = _Function(library["tedsl_prepare"])
         self._run = _Function(library["tedsl_run"])
-
-    def raise_failure(self, report: bytes) -> NoReturn:
-        raise self.signature.failure(report)
+        params = signature.params
+        self._where = [
+            f"{signature.name}: argument {n} ({p.name})" for n, p in enumerate(params, 1)
+        ]
+        self._inputs = [n for n, param in enumerate(params) if not param.is_output]
+        self._outputs = [n for n, param in enumerate(params) if param.is_output]
+        self._late = [n for n in self._outputs if params[n].kind == "late output"]
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        signature, params = self.signature, self.signature.params
-        given = self._match(args, named)
-        slots, report = _words(len(signature.slots)), _words(signature.report_words)
-        arrays: dict[int, np.ndarray] = {}
-        for position, value in given.items():
-            param = params[position]
-            if param.is_array:
-                arrays[position] = as_array(param, value, self._where(position))
-            else:
-                slots[param.slot] = as_slot(param, value, self._where(position))
-        shapes = self._shapes(arrays, slots, report)
+        params, given = self.signature.params, self._match(args, named)
+        arrays = {
+            position: as_array(params[position], value, self._where[position])
+            for position, value in given.items()
+            if params[position].is_array
+        }
+        records = {n: np.zeros(1 + len(params[n].shape), "int64") for n in self._late}
+        try:
+            results = self._natively(given, arrays, records)
+            if results is None:
+                results = self._with_copies(given, arrays, records)
+            for position, record in records.items():
+                results[position] = self._collect(position, record, arrays.get(position))
+        finally:
+            for record in records.values():
+                _free(int(record[0]))
+        for position, result in results.items():
+            if position in arrays and result is not arrays[position]:
+                arrays[position][...] = result
+        outputs = [given.get(position, results[position]) for position in self._outputs]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-        working: dict[int, np.ndarray] = {}
-        for position, shape in shapes.items():
+    def _natively(self, given: dict[int, Any], arrays: Arrays, records: Arrays) -> Arrays | None:
+        """The outputs, if views of the arguments, such as of DLPack tensors, are just right."""
+        if not records.keys().isdisjoint(given):
+            return None
+        plain = {**given, **arrays, **records}
+        results = self._native(*[plain[position] for position in sorted(plain)])
+        if results is None:
+            return None
+        positions = [position for position in self._outputs if position not in records]
+        return dict(zip(positions, results if type(results) is tuple else [results], strict=True))
+
+    def _with_copies(self, given: dict[int, Any], arrays: Arrays, records: Arrays) -> Arrays:
+        """The outputs, computed with a copy of each array that cannot be used where it lies."""
+        signature, params = self.signature, self.signature.params
+        slots, report = _words(len(signature.slots)), _words(signature.report_words)
+        for position, value in given.items():
+            if position not in arrays:
+                param = params[position]
+                slots[param.slot] = as_slot(param, value, self._where[position])
+        working = dict(records)
+        for position, shape in self._shapes(arrays, slots, report).items():
             param, array = params[position], arrays.get(position)
-            if param.kind == "late output":
-                working[position] = np.zeros(1 + len(shape), "int64")
-            elif array is not None and self._is_usable(position, arrays):
+            if position in records:
+                continue
+            if array is not None and self._is_usable(position, arrays):
                 working[position] = array
             else:
                 working[position] = _empty(param, shape)
                 if not param.is_output:
                     working[position][...] = array
         data = [working[i].ctypes.data if i in working else 0 for i in range(len(params))]
-        records = {i: working[i] for i in working if params[i].kind == "late output"}
-        try:
-            if self._run(_words(len(data), data), slots, report):
-                self.raise_failure(bytes(report))
-            for position, record in records.items():
-                working[position] = self._collect(position, record, arrays.get(position))
-        finally:
-            for record in records.values():
-                _free(int(record[0]))
-
-        results = []
-        for position, result in working.items():
-            if params[position].is_output:
-                if position in arrays and result is not arrays[position]:
-                    arrays[position][...] = result
-                results.append(given.get(position, result))
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _where(self, position: int) -> str:
-        name = self.signature.params[position].name
-        return f"{self.signature.name}: argument {position + 1} ({name})"
+        if self._run(_words(len(data), data), slots, report):
+            signature.raise_failure(bytes(report))
+        return {position: working[position] for position in self._outputs}
 
     def _match(self, args: Sequence[Any], named: dict[str, Any]) -> dict[int, Any]:
         """The arguments by the positions of their parameters."""
         signature, params = self.signature, self.signature.params
         if len(args) == len(params) and not named:
             return dict(enumerate(args))
-        if named or len(args) != len(signature.inputs):
+        if named or len(args) != len(self._inputs):
             every, inputs = (", ".join(p.name for p in ps) for ps in (params, signature.inputs))
             got = f"the keyword {next(iter(named))!r}" if named else len(args)
             raise DTypeError(
@@ -96,9 +115,9 @@ class SlowPath:
                 f"{signature.name} cannot allocate {output}, as no input tells the size {size}; "
                 f"pass the outputs too, or list {size} among the kernel's arguments"
             )
-        return dict(zip((i for i, p in enumerate(params) if not p.is_output), args, strict=True))
+        return dict(zip(self._inputs, args, strict=True))
 
-    def _shapes(self, arrays: dict[int, np.ndarray], slots: Any, report: Any) -> dict[int, Any]:
+    def _shapes(self, arrays: Arrays, slots: Any, report: Any) -> dict[int, Any]:
         """Fill in the slots, check all that they decide, and give the shape of every array."""
         signature, params = self.signature, self.signature.params
         pointers = _words(len(params))
@@ -106,7 +125,7 @@ class SlowPath:
         for position, array in arrays.items():
             if array.ndim != len(params[position].shape):
                 raise ShapeError(
-                    f"{self._where(position)} must have shape "
+                    f"{self._where[position]} must have shape "
                     f"{spell_shape(signature, params[position])}, but got {array.shape}"
                 )
             pointers[position] = ctypes.addressof(extents[position])
@@ -124,14 +143,14 @@ class SlowPath:
             if array.shape != shapes[position] and params[position].kind != "late output":
                 wanted = self._explain_shape(position, shapes[position], slots)
                 raise ShapeError(
-                    f"{self._where(position)} must have shape {wanted}, but got {array.shape}"
+                    f"{self._where[position]} must have shape {wanted}, but got {array.shape}"
                 )
         if unmet:
             raise unmet
         for position, shape in shapes.items():
             if min(shape, default=0) < 0:
                 wanted = self._explain_shape(position, shape, slots)
-                raise ShapeError(f"{self._where(position)} would have the negative shape {wanted}")
+                raise ShapeError(f"{self._where[position]} would have the negative shape {wanted}")
         return shapes
 
     def _explain_shape(self, position: int, shape: tuple[int, ...], slots: Any) -> str:
@@ -147,7 +166,7 @@ class SlowPath:
                 sources.append(f"{size} = {slots[slot]} from axis {axis} of {array}")
         return f"{declared} = {shape}" + (f", with {' and '.join(sources)}" if sources else "")
 
-    def _is_usable(self, position: int, arrays: dict[int, np.ndarray]) -> bool:
+    def _is_usable(self, position: int, arrays: Arrays) -> bool:
         """Whether the machine code can work on this array where it lies."""
         array, params = arrays[position], self.signature.params
         usable = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
@@ -156,7 +175,7 @@ class SlowPath:
                 usable = False
                 if params[other].is_output and _surely_overlap(array, arrays[other]):
                     raise ArgumentError(
-                        f"{self._where(position)} and argument {other + 1} ({params[other].name}) "
+                        f"{self._where[position]} and argument {other + 1} ({params[other].name}) "
                         "are both outputs, but share memory"
                     )
         return bool(usable)
@@ -166,7 +185,7 @@ class SlowPath:
         address, *shape = record.tolist()
         if given is not None and given.shape != tuple(shape):
             raise ShapeError(
-                f"{self._where(position)} has shape {given.shape}, but these inputs give a result "
+                f"{self._where[position]} has shape {given.shape}, but these inputs give a result "
                 f"of shape {tuple(shape)}; leave out the outputs to have them allocated"
             )
         result = _empty(self.signature.params[position], shape)

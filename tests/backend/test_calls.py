@@ -239,7 +239,7 @@ def test_kernels_pickle_and_their_signatures_are_json(pair):
 
 def test_dropping_a_kernel_unloads_it_without_the_collector(pair):
     kernel = Kernel(*pair.parts)
-    library = weakref.ref(kernel.__call__.__self__[1]._library)
+    library = weakref.ref(kernel.__call__.__self__[1])
     gc.disable()
     try:
         del kernel
