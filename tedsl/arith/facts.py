@@ -20,6 +20,8 @@ class Facts:
         self.conditions: tuple[Compare, ...] = ()
         self.values: dict[Var, Expr] = {}
         self.memo: dict[Any, Any] = {}
+        self.outside_selects: Facts | None = None
+        """If these are the facts in a branch of a select, those around all such selects."""
         self._depth: dict[Var, int] = {}
         self._ranks: dict[Expr, tuple[Any, ...]] = {}
         # Polynomials known to be nonnegative, filed under their innermost atom.

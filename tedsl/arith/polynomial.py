@@ -194,8 +194,25 @@ def magnitude(value: Polynomial) -> float:
         term = float(min(abs(coefficient), 2**64))
         for atom in monomial:
             term *= max(1.0, *_reach(atom))
-        total += term
+        # A size times an index is checked not to overflow, but a size times data cannot be.
+        scales_data = len(monomial) > 1 and any(map(_is_wide_data, monomial))
+        total += math.inf if scales_data and any(map(_has_size, monomial)) else term
     return total
+
+
+def _is_wide_data(atom: Expr) -> bool:
+    return isinstance(atom, Cast) and dtypes.itemsize(atom.value.dtype) > 1
+
+
+def _has_size(atom: Expr) -> bool:
+    sized = not isinstance(atom, Cast) and any(var.kind == "size" for var in atom.variables)
+    return sized or isinstance(atom, DataSize)
+
+
+def is_unbounded(start: Expr, stop: Expr) -> bool:
+    """Whether data can put a short loop anywhere in int64. One that starts low never gets far."""
+    below, above = _reach(start)
+    return below >= 2**62 or min(above, _reach(stop)[1]) >= 2**62
 
 
 def _reach(expr: Expr) -> tuple[float, float]:
@@ -216,7 +233,7 @@ def _reach_from_operands(node: Node) -> tuple[float, float]:
             return float(max(-value, 0)), float(max(value, 0))
         case Var(kind="size") | DataSize():
             return 0.0, 1.0
-        case Var(kind="index"):
+        case Var(kind="index", unbounded=False):
             return _TYPICAL_INDEX, _TYPICAL_INDEX
         case Cast(value) if not dtypes.is_float(value.dtype) and dtypes.itemsize(value.dtype) < 8:
             low, high = dtypes.limits(value.dtype)

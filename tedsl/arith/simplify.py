@@ -40,6 +40,7 @@ from tedsl.ir.evaluate import fold
 from tedsl.ir.traverse import N
 
 _MOST_CONDITIONS = 24  # Deeper nests of selects learn nothing more, and so share their work.
+_MOST_WAYS = 64  # Sibling selects can reach one node under exponentially many conditions.
 
 
 def simplify(node: N, facts: Facts | None = None) -> N:
@@ -106,6 +107,10 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
         return (yield _index(node, facts)).expr()
     match node:
         case Select():
+            if outside := facts.outside_selects:
+                ways = outside.memo["ways", node] = outside.memo.get(("ways", node), 0) + 1
+                if ways > _MOST_WAYS:
+                    return (yield _visit(node, outside))
             return (yield _select(_nested_right(node), facts))
         case Checked(condition, failure, value):
             condition = yield _visit(condition, facts)
@@ -152,7 +157,9 @@ def _given(facts: Facts, condition: Expr, holds: bool) -> Facts:
     if condition.reads or len(facts.conditions) >= _MOST_CONDITIONS:
         return facts
     if (condition, holds) not in facts.memo:
-        facts.memo[condition, holds] = facts.given(condition, holds)
+        inner = facts.memo[condition, holds] = facts.given(condition, holds)
+        if inner is not facts:
+            inner.outside_selects = facts.outside_selects or facts
     return facts.memo[condition, holds]
 
 

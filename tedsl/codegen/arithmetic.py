@@ -37,6 +37,7 @@ class Arithmetic(Conversions):
             case "abs":
                 return b.intrinsic("smax", x, b.op("sub", 0, x)) if dtype in dtypes.SIGNED else x
             case "bit_length":
+                x = self.unary("abs", dtype, x)
                 zeros = b.call(f"llvm.ctlz.{x.type.suffix}", x.type, x, const(I1, False))
                 return b.op("sub", x.type.bits, zeros)
             case "sqrt":

@@ -2,11 +2,15 @@
 
 A node is evaluated as soon as it is certain to be needed: before a `Select`, if both branches or
 anything around the `Select` use it. So what is shared is emitted once, however deep the nesting.
+Only what sibling selects share, each in one branch, is emitted for each of them.
 """
 
 from collections.abc import Iterator
 
+from tedsl.errors import ScheduleError
 from tedsl.ir import Checked, Load, Node, Reduction, Select
+
+_MOST_REPEATS = 50_000
 
 
 class Plan:
@@ -15,7 +19,7 @@ class Plan:
     def __init__(self, nodes: list[Node]) -> None:
         self.done = 0
         """What has been evaluated on the way to the block being written."""
-        self._nodes = nodes
+        self._nodes, self._steps_left = nodes, len(nodes) + _MOST_REPEATS
         self._certain: dict[Node, int] = {}
         self._effects: dict[Node, int] = {}
         for position, node in enumerate(nodes):
@@ -40,6 +44,14 @@ class Plan:
         for root in roots:
             pending |= self._certain.get(root, 0)
         while pending := pending & ~self.done:
+            self._steps_left -= 1
+            if self._steps_left < 0:
+                raise ScheduleError(
+                    "cannot generate code for an expression\n"
+                    "  because: branches of if_then_else share values, which each must compute for "
+                    f"itself, and that repeats more than {_MOST_REPEATS} operations\n"
+                    "  hint: make a shared value a tensor of its own, and do not inline it"
+                )
             first = pending & -pending
             yield self._nodes[first.bit_length() - 1]
             self.done |= first

@@ -62,20 +62,22 @@ class Var(Expr):
     """A variable, told from others of its name by `serial`. Make one with `new_var`.
 
     A "size" is nonnegative and fixed for a whole call. An "index" counts a loop. Arithmetic on
-    both is assumed not to overflow. "data" may hold any value of its dtype.
+    both is taken not to overflow, which lowering checks. "data" may hold any value of its dtype,
+    and so may an `unbounded` index, which starts from int64 data.
     """
 
     name: str
     dtype: str
     kind: str
     serial: int
+    unbounded: bool = False
 
     def _derived(self) -> dict[str, Any]:
         return {"variables": frozenset([self])}
 
 
-def new_var(name: str, kind: str = "index", dtype: str = INDEX) -> Var:
-    return Var(name, dtype, kind, next(_serials))
+def new_var(name: str, kind: str = "index", dtype: str = INDEX, unbounded: bool = False) -> Var:
+    return Var(name, dtype, kind, next(_serials), unbounded)
 
 
 class Cast(Expr):
@@ -123,7 +125,7 @@ class Compare(Expr):
 class Unary(Expr):
     """`op(a)`, of `a`'s dtype.
 
-    neg abs: any number.     not: bools and integers.     bit_length: nonnegative integers.
+    neg abs: any number.     not: bools and integers.     bit_length: integers, of |a|.
     floor ceil trunc round (halves to even) sqrt rsqrt exp expm1 log log2 log1p tanh sigmoid erf
     sin cos: floats.
     """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import struct
 import threading
 from collections.abc import Callable
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 _table: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 _lock = threading.RLock()
 _NO_VARIABLES: frozenset[Any] = frozenset()
+
+# A child must not inherit a lock that another thread holds, as it has no such thread.
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 
 
 def _key(field: Any) -> Any:

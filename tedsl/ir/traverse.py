@@ -94,7 +94,7 @@ def rename_bound(root: N) -> N:
     def rule(node: Node) -> Node | None:
         if not isinstance(node, Reduction):
             return None
-        fresh = {v: new_var(v.name, v.kind, v.dtype) for v in node.bound}
+        fresh = {v: new_var(v.name, v.kind, v.dtype, v.unbounded) for v in node.bound}
         return node.map_children(lambda child: substitute(child, fresh))
 
     return rewrite_reads(root, rule)

@@ -40,6 +40,8 @@ def compute(
     >>> te.compute((7,), lambda i: x[i + 1] - x[i], name="steps")
     Tensor('steps', (7,), float32)
     """
+    if not isinstance(attrs, Mapping | None):
+        raise DTypeError(f"the attrs of {name} must be a mapping, but got {attrs!r}")
     axes = axes_for(fcompute, as_shape(shape, check_name(name)), name)
     result = fcompute(*map(Axis, axes))
     several = isinstance(result, tuple | list)
@@ -83,7 +85,10 @@ def axes_for(function: Any, shape: tuple[Expr, ...], name: str, skip: int = 0) -
     """An axis for each size, named after the function's parameters beyond the first `skip`."""
     if not callable(function):
         raise DTypeError(f"{name} needs a function of its indices, but got {function!r}")
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some built-in functions do not tell their parameters.
+        signature = inspect.signature(lambda *index: None)
     try:
         bound = signature.bind(*range(skip + len(shape))).arguments
     except TypeError:

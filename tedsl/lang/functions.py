@@ -185,7 +185,7 @@ def invert(x: Value) -> Value:
 
 @_lifted
 def bit_length(x: Value) -> Value:
-    """The number of binary digits of a nonnegative integer: how often it can be halved."""
+    """The number of binary digits of an integer, without its sign, as in Python."""
     if not dtypes.is_integer(x.dtype):
         raise DTypeError(f"bit_length needs an integer, but got {x.dtype}")
     return Value(fold(Unary("bit_length", x.raw)), x.weak)

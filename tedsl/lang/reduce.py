@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tedsl.arith import simplify
+from tedsl.arith.polynomial import is_unbounded
 from tedsl.errors import DefinitionError, DTypeError
 from tedsl.ir import TRUE, Expr, Range, Reduced, Reduction, Var, dtypes, find, new_var, rename_bound
 from tedsl.lang import functions
@@ -24,7 +25,8 @@ def reduce_axis(dom: Any, name: str = "k") -> ReduceAxis:
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise DTypeError(f"reduce_axis takes its bounds as a pair (lo, hi), but got {dom!r}")
     start, stop = (simplify(as_index(bound, f"a bound of {name}")) for bound in dom)
-    return ReduceAxis(Range(new_var(check_name(name)), start, stop))
+    var = new_var(check_name(name), unbounded=is_unbounded(start, stop))
+    return ReduceAxis(Range(var, start, stop))
 
 
 def _ranges(axis: Any, name: str) -> tuple[Range, ...]:
@@ -143,10 +145,17 @@ def fold(init: Any, step: Callable[[Any], Any], *, axis: Any, where: Any = None)
     >>> te.fold(0, lambda number: number * 10 + digits[k], axis=k).dtype
     'int32'
     """
+    if not callable(step):
+        raise DTypeError(f"the step of fold must be a function of the state, but got {step!r}")
     several = isinstance(init, tuple | list)
     first = tuple(as_value(item).expr for item in _as_tuple(init))
     state = tuple(new_var("state", "data", value.dtype) for value in first)
     following = _like(state, step(_packed(state, several)), "the step of fold")
     test = TRUE if where is None else as_value(where).to(dtypes.BOOL)
     ranges = _ranges(axis, "fold")
+    for span in ranges:
+        if any(span.var in value.variables for value in first):
+            raise DefinitionError(
+                f"the init of fold comes before its loops, so it cannot use {span.var.name}"
+            )
     return _results(Reduction("fold", state, first, ranges, test, (), (), following), several)

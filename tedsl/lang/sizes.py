@@ -125,9 +125,14 @@ def _failure(message: str, test: Expr) -> Failure:
     for name, _ in reversed(_requirements.collectors):
         if name and not message.startswith((f"{name}:", f"{name} ")):
             message = f"{name}: {message}"
-    sizes = [node for node in walk(test) if isinstance(node, Var) and node.kind == "size"]
+    return Failure("ShapeError", (message, *sizes_text(test)))
+
+
+def sizes_text(expr: Expr) -> list[str | Expr]:
+    """The values of the sizes in an expression, as the end of a `Failure`'s message."""
+    sizes = [node for node in walk(expr) if isinstance(node, Var) and node.kind == "size"]
     values = [part for size in sizes for part in (", ", f"{size.name} = ", size)]
-    return Failure("ShapeError", (message, " (with ", *values[1:], ")") if sizes else (message,))
+    return [" (with ", *values[1:], ")"] if sizes else []
 
 
 def _unknowns(*roots: Node) -> set[Any]:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
-from tedsl.errors import DTypeError, ShapeError
+from tedsl.errors import BoundsError, DTypeError, ShapeError
 from tedsl.ir import Buffer, Check, Expr, Load
 from tedsl.lang.definition import Definition, buffers_read, main_reduction
 from tedsl.lang.value import Axis, Operand, Value, as_index, size_value
@@ -48,9 +46,20 @@ class Operation:
         """A stand-in for this operation, with the same tensors, as a schedule has rewritten it."""
         if definition is self.definition:
             return self
-        twin = copy.copy(self)
-        twin.definition = definition
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), definition=definition)
         return twin
+
+    def __deepcopy__(self, memo: Any = None) -> Operation:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> Any:
+        raise DTypeError(
+            f"cannot pickle {self.name}: tensors and schedules belong to the process that made "
+            "them; pickle the built kernel, or a function that defines the computation"
+        )
 
     @property
     def axis(self) -> tuple[Axis, ...]:
@@ -79,6 +88,8 @@ class Operation:
         return len(self.buffers)
 
     def output(self, index: int) -> Tensor:
+        if not -len(self.buffers) <= index < len(self.buffers):
+            raise BoundsError(f"{self.name} has {len(self.buffers)} outputs, so none is {index}")
         return self.buffers[index].tensor
 
     def __repr__(self) -> str:
@@ -90,6 +101,8 @@ class Tensor(Operand):
 
     def __init__(self, buffer: Output) -> None:
         self.buffer = buffer
+        self.shape: tuple[Any, ...] = tuple(map(size_value, buffer.shape))
+        """A Python int for each static size, and an expression for each other one."""
 
     @property
     def name(self) -> str:
@@ -98,11 +111,6 @@ class Tensor(Operand):
     @property
     def dtype(self) -> str:
         return self.buffer.dtype
-
-    @cached_property
-    def shape(self) -> tuple[Any, ...]:
-        """A Python int for each static size, and an expression for each other one."""
-        return tuple(map(size_value, self.buffer.shape))
 
     @property
     def ndim(self) -> int:
@@ -134,6 +142,9 @@ class Tensor(Operand):
 
     def __hash__(self) -> int:
         return id(self)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self
 
     def __eq__(self, other: Any) -> Any:
         return _Identity(self is other) if self._is_lookup(other) else super().__eq__(other)

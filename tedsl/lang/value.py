@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -11,8 +12,8 @@ import numpy as np
 from tedsl import poly
 from tedsl.arith import simplify
 from tedsl.errors import DTypeError
-from tedsl.ir import Cast, Const, Expr, Range, dtypes, find
-from tedsl.ir.evaluate import fold
+from tedsl.ir import Binary, Cast, Const, Expr, Node, Range, Select, Unary, dtypes, walk
+from tedsl.ir.evaluate import UFUNCS, fold
 
 Weakness = Literal["", "literal", "index"]
 
@@ -74,9 +75,9 @@ class Value(Operand):
     def dtype(self) -> str:
         if self.weak != "literal":
             return self.raw.dtype
-        parts = [c for c in find(Const, self.raw) if c.dtype == self.raw.dtype]
         narrow = "float32" if dtypes.is_float(self.raw.dtype) else "int32"
-        return self.raw.dtype if any(_literal_dtype(c.value) != narrow for c in parts) else narrow
+        wide = any(_literal_dtype(number) != narrow for number in _outcomes(self.raw))
+        return self.raw.dtype if wide else narrow
 
     @property
     def expr(self) -> Expr:
@@ -121,7 +122,9 @@ class Value(Operand):
         return float(self.value)
 
     def __index__(self) -> int:
-        return self.value.__index__()
+        if isinstance(number := self.value, float):
+            raise DTypeError(f"{self} is {self.dtype}, so Python cannot use it as an integer")
+        return int(number)
 
     def __repr__(self) -> str:
         return repr(self.expr)
@@ -147,6 +150,30 @@ class Axis(Value):
 def size_value(size: Expr) -> int | Value:
     """A size as users see it: a Python int if it is static."""
     return size.value if isinstance(size, Const) else Value(size, "index")
+
+
+def _outcomes(literal: Expr) -> list[Any]:
+    """The numbers that a choice among literals can be; of many, the lowest and the highest."""
+
+    def is_new(node: Node) -> bool:
+        numeric = isinstance(node, Expr) and node.dtype == literal.dtype
+        return numeric and "_outcomes" not in node.__dict__
+
+    for node in walk(literal, enter=is_new):
+        parts = [child.__dict__.get("_outcomes", []) for child in node.children]
+        if isinstance(node, Const):
+            found = {node.value}
+        elif isinstance(node, Select) or dtypes.is_float(literal.dtype):
+            found = {number for part in parts for number in part if math.isfinite(number)}
+        elif isinstance(node, Binary | Unary):
+            operate, cases = UFUNCS[node.op], itertools.product(*parts)
+            with np.errstate(all="ignore"):
+                found = {int(operate(*np.array(case, literal.dtype))) for case in cases}
+        else:
+            found = set()
+        ordered = sorted(found)
+        node.__dict__["_outcomes"] = ordered if len(found) <= 8 else ordered[:4] + ordered[-4:]
+    return literal.__dict__["_outcomes"]
 
 
 def _literal_dtype(number: bool | int | float) -> str:
@@ -229,12 +256,15 @@ def fits(value: Value, dtype: str) -> bool:
     if value.weak != "literal" or not dtypes.is_integer(dtype):
         return True
     low, high = dtypes.limits(dtype)
-    return not isinstance(value.raw, Const) or low <= value.raw.value <= high
+    numbers = _outcomes(value.raw) if dtypes.is_integer(value.raw.dtype) else []
+    return all(low <= number <= high for number in numbers)
 
 
 def promoted(value: Value, dtype: str) -> Expr:
     """`value.to(dtype)`, but a Python int that does not fit is an error, as in NumPy."""
-    return value.to(dtype) if fits(value, dtype) else const(value.value, dtype).raw
+    for number in () if fits(value, dtype) else _outcomes(value.raw):
+        const(number, dtype)
+    return value.to(dtype)
 
 
 def as_index(operand: Any, role: str) -> Expr:

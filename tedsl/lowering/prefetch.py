@@ -32,7 +32,8 @@ def prefetch(
 
     Each iteration of the inner loops `turns` takes a share, since a burst would only stall.
     """
-    inside = [use for use in uses if loop in use.facts.loops]
+    # Where data decides an index, the box is the whole axis, far too much to fetch each time.
+    inside = [x for x in uses if loop in x.facts.loops and not any(i.reads for i in x.indices)]
     if not inside:
         return NOTHING
     spans = [

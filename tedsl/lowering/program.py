@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from tedsl.arith import simplify
+from tedsl.arith import Facts, simplify
 from tedsl.ir import (
     NOTHING,
     TRUE,
@@ -36,6 +36,7 @@ from tedsl.lowering.arguments import bind_sizes
 from tedsl.lowering.assemble import Assembly
 from tedsl.lowering.bounds import BoundsProver
 from tedsl.lowering.inline import inline
+from tedsl.lowering.overflow import overflow_checks
 from tedsl.schedule.state import State, producer
 
 
@@ -47,12 +48,18 @@ def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> P
         prover = BoundsProver(op.name)
         definition = prover.definition(stage.definition)
         checks[op] = [*op.requirements, *_nonnegative_sizes(op), *prover.checks]
+        parts = [*definition.writes, *definition.axes, *checks[op]]
+        checks[op][:0] = overflow_checks(parts, Facts.of(definition.axes), op.name)
         if stage.inlined:
             formulas.update((write.target.buffer, write) for write in definition.writes)
         else:
             definitions[op] = inline(definition, formulas, definition.axes)
     assembly = Assembly(state, definitions, outputs)
 
+    for op, nest in assembly.nests.items():
+        if state.stages[op].relations:
+            extents = [loop.stop for loop in nest.loops]
+            checks[op] += overflow_checks(extents, nest.places[-1].facts, op.name)
     top = _TopLevel(lambda value: assembly.in_storage(inline(value, formulas)))
     for op in state.stages:
         for check in checks[op]:

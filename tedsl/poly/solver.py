@@ -14,9 +14,6 @@ from tedsl.poly.system import System, TooLargeError
 T = TypeVar("T")
 _BUDGET = 200_000  # Operations. Nested quotients can otherwise take isl hours.
 _lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 @dataclass(frozen=True)
@@ -34,6 +31,16 @@ def _isl() -> tuple[Any, Any]:
     context = islpy.Context()
     context.set_max_operations(_BUDGET)
     return islpy, context
+
+
+def _start_afresh() -> None:
+    """In a forked child, leave the lock and the context to any thread that was using them."""
+    global _lock
+    _lock = threading.Lock()
+    _isl.cache_clear()
+
+
+os.register_at_fork(after_in_child=_start_afresh)
 
 
 def _ask(

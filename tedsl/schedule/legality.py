@@ -6,7 +6,7 @@ from tedsl import poly
 from tedsl.ir import ZERO, Compare, Const, Expr, LoopKind, Unary, Var, all_of, any_of, new_var
 from tedsl.lang.definition import earlier, same
 from tedsl.schedule.dependences import Dependence, dependences
-from tedsl.schedule.loops import box_of, extents_of
+from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.state import Fuse, RefusalError, Skew, Split, StageState, State
 
 Pair = tuple[Expr, Expr]
@@ -29,8 +29,7 @@ class _Timing:
 
 
 def _timing(stage: StageState, dependence: Dependence) -> _Timing:
-    boxes = {span.var: box_of(span, stage) for span in stage.spans}
-    extents = extents_of(stage, {axis: extent for axis, (_, extent) in boxes.items()})
+    extents = whole_extents(stage)
     at: dict[Var, Pair] = dict.fromkeys(stage.units, (ZERO, ZERO))
     for span, one, other in zip(stage.spans, dependence.first, dependence.second, strict=True):
         start = ZERO if span in stage.reduce and not isinstance(span.start, Const) else span.start

@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tedsl.arith import Facts, exact, highest, lowest, simplify
+from tedsl.arith.polynomial import magnitude
 from tedsl.ir import (
     ONE,
     ZERO,
     Binary,
+    Cast,
+    Checked,
     Compare,
     Const,
     Expr,
+    Failure,
     Range,
     Var,
+    dtypes,
     new_var,
     substitute,
     within,
@@ -85,11 +90,25 @@ def extents_of(stage: StageState, given: Mapping[Var, Expr]) -> dict[Var, Expr]:
     return extents
 
 
+def whole_extents(stage: StageState) -> dict[Var, Expr]:
+    """`extents_of`, where the stage is computed whole."""
+    return extents_of(stage, {span.var: box_of(span, stage)[1] for span in stage.spans})
+
+
 def box_of(span: Range, stage: StageState) -> tuple[Expr, Expr]:
     """A range as `(start, extent)`."""
     # The sizes of tensors are checked to be nonnegative before any loop runs.
-    plain = span.start is ZERO and span in stage.definition.axes
-    return span.start, span.stop if plain else count(span.start, span.stop)
+    if span.start is ZERO and span in stage.definition.axes:
+        return ZERO, span.stop
+    extent = count(span.start, span.stop)
+    on_data = extent.reads or any(var.kind == "data" for var in extent.variables)
+    if on_data and magnitude(exact(extent)) >= 2**62:
+        # So wide a range would wrap around, here or when it is split, and seem empty.
+        fits = Compare("lt", Cast(extent, "uint64"), Const(dtypes.SIZE_LIMIT, "uint64"))
+        where = f"in {stage.name}, {span.var.name} would run from "
+        message = (where, span.start, " to ", span.stop, ", but a range has under 2**48 values")
+        extent = Checked(fits, Failure("BoundsError", message), extent)
+    return span.start, extent
 
 
 def resolve(stage: StageState, boxes: Mapping[Var, tuple[Expr, Expr]] | None = None) -> Loops:

@@ -1,9 +1,11 @@
 """The steps that rearrange one stage's loops. Each maps a state to the next."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
-from tedsl.ir import Const, LoopKind, Var, new_var
-from tedsl.schedule.loops import MOST_LANES, MOST_UNROLLED, box_of, extents_of
+from tedsl.arith import polynomial
+from tedsl.ir import Const, Expr, LoopKind, Var, new_var
+from tedsl.schedule.loops import MOST_LANES, MOST_UNROLLED, box_of, extents_of, whole_extents
 from tedsl.schedule.state import Fuse, RefusalError, Site, Skew, Split, StageState, State
 
 
@@ -40,6 +42,7 @@ def fuse(state: State, stage: StageState, loops: Sequence[Var]) -> tuple[State, 
         order = ", ".join(loop.name for loop in stage.loops)
         raise RefusalError(f"they are not neighbours in {order}", "reorder them first")
     _check_alike(stage, loops)
+    _check_countable(stage, loops)
     fused, relations = loops[0], list(stage.relations)
     for inner in loops[1:]:
         relations.append(Fuse(fused, inner, fused := new_var(f"{fused.name}_{inner.name}")))
@@ -102,6 +105,19 @@ def _check_alike(stage: StageState, loops: Sequence[Var]) -> None:
             "be left to start and finish each element's reduction",
             "combine loops of the reduction with each other, and the others with each other",
         )
+
+
+def _check_countable(stage: StageState, loops: Sequence[Var]) -> None:
+    """Refuse to fuse loops whose constant factors overflow. Lowering checks those of sizes."""
+
+    def factor(extents: Iterable[Expr]) -> int:
+        return math.prod(max(polynomial(x).terms.values(), default=0) for x in extents)
+
+    extents = whole_extents(stage)
+    # A tensor so large is only ever computed in parts, or else is a `MemoryError`.
+    vast = loops[0] not in stage.reducing and factor(stage.op.buffers[0].shape) >= 2**62
+    if factor(extents[loop] for loop in loops) >= 2**62 and not vast:
+        raise RefusalError("together they have too many iterations to count in int64")
 
 
 def _spliced(loops: tuple[Var, ...], at: Var, count: int, new: list[Var]) -> tuple[Var, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -151,9 +150,14 @@ class Schedule:
 
     def copy(self) -> Schedule:
         """A schedule with the same steps, which goes its own way from here."""
-        twin = copy.copy(self)
-        twin._steps = list(self._steps)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _steps=list(self._steps))
         return twin
+
+    def __deepcopy__(self, memo: Any = None) -> Schedule:
+        return self.copy()
+
+    __copy__ = __deepcopy__
 
     def as_python(self) -> str:
         """The calls that rebuild this schedule as `s`, given `te` and the outputs by name."""

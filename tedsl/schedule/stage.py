@@ -9,7 +9,7 @@ import numpy as np
 from tedsl.ir import ZERO, LoopKind, Range, Reduction, Var, find
 from tedsl.lang import Axis, Operation
 from tedsl.schedule import reshape_loops
-from tedsl.schedule.loops import box_of, extents_of
+from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State
 from tedsl.schedule.steps import step
 
@@ -58,8 +58,7 @@ class Stage:
         return self._axes(*self._stage.loops)
 
     def _axes(self, *loops: Var) -> tuple[Axis, ...]:
-        stage = self._stage
-        extents = extents_of(stage, {span.var: box_of(span, stage)[1] for span in stage.spans})
+        extents = whole_extents(self._stage)
         return tuple(Axis(Range(loop, ZERO, extents[loop])) for loop in loops)
 
     def _loop(self, axis: Any) -> Var:

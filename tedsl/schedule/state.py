@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from tedsl.errors import DefinitionError, ScheduleError
@@ -122,10 +121,10 @@ class StageState:
                     found |= {outer, skewed}
         return found
 
-    @cached_property
+    @property
     def reducing(self) -> list[Var]:
         """The loops of the reduction."""
-        return self.family(*(span.var for span in self.reduce))
+        return self.family(*(span.var for span in self.reduce)) if self.reduce else []
 
 
 @dataclass(frozen=True)

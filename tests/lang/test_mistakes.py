@@ -1,5 +1,8 @@
 """Ordinary mistakes get the right answer, or an error in the user's terms."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -153,3 +156,22 @@ def test_a_matrix_of_more_than_two_billion_elements_is_indexed_rightly():
     s[y].vectorize(s[y].split(k, 64)[1])
     result = tedsl.build(s, [x, y])(data)
     assert (result[0], result[-1], np.count_nonzero(result)) == (1, 21, 2)
+
+
+def test_a_fold_needs_a_function_and_an_init_from_outside_its_loops():
+    x, k = te.placeholder((4,)), te.reduce_axis((0, 4), name="k")
+    with pytest.raises(tedsl.DefinitionError, match=r"init of fold .* cannot use k"):
+        te.fold(x[k], lambda state: state + 1, axis=k)
+    with pytest.raises(tedsl.DTypeError, match="must be a function of the state"):
+        te.fold(0, 3, axis=k)
+
+
+def test_copies_share_their_tensors_and_pickling_says_what_to_do():
+    x = te.placeholder((4,))
+    s = te.create_schedule(y := x + 1)
+    for twin in (copy.copy(s), copy.deepcopy(s)):
+        twin[copy.deepcopy(y)].split(y.op.axis[0], 2)
+        assert tedsl.build(twin, [x, y])(np.ones(4, "float32")).tolist() == [2] * 4
+    assert len(s[y].loops) == 1
+    with pytest.raises(tedsl.DTypeError, match="pickle the built kernel"):
+        pickle.dumps(y)

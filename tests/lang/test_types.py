@@ -160,3 +160,25 @@ def test_a_requirement_does_not_stick_to_an_older_tensor():
     older = x + 1
     keeping_requirements(validated)(older)
     check(older, {x: np.float32([1])}, np.float32([2]))
+
+
+def test_a_choice_among_literals_never_wraps_to_fit_a_dtype():
+    data = np.array([100, 100], "uint8")
+    x = like(data)
+    below = te.compute((2,), lambda i: x[i] < te.if_then_else(i > 0, 300, -1))
+    large = te.compute((2,), lambda i: te.if_then_else(i > 0, 2**20, 1) * 2**20)
+    check([below, large], {x: data}, [np.array([False, True]), np.array([2**20, 2**40])])
+    with pytest.raises(tedsl.DTypeError, match="300 is outside the range of uint8"):
+        te.compute((2,), lambda i: te.maximum(x[i], te.if_then_else(i > 0, 300, 0)))
+
+
+def test_the_condition_of_a_choice_does_not_decide_its_dtype():
+    x = te.placeholder((2,), "float64")
+    assert te.compute((2,), lambda i: te.if_then_else(x[i] > 1e300, 1.0, 0.0)).dtype == "float32"
+    assert te.compute((2,), lambda i: te.if_then_else(i < 2**40, 1, 0)).dtype == "int32"
+
+
+def test_bit_length_is_pythons_for_negative_numbers_too():
+    data = np.array([-128, -5, -1, 0, 1, 127], "int8")
+    x = like(data)
+    check(te.bit_length(x), {x: data}, np.array([int(n).bit_length() for n in data], "int8"))

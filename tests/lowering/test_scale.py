@@ -91,3 +91,26 @@ def test_a_chain_of_inlined_stencils_does_not_grow_exponentially():
     for stage in stages[1:-1]:
         s[stage].compute_inline()
     check(stages[-1], {stages[0]: data}, expected, s)
+
+
+def test_sibling_selects_that_would_repeat_exponentially_are_refused():
+    x = te.placeholder((te.var("n"),), "int32")
+
+    def nested(depth, choose, value, i):
+        for n in range(depth):
+            value = choose(i % (n + 2) == 0, value, 1) + choose(i % (n + 50) == 1, value, 2)
+        return value
+
+    data, y = integers(60), te.compute(x.shape, lambda i: nested(6, te.if_then_else, x[i], i))
+    check(y, {x: data}, nested(6, np.where, data, np.arange(60)))
+    y = te.compute(x.shape, lambda i: nested(20, te.if_then_else, x[i], i))
+    with pytest.raises(tedsl.ScheduleError, match="make a shared value a tensor of its own"):
+        tedsl.build(te.create_schedule(y), [x, y])
+
+
+def test_a_prefetch_through_data_does_not_fetch_the_whole_table_in_each_iteration():
+    table, rows = te.placeholder((te.var("m"), 16)), te.placeholder((100,), "int32")
+    y = te.compute((100, 16), lambda i, j: table[rows[i], j])
+    s = te.create_schedule(y)
+    s[y].prefetch(table, y.op.axis[0], 4)
+    assert "prefetch" not in str(tedsl.lower(s, [table, rows, y]))

@@ -128,3 +128,25 @@ def test_one_allowed_cpu_serves_any_number_of_threads(setting, threads):
     """
     kernel = pickle.dumps(row_sums()).hex()
     assert run_python(script, kernel, TEDSL_NUM_THREADS=setting) == [threads, "True"]
+
+
+def test_a_child_forked_while_another_thread_builds_can_build():
+    script = """
+        import itertools, os, signal, sys, threading, numpy as np, tedsl
+        from tedsl import te
+
+        def build(n):
+            y = te.recurrence((te.var(),), "int64", lambda y, i: te.if_then_else(i, y[i - 1], n))
+            return tedsl.build(te.create_schedule(y), [y])(np.empty(3, "int64"))[2]
+
+        build(0)
+        sys.setswitchinterval(1e-5)
+        threading.Thread(target=lambda: all(map(build, itertools.count(1))), daemon=True).start()
+        for n in range(20):
+            if not (child := os.fork()):
+                signal.alarm(20)
+                os._exit(int(build(-n) != -n))
+            assert os.waitpid(child, 0)[1] == 0
+        os._exit(0)
+    """
+    run_python(script)
