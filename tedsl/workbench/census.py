@@ -226,10 +226,14 @@ def updates_itself(store: Store) -> bool:
 
 
 def owners(body: Stmt) -> dict[ir.Buffer, ir.Buffer]:
-    """For each buffer that is written, that of its stage: an accumulator is no stage itself."""
+    """For each buffer that is written, that of its stage: an accumulator is no stage itself.
+
+    They are in the order of their last stores.
+    """
     found = ir.walk(body, enter=lambda node: isinstance(node, Stmt))
     writes = [node for node in found if isinstance(node, Store) and node.targets]
-    owner = {target.buffer: store.targets[0].buffer for store in writes for target in store.targets}
+    lasts = {t.buffer: store.targets[0].buffer for store in writes[::-1] for t in store.targets}
+    owner = dict(reversed(lasts.items()))
     totals = {t.buffer for store in writes if updates_itself(store) for t in store.targets}
     for store in writes:
         written = store.targets[0].buffer

@@ -13,10 +13,11 @@ from tedsl.errors import ArgumentError, DTypeError
 from tedsl.lang import Operation
 from tedsl.runtime import get_num_threads
 from tedsl.workbench.census import census, elements, loops_over, stores, updates_itself
-from tedsl.workbench.findings import Finding, Survey, findings, level_of
+from tedsl.workbench.findings import Finding, findings, level_of
 from tedsl.workbench.jit import Jit
 from tedsl.workbench.options import whole
 from tedsl.workbench.reports import Report, Table, amount, counted
+from tedsl.workbench.survey import Survey
 from tedsl.workbench.tracing import arrays_among
 
 _ASSUMED_SIZE = 1024
@@ -156,7 +157,7 @@ def _recomputation(survey: Survey) -> dict[Operation, float]:
         ]
         once = ir.block(loops_over(axes, ir.Store((), values)) for axes, values in nests)
         size = elements(op.buffers[0].shape, survey.sizes)
-        if definition.kind == "compute" and not stage.scan and 0 < size < float("inf"):
+        if definition.kind != "scatter" and not stage.scan and 0 < size < float("inf"):
             count = max(reads[b] for b in op.buffers) if stage.inlined else computed[op]
             factor = factors[op] = count / size
         for visit, contents in stores(census(once, survey.sizes)):

@@ -1,7 +1,7 @@
 """What can be slow in a schedule, each with a step that may cure it."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,20 +11,18 @@ import numpy as np
 from tedsl import ir
 from tedsl.codegen.target import Cpu
 from tedsl.ir import LoopKind, dtypes
-from tedsl.lang import Operation, Output
+from tedsl.lang import Operation
 from tedsl.lang.definition import compares_indices
 from tedsl.lowering.passes import flatten
 from tedsl.workbench.census import (
     Contents,
     Values,
     Visit,
-    elements,
     evaluate,
-    owners,
-    stores,
     updates_itself,
 )
 from tedsl.workbench.reports import amount, counted, quantity
+from tedsl.workbench.survey import Survey
 
 _NOTABLE = 0.05  # Of all the work. Less is not worth a finding.
 _WORTH_THREADS = 200_000  # Simple operations, some tens of microseconds' worth.
@@ -45,64 +43,6 @@ class Finding:
     cost: str
     suggestion: str
     share: float = 0
-
-
-class Survey:
-    """A lowered schedule's statements, each traced back to its stage."""
-
-    def __init__(
-        self, schedule: Any, visits: list[Visit], sizes: Values, cpu: Cpu, threads: int
-    ) -> None:
-        self.schedule, self.visits, self.sizes = schedule, visits, sizes
-        self.cpu, self.threads, self.stages = cpu, threads, schedule._state.stages
-        self.stores = stores(visits)
-        self.work = max(1, sum(v.runs * contents.operations for v, contents in self.stores))
-        self.recomputed: dict[Operation, float] = {}
-        self.plain_work: dict[Operation, float] = defaultdict(float)
-        self.plain_flops: dict[Operation, float] = defaultdict(float)
-        self.names, taken = dict[Operation, str](), Counter[str]()
-        for op in self.stages:
-            taken[op.name] += 1
-            self.names[op] = op.name + f" #{taken[op.name]}" * (taken[op.name] > 1)
-        self._stage_of = self._stages_of_buffers()
-        self._of_visit: dict[int, Operation] = {}
-        op = schedule.outputs[0]
-        for visit, _ in self.stores:
-            # A store with no target is a reduction inside the one before.
-            targets = [target.buffer for target in visit.stmt.targets]  # type: ignore[attr-defined]
-            op = self._of_visit[id(visit)] = self._stage_of.get(targets[0], op) if targets else op
-        self.scratch: dict[Operation, float] = {}
-        self.allocated_in: dict[ir.Buffer, set[ir.Var]] = {}
-        """For each scratch buffer, the loops whose iterations each have one of their own."""
-        largest: dict[ir.Buffer, float] = defaultdict(float)
-        for visit in visits:
-            if isinstance(stmt := visit.stmt, ir.Allocate) and stmt.buffer in self._stage_of:
-                self.allocated_in[stmt.buffer] = {loop.stmt.var for loop in visit.loops}
-                size = elements(stmt.shape, visit.values) * dtypes.itemsize(stmt.buffer.dtype)
-                largest[stmt.buffer] = max(largest[stmt.buffer], size if size < math.inf else 0)
-        for buffer, size in largest.items():
-            op = self._stage_of[buffer]
-            self.scratch[op] = self.scratch.get(op, 0) + size
-
-    def _stages_of_buffers(self) -> dict[ir.Buffer, Operation]:
-        """Scratch has its tensor's name. Of several with one name, producers are written first."""
-        owner = owners(self.visits[0].stmt)
-        waiting: dict[str, list[Operation]] = defaultdict(list)
-        for op in (op for op, stage in self.stages.items() if not stage.inlined):
-            for buffer in op.buffers:
-                waiting[buffer.name] += [op] * (buffer not in owner)
-        found: dict[ir.Buffer, Operation] = {b: b.op for b in owner if isinstance(b, Output)}
-        for buffer in owner:
-            if buffer not in found and waiting[buffer.name]:
-                found[buffer] = waiting[buffer.name].pop(0)
-        return {b: op for b in owner if (op := found.get(b) or found.get(owner[b]))}
-
-    def stage_of(self, store: Visit) -> Operation:
-        return self._of_visit[id(store)]
-
-    def free_loops(self, op: Operation) -> list[str]:
-        """The stage's loops that may run as lanes or on threads, outermost first."""
-        return [axis.name for axis in self.schedule.dependences(op).free]
 
 
 def level_of(size: float, cpu: Cpu) -> str:
@@ -136,7 +76,9 @@ def _recomputation(survey: Survey) -> Iterator[Finding]:
         if stage.inlined:
             cost, step = f"{cost}, as it is inlined", "compute_at a loop of its reader"
         else:
-            step = "compute_at a loop further out, or store_at one to reuse what overlaps"
+            step = "compute_at a loop further out"
+            if stage.definition.kind == "compute":  # No other kind slides.
+                step += ", or store_at one to reuse what overlaps"
         suggestion = f"s[{op.name}].compute_root(), or {step}"
         yield Finding(
             "recompute", survey.names[op], cost, suggestion, (factor - 1) * each / survey.work
@@ -223,25 +165,39 @@ def _vectors(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Findi
             cost = f"it runs one element at a time, where a vector holds {lanes}"
             yield Finding("scalar", survey.names[op], cost, step)
         return
-    lane, costs, names = loop.stmt.var.name, [], []
+    lane, costs, ways = loop.stmt.var.name, [], []
     written_out = {each.stmt.var for each in visit.loops if each.stmt.kind in _WRITTEN_OUT}
     for load in contents.accesses:
         is_fixed = all(x.variables <= written_out and not x.reads for x in load.indices)
         if is_fixed and load.buffer in survey.allocated_in:
             continue  # A tile in registers, which is shuffled there.
-        steps, is_write = _steps(load, loop, visit.values), load in visit.stmt.targets  # type: ignore[attr-defined]
+        name, is_write = load.buffer.name, load in visit.stmt.targets  # type: ignore[attr-defined]
+        steps = _steps(load, loop, visit.values)
         if steps is None or steps.max() > (1 if is_write else _SHUFFLED_STRIDE):
             how = "at indices from data" if steps is None else f"{steps.max()} elements apart"
-            costs.append(f"{'writes' if is_write else 'reads'} {load.buffer.name} {how}")
-            names += [load.buffer.name] * (steps is not None and not is_write)
+            if steps is not None and not is_write:
+                ways.append(f"s.cache_read({name}, ...) and reorder_storage to pack it")
+        elif _is_uneven(load, loop.stmt.var, written_out):
+            how = "at indices that are clamped or divided"
+            ways.append(f"give the padding or repeating of {name} a stage of its own")
+        else:
+            continue
+        costs.append(f"{'writes' if is_write else 'reads'} {name} {how}")
     if costs:
         cost = f"the vector loop {lane} {' and '.join(dict.fromkeys(costs))}"
-        step = "vectorize a loop that runs along the last axis"
-        if names:
-            step += f", or s.cache_read({names[0]}, ...) and reorder_storage to pack it"
+        step = ", or ".join(["vectorize a loop that runs along the last axis", *ways[:1]])
         yield Finding(
             "gather", survey.names[op], f"{cost}: a gather or scatter, lane by lane", step
         )
+
+
+def _is_uneven(load: ir.Load, lane: ir.Var, written_out: set[ir.Var]) -> bool:
+    """Whether the distances between the lanes are known only when the code runs."""
+    return any(
+        node.op in ("min", "max", "floordiv", "mod") and not node.variables <= written_out
+        for node in ir.find(ir.Binary, *load.indices)
+        if lane in node.variables
+    )
 
 
 def _best_for_lanes(survey: Survey, op: Operation, visit: Visit, contents: Contents) -> str | None:
@@ -249,7 +205,10 @@ def _best_for_lanes(survey: Survey, op: Operation, visit: Visit, contents: Conte
     stage = survey.stages[op]
     allowed = {*survey.free_loops(op), *(var.name for var in stage.reducing)}
     allowed -= {var.name for var in stage.loops[:1] if stage.scan}  # That loop is the scan's.
-    loops = [x for x in visit.loops[-len(stage.loops) :] if x.stmt.var.name in allowed]
+    around, own = visit.loops, {var.name for var in stage.loops}
+    while around and around[-1].stmt.var.name not in own:
+        around.pop()  # A reduction inside the formula.
+    loops = [x for x in around[-len(stage.loops) :] if x.stmt.var.name in allowed]
 
     def jumps(loop: Any) -> int:
         steps = (_steps(load, loop, visit.values) for load in contents.accesses)

@@ -72,6 +72,15 @@ def test_stages_of_one_name_are_told_apart():
     assert [(each.name, round(each.recomputed)) for each in stages] == [("y", 3), ("y #2", 1)]
 
 
+def test_stages_of_one_name_are_told_apart_when_the_first_runs_last():
+    x = te.placeholder((10, 16), name="x")
+    inner, whole = (te.compute(x.shape, lambda i, j, n=n: x[i, j] + n) for n in (1, 2))
+    y = te.compute(x.shape, lambda i, j: inner[i, j] * whole[i, j])
+    s = te.create_schedule(y)
+    s[inner].compute_at(s[y], y.op.axis[0])
+    assert [each.scratch_bytes for each in tedsl.explain(s, [x, y]).stages] == [64, 640, 0]
+
+
 def test_symbolic_sizes_take_the_given_values():
     x, _, y, s = blur(n := te.var("n"))
     assert tedsl.explain(s, [x, y], sizes={n: 10}).stages[0].scratch_bytes == 12 * 10 * 4
@@ -109,6 +118,40 @@ def test_a_jit_function_is_explained_on_the_arguments_of_a_call(dynamic):
     assert 50 * 4 <= tedsl.explain(plain, [x, 0]).stages[0].scratch_bytes < 64 * 4
     with pytest.raises(tedsl.DTypeError, match=r"explain\(jit_function, \[a, b\]\)"):
         tedsl.explain(plain, x)
+
+
+def test_sums_inside_a_formula_are_scalar_and_then_gather_at_clamped_indices():
+    x, k = te.placeholder((500,), name="x"), te.reduce_axis((-4, 5), name="k")
+
+    def mean(i):
+        near = x[te.minimum(te.maximum(i + k, 0), 499)]
+        return te.sum(near * near, axis=k) / te.sum(near, axis=k)
+
+    y = te.compute(x.shape, mean, name="y")
+    s = te.create_schedule(y)
+    assert "split i by 8" in found(s, [x, y], "scalar")[0]
+    s[y].vectorize(s[y].split(y.op.axis[0], 8)[1])
+    assert "reads x at indices that are clamped" in found(s, [x, y], "gather")[0]
+
+
+@pytest.mark.parametrize("as_scan", [False, True])
+def test_a_recurrence_inside_its_readers_loop_is_computed_again(as_scan):
+    x, state = (te.placeholder((40, 16), name=name) for name in ("x", "state"))
+    if as_scan:
+        step = te.compute(x.shape, lambda t, j: state[t - 1, j] + x[t, j])
+        h = te.scan(te.compute((1, 16), lambda _, j: x[0, j]), step, state, name="h")
+    else:
+        h = te.recurrence(
+            x.shape,
+            "float32",
+            lambda h, t, j: te.if_then_else(t > 0, h[t - 1, j], 0) + x[t, j],
+            "h",
+        )
+    y = te.compute(x.shape, lambda t, j: 2 * h[t, j], name="y")
+    s = te.create_schedule(y)
+    assert found(s, [x, y], "recompute") == []
+    s[h].compute_at(s[y], y.op.axis[0])
+    assert "h: each element is computed 40.0 times" in found(s, [x, y], "recompute")[0]
 
 
 def test_a_tile_spills_only_where_registers_are_too_few():
