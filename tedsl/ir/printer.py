@@ -43,6 +43,7 @@ from tedsl.ir.stmt import (
     Store,
     Timed,
     Views,
+    block,
 )
 from tedsl.ir.traverse import Recursive, unwind
 
@@ -221,7 +222,7 @@ class _Printer:
                     place = f"{self.name(view.base)}, {self.text(view.offset)}"
                     self.line(depth, f"{self.name(view.buffer)} = view({place})")
                 yield self.stmt(body, depth)
-            case Check(condition, failure):
+            case Check(condition, failure, routine=False):
                 self.line(depth, f"assert {self.text(condition)}, {self.message(failure)}")
             case Prefetch(element):
                 self.line(depth, f"prefetch({self.text(element)})")
@@ -262,6 +263,6 @@ def show_program(program: Program) -> str:
         for name, p in zip(names, program.params, strict=True)
     ]
     head = f"def {Names().of(program, program.name)}({', '.join(params)})"
-    body = Block((*program.requirements, program.body)) if program.requirements else program.body
+    body = block([*(check for check in program.requirements if not check.routine), program.body])
     unwind(printer.suite(head, body, 0))
     return "\n".join(printer.lines)

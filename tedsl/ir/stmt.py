@@ -111,10 +111,14 @@ class Views(Stmt):
 
 
 class Check(Stmt):
-    """Stop the kernel with `failure` unless `condition` holds."""
+    """Stop the kernel with `failure` unless `condition` holds.
+
+    A `routine` check tells nothing about the computation, and is left out of printed loops.
+    """
 
     condition: Expr
     failure: Failure
+    routine: bool = False
 
     def _derived(self) -> dict[str, Any]:
         return {"reads": True}

@@ -6,12 +6,44 @@ from functools import reduce
 from tedsl.arith import Facts, Polynomial, highest, lowest, polynomial
 from tedsl.arith.polynomial import is_arithmetic, magnitude
 from tedsl.errors import ShapeError
-from tedsl.ir import Cast, Check, Compare, Const, Expr, Failure, Node, Unary, Var, dtypes, walk
+from tedsl.ir import (
+    ONE,
+    Cast,
+    Check,
+    Compare,
+    Const,
+    DataSize,
+    Expr,
+    Failure,
+    Node,
+    Unary,
+    Var,
+    dtypes,
+    walk,
+)
 from tedsl.lang.sizes import sizes_text
 from tedsl.lowering.bounds import facts_around, inner_ranges
+from tedsl.lowering.nest import Nest
+from tedsl.schedule.state import ROOT, StageState
 
 _LIMIT = 9.2e18  # Under 2**63 by enough for rounding, and for a constant below 2**48.
 _TOO_LARGE = "does not fit in int64, as arithmetic on sizes and loop indices must"
+
+
+def stage_checks(stage: StageState, others: Collection[Check], nest: Nest | None) -> list[Check]:
+    """`overflow_checks` for a stage's formula, its other checks, and the loops made for it."""
+    definition = stage.definition
+    roots = [*definition.writes, *definition.axes, *others]
+    checks = list(overflow_checks(roots, Facts.of(definition.axes), stage.name))
+    if nest and stage.relations:
+        extents = [loop.stop for loop in nest.loops]
+        checks += overflow_checks(extents, nest.places[-1].facts, stage.name)
+    # Where the tensor itself is too large, that is the better explanation.
+    count = polynomial(reduce(Expr.__mul__, stage.op.buffers[0].shape, ONE)) if checks else None
+    if count and nest and stage.compute_at == ROOT and _may_overflow(count):
+        failure = Failure("MemoryError", (f"{stage.name} would be larger than any memory",))
+        checks.insert(0, Check(_fits(count), failure, routine=True))
+    return checks
 
 
 def overflow_checks(roots: Collection[Node], facts: Facts, name: str) -> Iterator[Check]:
@@ -24,8 +56,7 @@ def overflow_checks(roots: Collection[Node], facts: Facts, name: str) -> Iterato
     """
     ranges, ends = None, dict[Expr, None]()
     for value in _arithmetic(*roots):
-        if magnitude(terms := polynomial(value)) >= 2**63:
-            continue
+        terms = polynomial(value)
         ranges = inner_ranges(*roots) if ranges is None else ranges
         inside = facts_around(value, facts, ranges)
         running = {var for var in value.variables if var.kind == "index"}.union(inside.loops)
@@ -36,15 +67,19 @@ def overflow_checks(roots: Collection[Node], facts: Facts, name: str) -> Iterato
                 ends[(end - end.constant if abs(end.constant) < 2**48 else end).expr()] = None
     for value in _arithmetic(*ends):
         if _may_overflow(polynomial(value)):
-            fits = Compare("lt", _in_floats(polynomial(value)), Const(_LIMIT, "float64"))
             message = (f"`{value}` {_TOO_LARGE}", *sizes_text(value))
-            yield Check(fits, Failure("ShapeError", message))
+            yield Check(_fits(polynomial(value)), Failure("ShapeError", message), routine=True)
 
 
 def _arithmetic(*roots: Node) -> list[Expr]:
-    """The sums and products that are not part of another, and whose wrapping would so be seen."""
-    used = [*roots, *(x for node in walk(*roots) if not is_arithmetic(node) for x in node.children)]
-    return [x for x in dict.fromkeys(used) if isinstance(x, Expr) and is_arithmetic(x)]
+    """The outermost sums and products, which `arith` takes for whole numbers that do not wrap.
+
+    A size that is read from data is checked as a whole, so what lies inside it is left out.
+    """
+    outside = walk(*roots, enter=lambda node: not isinstance(node, DataSize))
+    used = [*roots, *(x for node in outside if not is_arithmetic(node) for x in node.children)]
+    found = [x for x in dict.fromkeys(used) if isinstance(x, Expr) and is_arithmetic(x)]
+    return [value for value in found if magnitude(polynomial(value)) < 2**63]
 
 
 def _may_overflow(value: Polynomial) -> bool:
@@ -57,8 +92,8 @@ def _may_overflow(value: Polynomial) -> bool:
     return not linear or largest >= _LIMIT
 
 
-def _in_floats(value: Polynomial) -> Expr:
-    """The sum of the terms' absolute values."""
+def _fits(value: Polynomial) -> Expr:
+    """Whether the terms' absolute values, added up in floats, stay within int64."""
     terms = []
     for monomial, coefficient in value.terms.items():
         factors: list[Expr] = [Cast(atom, "float64") for atom in monomial]
@@ -66,4 +101,4 @@ def _in_floats(value: Polynomial) -> Expr:
             factors.append(Const(float(abs(coefficient)), "float64"))
         term = reduce(Expr.__mul__, factors)
         terms.append(term if all(isinstance(x, Var) for x in monomial) else Unary("abs", term))
-    return reduce(Expr.__add__, terms)
+    return Compare("lt", reduce(Expr.__add__, terms), Const(_LIMIT, "float64"))

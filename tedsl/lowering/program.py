@@ -36,7 +36,7 @@ from tedsl.lowering.arguments import bind_sizes
 from tedsl.lowering.assemble import Assembly
 from tedsl.lowering.bounds import BoundsProver
 from tedsl.lowering.inline import inline
-from tedsl.lowering.overflow import overflow_checks
+from tedsl.lowering.overflow import overflow_checks, stage_checks
 from tedsl.schedule.state import State, producer
 
 
@@ -48,21 +48,15 @@ def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> P
         prover = BoundsProver(op.name)
         definition = prover.definition(stage.definition)
         checks[op] = [*op.requirements, *_nonnegative_sizes(op), *prover.checks]
-        parts = [*definition.writes, *definition.axes, *checks[op]]
-        checks[op][:0] = overflow_checks(parts, Facts.of(definition.axes), op.name)
         if stage.inlined:
             formulas.update((write.target.buffer, write) for write in definition.writes)
         else:
             definitions[op] = inline(definition, formulas, definition.axes)
     assembly = Assembly(state, definitions, outputs)
 
-    for op, nest in assembly.nests.items():
-        if state.stages[op].relations:
-            extents = [loop.stop for loop in nest.loops]
-            checks[op] += overflow_checks(extents, nest.places[-1].facts, op.name)
     top = _TopLevel(lambda value: assembly.in_storage(inline(value, formulas)))
-    for op in state.stages:
-        for check in checks[op]:
+    for op, stage in state.stages.items():
+        for check in (*stage_checks(stage, checks[op], assembly.nests.get(op)), *checks[op]):
             top.require(check)
         if (stmt := assembly.root_statement(op)) is not None:
             late = [b for b in op.buffers if b in outputs and find(DataSize, *b.shape)]
@@ -139,7 +133,7 @@ class _TopLevel:
         if isinstance(node, DataSize) and node not in self._variables:
             prover = BoundsProver("a size")
             value = self._lowered(prover.expr(node.value))
-            for check in prover.checks:
+            for check in (*overflow_checks([node.value], Facts(), "a size"), *prover.checks):
                 self.add(check)
             var = new_var("size", "size")
             self.add(Let(var, Binary("max", value, ZERO), NOTHING))

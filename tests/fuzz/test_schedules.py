@@ -10,6 +10,7 @@ import tedsl
 from tedsl import lowering, te
 from tedsl.driver import compile_program
 from tedsl.ir import Load, rewrite
+from tests.fuzz import expressions
 from tests.fuzz.guards import Fenced, suspicious
 from tests.fuzz.schedules import fuzz, refusal_rate
 from tests.fuzz.steps import PRIMITIVES
@@ -48,3 +49,8 @@ def test_a_write_beside_a_fenced_array_is_noticed():
     assert fenced.is_intact()
     np.lib.stride_tricks.as_strided(fenced.array, (4,))[3] = 0
     assert not fenced.is_intact()
+
+
+def test_random_formulas_over_all_dtypes_give_the_interpreters_answer():
+    for seed in range(60):
+        expressions.check(seed)
