@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from tedsl import lang
+from tedsl.errors import DTypeError
 from tedsl.graph.compiler.memory import aligned_empty
 from tedsl.ir import dtypes
 
 
 def copied(value: Any, dtype: Any = None) -> np.ndarray:
     """A new array from an array, a number or nested lists of numbers. See `const` for its dtype."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise DTypeError("a constant would lose the mask of a masked array; use its .filled()")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         value = np.from_dlpack(value)
     if isinstance(value, list | tuple):

@@ -8,7 +8,17 @@ from tedsl import ir
 from tedsl.arith import simplify
 from tedsl.graph.attrs import attr_key
 from tedsl.graph.data_types import Constructor, TypeData
-from tedsl.graph.expr import Call, Constant, Expr, Function, GlobalVar, Literal, TupleGetItem, Var
+from tedsl.graph.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    GlobalVar,
+    Literal,
+    TupleGetItem,
+    Var,
+    as_expr,
+)
 from tedsl.graph.module import Module, data_types
 from tedsl.graph.patterns import Match, Pattern, PatternConstructor
 from tedsl.graph.traverse import bound_by, post_order
@@ -26,8 +36,8 @@ def structural_equal(a: Expr | Module, b: Expr | Module) -> bool:
 
 
 def _outline(item: Expr | Module) -> Any:
-    if isinstance(item, Expr):
-        return _Outline().expr(item)
+    if not isinstance(item, Module):
+        return _Outline().expr(as_expr(item))
     types = {name: _Outline().data(data) for name, data in data_types(item).items()}
     return types, {name: _Outline().expr(f) for name, f in item.functions.items()}
 

@@ -48,6 +48,8 @@ class Executable(Storable):
 
     def _by_position(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
         if len(args) == 1 and isinstance(args[0], Mapping):
+            if both := [name for name in named if name in args[0]]:
+                raise DTypeError(f"the graph got {both[0]!r} twice: in the mapping and by name")
             named, args = {**args[0], **named}, args[1:]
         rest = self.names[len(args) :]
         if len(args) > len(self.names):
@@ -57,6 +59,7 @@ class Executable(Storable):
             problem = f"got {stray[0]!r} {'twice' if twice else 'as well'}"
         elif missing := [name for name in rest if name not in named]:
             problem = f"got no {', '.join(map(repr, missing))}"
+            problem += '; pass that one as {"out": array}' if "out" in missing else ""
         elif len(named) < len(rest):
             problem = "two of them have one name; pass them by position"
         else:

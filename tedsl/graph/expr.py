@@ -7,6 +7,7 @@ so write `node is None`.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +57,8 @@ class Expr:
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
-    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __invert__, __abs__ = _operator("negative"), _operator("bitwise_not"), _operator("abs")
@@ -114,15 +116,24 @@ class Var(Expr):
 
 
 class Constant(Expr):
-    """A tensor whose value is known: `data`, a read-only C-ordered array. Make one with `const`."""
+    """A tensor whose value is known: `data`, a read-only C-ordered copy. See `const`."""
 
     __match_args__ = ("data",)
 
-    def __init__(self, data: np.ndarray) -> None:
-        """`data` is not copied, so nothing may write to it afterwards."""
+    def __init__(self, data: Any) -> None:
+        self._hold(copied(data))
+
+    def _hold(self, data: np.ndarray) -> None:
         self.cached_type = TensorType(np.shape(data), data.dtype)
         self.data = np.asarray(data, self.cached_type.dtype, order="C").view()
         self.data.flags.writeable = False
+
+
+def adopted(data: np.ndarray) -> Constant:
+    """A constant that holds this very array, to which nothing may write afterwards."""
+    constant = object.__new__(Constant)
+    constant._hold(data)
+    return constant
 
 
 class Literal(Constant):
@@ -133,7 +144,7 @@ class Literal(Constant):
     """
 
     def __init__(self, number: bool | int | float) -> None:
-        super().__init__(const(number, "uint64" if _needs_uint64(number) else None).data)
+        self._hold(copied(number, "uint64" if _needs_uint64(number) else None))
         self.number = number
 
 
@@ -248,7 +259,7 @@ class Function(Expr):
     def __reduce__(self) -> tuple[Any, ...]:
         from tedsl.graph.module import Module
 
-        return Module.__getitem__, (Module.from_expr(self), "main")
+        return operator.getitem, (Module.from_expr(self), "main")
 
 
 class Let(Expr):
@@ -324,7 +335,7 @@ def const(value: Any, dtype: Any = None) -> Constant:
     >>> graph.type_of(graph.const([1, 2])), graph.type_of(graph.const(2**40))
     (Tensor[(2,), int32], Tensor[(), int64])
     """
-    return Constant(copied(value.data if isinstance(value, Constant) else value, dtype))
+    return adopted(copied(value.data if isinstance(value, Constant) else value, dtype))
 
 
 def as_expr(value: Any) -> Expr:
@@ -335,4 +346,6 @@ def as_expr(value: Any) -> Expr:
         return Tuple(value)
     if isinstance(value, int | float | np.generic | np.ndarray):
         return const(value)
-    raise DTypeError(f"expected a graph value, a number or an array, but got {value!r}")
+    given = type(value).__name__
+    hint = '; its main function is mod["main"]' if given == "Module" else ""
+    raise DTypeError(f"expected a graph value, a number or an array, but got {given}{hint}")

@@ -29,6 +29,10 @@ class Module:
         self.functions: dict[str, Function] = {}
         self.type_definitions: dict[str, TypeData] = {}
         self._global_vars: dict[str, GlobalVar] = {}
+        if not all(isinstance(x, Mapping | None) for x in (functions, type_definitions)):
+            raise DTypeError(
+                "Module takes dicts of definitions by name; for one function, use Module.from_expr"
+            )
         for key, value in [*(type_definitions or {}).items(), *(functions or {}).items()]:
             self[key] = value
 

@@ -48,10 +48,22 @@ def is_built_in(op: Op) -> bool:
 
 def get_op(name: str) -> Op:
     """The operator of this name, such as "nn.conv2d"."""
-    op = _users_ops.get(name) or _builtin(name)
+    op = _users_ops.get(check_name(name)) or _builtin(name)
     if op is None:
-        raise GraphError(f"there is no operator {name!r}; add it with graph.register_op")
+        hint = _elsewhere(name) or "; add it with graph.register_op"
+        raise GraphError(f"there is no operator {name!r}{hint}")
     return op
+
+
+# Pickles name this function, and so must find it in every later release.
+get_op.__module__ = "tedsl.graph"
+
+
+def _elsewhere(name: str) -> str:
+    """A hint, if an operator of this name is in another family."""
+    short = name.rpartition(".")[2]
+    names = [short, *(f"{family}.{short}" for family in FAMILIES)]
+    return next((f"; did you mean {found}?" for found in names if _builtin(found)), "")
 
 
 def family_member(family: str, name: str) -> Op:
@@ -59,7 +71,7 @@ def family_member(family: str, name: str) -> Op:
     op = _builtin(f"{family}.{name}" if family else name)
     if op is None:
         module = ".".join(filter(None, ["tedsl.graph", family]))
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        raise AttributeError(f"module {module!r} has no attribute {name!r}{_elsewhere(name)}")
     return op
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from tedsl.graph.expr import Expr, Function, Let, Var
+from tedsl.graph.expr import Expr, Function, Let, Var, as_expr
 from tedsl.graph.patterns import Match
 from tedsl.ir.traverse import children_first
 
@@ -15,7 +15,7 @@ def post_order(*roots: Expr, enter: Callable[[Expr], bool] | None = None) -> Ite
 
     The bodies of inner functions are entered, but not the definitions of global variables.
     """
-    return children_first(roots, enter)
+    return children_first(tuple(map(as_expr, roots)), enter)
 
 
 def rebuilt(node: Expr, children: Sequence[Expr]) -> Expr:

@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import re
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -313,3 +314,44 @@ def test_a_long_build_shows_progress_only_on_a_terminal(monkeypatch, is_terminal
     monkeypatch.setattr(progress, "PATIENCE", 0)
     graph.build(function_of(-graph.var("x", (3,))))
     assert ("building a graph" in stream.getvalue()) == is_terminal
+
+
+@pytest.mark.parametrize("make", [const, graph.Constant])
+def test_a_constant_does_not_follow_its_array(make):
+    array = np.ones(5000, "float32")
+    run = graph.build(function_of(graph.var("x", (5000,)) + make(array)))
+    array[:] = 7
+    assert (run(array) == 8).all()
+    with pytest.raises(tedsl.DTypeError, match="would lose the mask"):
+        make(np.ma.masked_less(array, 0))
+
+
+def test_an_argument_given_twice_or_taken_for_out_is_explained(difference):
+    with pytest.raises(tedsl.DTypeError, match="got no 'out'; pass that one as"):
+        difference({"input.1": A}, out=B)
+    with pytest.raises(tedsl.DTypeError, match="got 'x' twice"):
+        graph.build(graph.var("x", (3,)) + 1)({"x": B}, x=B)
+
+
+def test_a_module_in_the_wrong_place_is_explained():
+    function = function_of(1 << graph.var("x", (3,), "int32"))
+    assert graph.build(function)(np.arange(3, dtype="int32")).tolist() == [1, 2, 4]
+    with pytest.raises(tedsl.DTypeError, match=r"use Module\.from_expr"):
+        graph.Module(function)
+    for walk in (graph.post_order, graph.free_vars, graph.type_of):
+        with pytest.raises(tedsl.DTypeError, match=r'its main function is mod\["main"\]'):
+            walk(graph.Module.from_expr(function))
+
+
+def test_an_operator_of_another_family_is_pointed_out():
+    with pytest.raises(AttributeError, match=r"did you mean nn\.relu"):
+        _ = graph.relu
+    with pytest.raises(graph.GraphError, match="did you mean add"):
+        graph.get_op("nn.add")
+
+
+def test_pickles_name_only_what_is_public():
+    function = function_of(graph.var("x", (3,)) + 1)
+    for item in (function, graph.Module.from_expr(function), nn.relu):
+        assert re.findall(rb"c(tedsl.*)\n", pickle.dumps(item, 0)) == [b"tedsl.graph"]
+        assert repr(pickle.loads(pickle.dumps(item))) == repr(item)

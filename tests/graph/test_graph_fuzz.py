@@ -1,6 +1,12 @@
-"""Random graphs give NumPy's values, both as they are written and fully optimised."""
+"""Random graphs give NumPy's values, both as they are written and fully optimised.
 
+python -m tests.graph.test_graph_fuzz FIRST_SEED [SECONDS]
+"""
+
+import itertools
 import math
+import sys
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -183,3 +189,15 @@ def test_random_graphs_agree_with_numpy(seed):
 @pytest.mark.parametrize("seed", range(12, 300))
 def test_many_larger_random_graphs_agree_with_numpy(seed):
     check(seed, 18)
+
+
+def main(first, seconds=60):
+    """Check one seed after another, until one fails or the time is up."""
+    end = time.monotonic() + seconds
+    for seed in itertools.takewhile(lambda _: time.monotonic() < end, itertools.count(first)):
+        print(f"seed {seed}", flush=True)
+        check(seed, 18)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

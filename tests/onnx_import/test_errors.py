@@ -67,6 +67,8 @@ def test_a_model_is_read_from_a_path_bytes_or_an_open_file(tmp_path):
     (path := tmp_path / "modèle.json").write_bytes(data := layer().SerializeToString())
     for source in (path, str(path), data, io.BytesIO(data)):
         assert graph.from_onnx(source) == graph.from_onnx(layer())
+    with open(path) as text, pytest.raises(DTypeError, match='open it with the mode "rb"'):
+        graph.from_onnx(text)
 
 
 @pytest.mark.parametrize("length", [0, 2, 30, 3000, -20])

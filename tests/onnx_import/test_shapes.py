@@ -121,3 +121,26 @@ def test_sizes_computed_in_floats_from_constants_are_static():
     }"""
     mod = graph.from_onnx(model(text, scales=np.float32([1, 1, 1.5, 0.5])))
     assert result_of(mod) == "Tensor[(1, 1, 6, 3), float32]"
+
+
+def test_expand_checks_sizes_that_may_not_fit():
+    text = "(float[n] x, float[m] like) => (float[k] y) { s = Shape(like) y = Expand(x, s) }"
+    fitting = [{"x": normal(n), "like": normal(m)} for n, m in [(1, 3), (3, 1), (3, 3), (1, 0)]]
+    assert_matches_onnx_runtime(model(text), *fitting)
+    with pytest.raises(ShapeError, match="broadcast"):
+        graph.build(graph.from_onnx(model(text)))(normal(2), normal(3))
+
+
+@pytest.mark.parametrize("align", [0, 1])
+@pytest.mark.parametrize("sizes", [("h", "w"), ("d", "h", "w")])
+def test_an_affine_grid_takes_symbolic_sizes(align, sizes):
+    rank = len(sizes)
+    text = f"""(float[n, {rank}, {rank + 1}] theta, float[n, 1, {", ".join(sizes)}] like) => (y) {{
+        s = Shape(like)
+        y = AffineGrid<align_corners = {align}>(theta, s)
+    }}"""
+    runs = [
+        {"theta": normal(n, rank, rank + 1), "like": normal(n, 1, *shape[-rank:])}
+        for n, *shape in [(2, 3, 4, 5), (1, 2, 1 + align, 3)]
+    ]
+    assert_matches_onnx_runtime(model(text, 20), *runs)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tedsl.driver import cache
 from tedsl.errors import TedslError
-from tedsl.graph.expr import Constant, Function, Var, const
+from tedsl.graph.expr import Constant, Function, Var, adopted
 from tedsl.graph.identity import digest_of, hashes
 from tedsl.graph.module import Module
 from tedsl.graph.text.parser import parse
@@ -85,16 +85,15 @@ def _function_from(entry: dict[str, Any]) -> Function | None:
         opened = parse(entry["text"].decode())["main"]
     except TedslError:
         return None
-    arrays = _copies([data for data, _ in entry["constants"]])
-    constants = dict(zip(map(Constant, arrays), (h for _, h in entry["constants"]), strict=True))
-    hashes.update(constants)
+    constants = _copies([data for data, _ in entry["constants"]])
+    hashes.update(zip(constants, (known for _, known in entry["constants"]), strict=True))
     count = len(opened.params) - len(constants)
     values = dict(zip(opened.params[count:], constants, strict=True))
     main = Function(opened.params[:count], substitute(opened.body, values), opened.ret_type)
     return main if digest_of(main) == entry["digest"] else None
 
 
-def _copies(arrays: list[np.ndarray]) -> list[np.ndarray]:
+def _copies(arrays: list[np.ndarray]) -> list[Constant]:
     """Copies of an entry's arrays, of which the large ones are mapped as at the first import."""
     large = {n: array for n, array in enumerate(arrays) if array.nbytes >= LEAST_BYTES}
     raws = dict(
@@ -105,6 +104,6 @@ def _copies(arrays: list[np.ndarray]) -> list[np.ndarray]:
         )
     )
     return [
-        raws[n].view(array.dtype).reshape(array.shape) if n in raws else const(array).data
+        adopted(raws[n].view(array.dtype).reshape(array.shape)) if n in raws else Constant(array)
         for n, array in enumerate(arrays)
     ]

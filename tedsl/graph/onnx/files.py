@@ -1,5 +1,6 @@
 """Reading models, tensors and dtypes, through the onnx package."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from onnx import numpy_helper
 
 from tedsl.errors import DTypeError, FileError
 from tedsl.graph.errors import UnsupportedError
-from tedsl.graph.expr import Constant, const
+from tedsl.graph.expr import Constant, adopted, const
 from tedsl.graph.onnx.weights import Weights, mapped_weights, read_apart
 from tedsl.ir import dtypes
 
@@ -27,6 +28,8 @@ def load_model(source: Any) -> onnx.ModelProto:
     name = os.fspath(source) if is_path else "the model"
     if not (is_path or isinstance(source, onnx.ModelProto | bytes) or hasattr(source, "read")):
         raise DTypeError(f"expected a path or an onnx.ModelProto, but got {type(source).__name__}")
+    if isinstance(source, io.TextIOBase):
+        raise DTypeError('an ONNX file is binary, so open it with the mode "rb"')
     model = source
     with _reading(name):
         if isinstance(source, bytes):
@@ -55,8 +58,10 @@ def load_apart(source: Any) -> tuple[onnx.ModelProto, Weights]:
 def _reading(name: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        raise FileError(f"cannot read {name}: {error.strerror or error}") from None
+    except (OSError, ValueError) as error:
+        raise FileError(
+            f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
+        ) from None
     except DecodeError:
         raise FileError(f"{name} is not an ONNX model, or is cut short or damaged") from None
 
@@ -99,7 +104,7 @@ def constant_from(
         )
     try:
         if raw is not None:
-            return Constant(raw.view(dtype).reshape(tensor.dims))
+            return adopted(raw.view(dtype).reshape(tensor.dims))
         return const(numpy_helper.to_array(tensor))
     except ValueError as error:
         raise FileError(f"the tensor {tensor.name!r} is damaged: {error}") from None

@@ -45,7 +45,9 @@ def joined(a: Any, b: Any) -> Any:
         if a.dtype != b.dtype:
             raise DTypeError(f"a value cannot hold both {a.dtype} and {b.dtype}")
         if a.ndim != b.ndim:
-            raise UnsupportedError("a value whose rank changes at run time")
+            raise UnsupportedError(
+                "a value whose rank changes at run time (if sizes decide, use shapes=)"
+            )
         sizes = zip(a.shape, b.shape, strict=True)
         return TensorType([x if same_size(x, y) else ANY for x, y in sizes], a.dtype)
     if is_a(a, "Option") != is_a(b, "Option"):

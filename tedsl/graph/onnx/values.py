@@ -14,7 +14,7 @@ import numpy as np
 from tedsl import graph
 from tedsl.errors import ShapeError
 from tedsl.graph.errors import UnsupportedError
-from tedsl.graph.expr import Constant, Expr, Literal, is_op_call
+from tedsl.graph.expr import Constant, Expr, Literal, adopted, is_op_call
 from tedsl.graph.infer import type_of
 from tedsl.graph.op import Op
 from tedsl.graph.types import ANY, TensorType, size_variables
@@ -79,7 +79,8 @@ def sizes_of(x: Expr) -> list[Any]:
 
 def fixed_size(x: Expr, axis: int, role: str) -> int:
     if not isinstance(size := shape_of(x)[axis_of(x, axis)], int):
-        raise UnsupportedError(f"{role} that is not fixed; fix it with shapes=")
+        why = "depends on data" if size is ANY else "is not fixed; fix it with shapes="
+        raise UnsupportedError(f"{role} that {why}")
     return size
 
 
@@ -108,7 +109,7 @@ def from_entries(entries: np.ndarray, dtype: str = "int64") -> Expr:
     """The tensor that `known` gives these entries for."""
     if any(isinstance(entry, Value | Expr) for entry in entries.flat):
         return own("sizes")(list(entries.flat), entries.shape, dtype)
-    return Constant(entries.astype(dtype))
+    return adopted(entries.astype(dtype))
 
 
 def listed(x: Any) -> list[Any] | None:

@@ -12,7 +12,17 @@ from tedsl.graph.compiler.assemble import assemble
 from tedsl.graph.compiler.dataflow import Dataflow
 from tedsl.graph.compiler.memory import aligned_empty
 from tedsl.graph.compiler.nested import map_leaves, unpacked
-from tedsl.graph.expr import Call, Constant, Expr, Function, Tuple, Var, as_expr, is_op_call
+from tedsl.graph.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Tuple,
+    Var,
+    adopted,
+    as_expr,
+    is_op_call,
+)
 from tedsl.graph.infer import type_of
 from tedsl.graph.passes.common import (
     Constants,
@@ -31,7 +41,7 @@ from tedsl.runtime.mapped import release
 # A result with more elements than this, and this many times those of its operands, is a fill or a
 # broadcast: cheaper to compute where it is used than to fetch from memory.
 _SMALL, _GROWTH = 4096, 16
-_BATCH_BYTES, _MOST_BATCHES = 24 << 20, 8
+_BATCH_BYTES, _MOST_BATCHES = 16 << 20, 8
 
 
 @graph_pass
@@ -88,7 +98,7 @@ def _without_kernel(node: Any) -> Expr | None:
     if how.view and isinstance(source := next(iter(read)), Constant):
         type = tensor_type(node)
         if type.is_static and math.prod(type.shape) == source.data.size:
-            return Constant(source.data.reshape(type.shape))
+            return adopted(source.data.reshape(type.shape))
 
     def shape_alone(operand: Expr) -> Expr:
         type = type_of(operand)
@@ -131,6 +141,6 @@ def _evaluated(values: list[Expr]) -> dict[Expr, Expr]:
         half = len(values) // 2
         return _evaluated(values[:half]) | _evaluated(values[half:]) if half else {}
     return {
-        value: as_expr(map_leaves(lambda _: Constant(next(arrays)), unpacked(type)))
+        value: as_expr(map_leaves(lambda _: adopted(next(arrays)), unpacked(type)))
         for value, type in zip(values, types, strict=True)
     }

@@ -35,6 +35,11 @@ def parse(text: str) -> Module:
     return parse_into(Module(), text)
 
 
+# Pickles name this function, and so must find it in every later release.
+parse.__module__ = "tedsl.graph"
+__test__ = {"parse": parse.__doc__}
+
+
 def parse_into(mod: Module, text: str) -> Module:
     """Add the definitions of a text to a module. They may use, and replace, its functions."""
     _Parser(text, mod).module()

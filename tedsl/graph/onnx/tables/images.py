@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from tedsl.errors import ArgumentError
+from tedsl import graph
+from tedsl.errors import ArgumentError, ShapeError
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.expr import Expr
-from tedsl.graph.onnx.values import dynamic, listed, own, single
+from tedsl.graph.onnx.values import cast, dtype_of, dynamic, listed, own, shape_of, single, widened
 
 
 def _given(vector: Any) -> Any:
@@ -65,6 +66,26 @@ def _upsample(x: Expr, scales: Any, *, mode: Literal["nearest", "linear"]) -> Ex
     return _resize(x, None, scales, opset=11, mode=mode)
 
 
+def _affine_grid(theta: Expr, size: Expr, *, align_corners: int) -> Expr:
+    """The standard's function body squeezes sizes that may be 1, so it needs fixed ones.
+
+    It leaves open where the one cell of an axis lies if corners are aligned. Here it is at 0.
+    """
+    sizes = dynamic(size)
+    if isinstance(sizes, Expr):
+        sizes = [graph.take(size, n) for n in range(shape_of(size)[0])]
+    if len(sizes) not in (4, 5):
+        raise ShapeError(f"size must have 4 or 5 entries, but has {len(sizes)}")
+    wide, rank = widened(theta), len(sizes) - 2
+    *columns, grid = (graph.expand_dims(graph.take(wide, n, 2), 1, rank) for n in range(rank + 1))
+    for n, (column, count) in enumerate(zip(columns, sizes[:1:-1], strict=True)):
+        steps = cast(graph.arange(count), dtype_of(wide))
+        last = cast(graph.ndarray_size(steps, "int64"), dtype_of(wide)) - 1
+        places = (2 * steps - last) / (graph.maximum(last, 1) if align_corners else last + 1)
+        grid = grid + column * graph.expand_dims(places, 1, n + 1)
+    return cast(grid, dtype_of(theta))
+
+
 def _grid_sample(
     x: Expr,
     grid: Expr,
@@ -98,6 +119,7 @@ def _roi_align(
 
 
 TABLE: dict[str, Callable[..., Any]] = {
+    "AffineGrid": _affine_grid,
     "GridSample": _grid_sample,
     "NonMaxSuppression": _suppress,
     "Resize": _resize,

@@ -93,11 +93,14 @@ def _squeeze(x: Expr, axes: Any = None) -> Expr:
 
 
 def _expand(x: Expr, shape: Expr) -> Expr:
-    result = own("expand")(x, dynamic(shape))
+    result = own("expand")(x, sizes := dynamic(shape))
+    if not isinstance(sizes, list) or any(size is ANY for size in shape_of(result)):
+        return result
+    pairs = zip(shape_of(x)[::-1], sizes[::-1], strict=False)
+    if not all(same_size(a, b) or same_size(a, 1) or same_size(b, 1) for a, b in pairs):
+        return result  # It checks that the sizes fit, which the plainer forms would not.
     unchanged = rank_of(result) == rank_of(x) and all(map(same_size, shape_of(result), shape_of(x)))
-    if unchanged or any(size is ANY for size in shape_of(result)):
-        return x if unchanged else result
-    return graph.broadcast_to(x, shape_of(result))
+    return x if unchanged else graph.broadcast_to(x, shape_of(result))
 
 
 def _slice(x: Expr, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Expr:
