@@ -12,12 +12,12 @@ _DEEPEST = 40
 
 def lowest(value: Polynomial, running: Set[Var], facts: Facts) -> Polynomial | None:
     """A lower bound of `value` that reads no memory and has no `running` variable, if any."""
-    return _bound(value, -1, running, facts, _DEEPEST)
+    return _bound(value, -1, frozenset(running), facts, _DEEPEST)
 
 
 def highest(value: Polynomial, running: Set[Var], facts: Facts) -> Polynomial | None:
     """An upper bound, like `lowest`."""
-    return _bound(value, 1, running, facts, _DEEPEST)
+    return _bound(value, 1, frozenset(running), facts, _DEEPEST)
 
 
 def _bound(
@@ -28,8 +28,11 @@ def _bound(
         atom = facts.innermost(Polynomial({(each,): 1 for each in moving}))
         factor, rest = value.collect(atom)
         sign = 1 if facts.nonnegative(factor) else -1 if facts.nonnegative(-factor) else 0
-        end = _atom_bound(atom, side * sign, running, facts, depth) if sign and depth > 0 else None
-        if end is None:
+        if not sign or depth <= 0:
+            return None
+        if (key := ("bound", atom, side * sign, running)) not in facts.memo:
+            facts.memo[key] = _atom_bound(atom, side * sign, running, facts, depth)
+        if (end := facts.memo[key]) is None:
             return None
         value = factor * end + rest
     return value

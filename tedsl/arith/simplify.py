@@ -34,13 +34,14 @@ from tedsl.ir import (
     Unary,
     Var,
     dtypes,
+    find,
     unwind,
 )
 from tedsl.ir.evaluate import fold
 from tedsl.ir.traverse import N
 
 _MOST_CONDITIONS = 24  # Deeper nests of selects learn nothing more, and so share their work.
-_MOST_WAYS = 64  # Sibling selects can reach one node under exponentially many conditions.
+_MOST_WAYS = 8  # Sibling selects can reach one node under exponentially many conditions.
 
 
 def simplify(node: N, facts: Facts | None = None) -> N:
@@ -157,10 +158,18 @@ def _given(facts: Facts, condition: Expr, holds: bool) -> Facts:
     if condition.reads or len(facts.conditions) >= _MOST_CONDITIONS:
         return facts
     if (condition, holds) not in facts.memo:
-        inner = facts.memo[condition, holds] = facts.given(condition, holds)
+        inner = facts if _is_tangled(condition) else facts.given(condition, holds)
+        facts.memo[condition, holds] = inner
         if inner is not facts:
             inner.outside_selects = facts.outside_selects or facts
     return facts.memo[condition, holds]
+
+
+def _is_tangled(condition: Expr) -> bool:
+    """Whether it tests the outcome of other selects, all of which its facts would simplify anew."""
+    if isinstance(condition, Compare) and condition.op == "ne" and condition.b is ONE:
+        return False  # A broadcast size, whose repeats drop out only by these facts.
+    return len(find(Select, condition)) > 1
 
 
 def _is_index_operation(node: Expr) -> bool:

@@ -2,4 +2,4 @@
 
 from tedsl.driver.pipeline import build, compile_program, lower, program_of, target_of
 
-__all__ = ["build", "compile_program", "lower", "program_of", "target_of"]
+__all__ = ["build", "lower"]

@@ -259,10 +259,13 @@ def any_of(*conditions: Expr) -> Expr:
 
 
 def conjuncts(condition: Expr) -> list[Expr]:
-    """The inverse of `all_of`."""
-    found, pending = [], [condition]
+    """The inverse of `all_of`, without repeats."""
+    found, pending, seen = [], [condition], set()
     while pending:
-        match pending.pop():
+        if (part := pending.pop()) in seen:
+            continue
+        seen.add(part)
+        match part:
             case Binary("and", a, b):
                 pending += [b, a]
             case other if other is not TRUE:

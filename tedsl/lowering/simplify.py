@@ -23,6 +23,7 @@ from tedsl.ir import (
 )
 
 MOST_COPIES = 16384
+_LANES_PER_COPY = 8  # LLVM takes a wider vector apart, so it counts as several copies.
 
 
 def simplify_loops(stmt: Stmt, facts: Facts | None = None) -> Stmt:
@@ -83,19 +84,25 @@ def _loop(loop: For, facts: Facts, copies: int) -> Recursive[Stmt]:
             return NOTHING
         if gap.value == 1:
             return (yield _visit(loop.body, facts.fixing(loop.var, start), copies))
+    if loop.kind is LoopKind.VECTOR:
+        copies = _multiplied(copies, max((gap.value or 0) // _LANES_PER_COPY, 1), loop)
     if copies and loop.kind is LoopKind.UNROLLED:
         assert isinstance(start, Const) and isinstance(stop, Const)
-        copies *= stop.value - start.value
-        if copies > MOST_COPIES:
-            raise ScheduleError(
-                f"cannot unroll the loop {loop.var.name}\n"
-                f"  because: with the unrolled loops around it, that makes {copies} copies of its "
-                f"body, and the limit is {MOST_COPIES}\n"
-                "  hint: unroll fewer or shorter loops"
-            )
+        copies = _multiplied(copies, stop.value - start.value, loop)
         parts = []
         for value in range(start.value, stop.value):
             parts.append((yield _visit(loop.body, facts.fixing(loop.var, Const(value)), copies)))
         return block(parts)
     body = yield _visit(loop.body, facts.inside(loop.var, start, stop), copies)
     return NOTHING if body is NOTHING else For(loop.var, start, stop, body, loop.kind)
+
+
+def _multiplied(copies: int, factor: int, loop: For) -> int:
+    if copies * factor > MOST_COPIES:
+        raise ScheduleError(
+            f"cannot write out the loop {loop.var.name}\n"
+            f"  because: with the unrolled loops around it, that makes {copies * factor} copies of "
+            f"its body, and the limit is {MOST_COPIES}\n"
+            "  hint: unroll fewer or shorter loops"
+        )
+    return copies * factor

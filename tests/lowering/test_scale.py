@@ -1,6 +1,7 @@
 """Large and odd input: work grows about linearly, limits refuse at once, and names stay text."""
 
 import cProfile
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -114,3 +115,39 @@ def test_a_prefetch_through_data_does_not_fetch_the_whole_table_in_each_iteratio
     s = te.create_schedule(y)
     s[y].prefetch(table, y.op.axis[0], 4)
     assert "prefetch" not in str(tedsl.lower(s, [table, rows, y]))
+
+
+def test_wide_vectors_count_towards_the_limit_on_unrolling():
+    y = te.compute((1024, 256), lambda i, j: i + j)
+    s = te.create_schedule(y)
+    s[y].unroll(y.op.axis[0])
+    s[y].vectorize(y.op.axis[1])
+    with pytest.raises(tedsl.ScheduleError, match="32768 copies"):
+        tedsl.build(s, [y])
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        lambda index, n: te.minimum(index, n + 1) + te.maximum(index, 2) // 3,
+        lambda index, n: te.if_then_else(index % 2 == 0, index // 2, te.minimum(index + 1, n)),
+    ],
+)
+def test_an_index_that_shares_its_parts_does_not_take_exponential_work(again):
+    def make(depth):
+        x = te.placeholder((n := te.var("n"),))
+        y = te.compute((n,), lambda i: x[reduce(lambda v, _: again(v, n), range(depth), i) % n])
+        return te.create_schedule(y), [x, y]
+
+    assert calls_to_lower(make, 12) < 10 * calls_to_lower(make, 6)
+
+
+def test_a_guard_that_shares_its_parts_is_taken_apart_once():
+    def guard(i):
+        return reduce(lambda test, n: (test & (i != n)) & (test & (i < 99)), range(9, 49), i > 0)
+
+    x = like(data := integers(12))
+    y = te.compute((12,), lambda i: te.if_then_else(guard(i), x[i], 0))
+    s = te.create_schedule(y)
+    s[y].vectorize(s[y].split(y.op.axis[0], 4)[1])
+    check(y, {x: data}, data * ((np.arange(12) > 0) & (np.arange(12) < 9)), s)
