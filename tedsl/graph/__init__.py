@@ -57,6 +57,7 @@ from tedsl.graph.types import (
 # Loaded on first use.
 _HOMES = {
     "Data": "vm.values",
+    "Executable": "executable",
     "Prelude": "prelude",
     "StaticTensorArrayOps": "tensor_arrays",
     "UnsupportedError": "errors",

@@ -23,7 +23,10 @@ class Executable(Storable):
         inputs: Sequence[Any] | None = None,
         result: Any = None,
     ) -> None:
-        """If `run` is a `Region`, `inputs` and `result` show its tuples, with "" for each array."""
+        """If `run` is a `Region`, `inputs` and `result` show its tuples, with "" for each array.
+
+        Only `graph.build` and `tedsl.load` call this.
+        """
         self.run, self.names, self._inputs, self._result = run, tuple(names), inputs, result
         self._takes_tuples = any(inputs or ()) or () in (inputs or ())
         self._gives_tuples = any(isinstance(field, tuple) for field in result or ())

@@ -24,7 +24,8 @@ _users_ops: dict[str, Op] = {}
 
 def operator_names(family: str = "") -> list[str]:
     """The names of the built-in operators at the top level, or in a family such as nn."""
-    return [name for name in _home(family).__all__ if name not in FAMILIES]
+    names = _home(family).OPERATORS if family == "onnx" else _home(family).__all__
+    return [name for name in names if name not in FAMILIES]
 
 
 def _home(family: str) -> Any:

@@ -193,3 +193,10 @@ def test_a_pass_says_what_it_takes():
         tedsl.DTypeError, match="fuse_ops takes a module or a function, but got str"
     ):
         passes.fuse_ops("main")
+
+
+def test_a_computed_scale_that_is_infinite_stays_out_of_the_weights():
+    x, divisor = graph.var("x", (1, 2)), nn.relu(graph.const([-1.0, 2.0]))
+    layer = nn.dense(x, graph.const([[1.0, 0.0], [3.0, 1.0]]))
+    for y in (layer / divisor, layer * (1 / divisor)):
+        assert graph.build(y)(np.ones((1, 2), "float32")).tolist() == [[np.inf, 2]]

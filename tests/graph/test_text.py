@@ -213,3 +213,8 @@ def test_mutated_text_parses_and_round_trips_or_gets_a_located_error(seed):
             infer_type(mod)
         except TedslError as error:
             assert str(error)
+
+
+def test_a_parsed_data_type_is_found_by_name():
+    mod = graph.parse("tedsl graph 1 type Coin { Heads, Tails }")
+    assert mod.get_constructor("Tails").belong_to is mod.get_global_type_var("Coin")

@@ -1,16 +1,18 @@
 """Folding a constant scale for each channel into the weights of the layer next to it."""
 
 from dataclasses import dataclass
+from inspect import unwrap
 from typing import Any, cast
 
 import numpy as np
 
 from tedsl import graph
-from tedsl.graph.expr import Call, Constant, Expr, Literal, const, is_op_call
+from tedsl.graph.expr import Call, Constant, Expr, Literal, Tuple, const, is_op_call
 from tedsl.graph.infer import type_of
 from tedsl.graph.passes.common import Constants, graph_pass, tensor_type
+from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.layout_rules import declared_layouts
-from tedsl.graph.traverse import rewrite_pairs, users
+from tedsl.graph.traverse import post_order, rewrite_pairs, substitute, users
 from tedsl.graph.types import same_size
 
 _CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
@@ -42,7 +44,9 @@ def fold_scales(function: Expr) -> Expr:
     After `simplify_inference`, this leaves only a bias of a batch norm. The results differ by
     rounding, so float16 and integers are left alone.
     """
-    uses, constants = users(function), Constants()
+    constants = Constants()
+    function = _with_known_scales(function, constants)
+    uses = users(function)
     used_once: set[Expr] = set()
     layers: dict[Expr, _Layer] = {}  # Only those with one user, so that no work is repeated.
 
@@ -61,6 +65,23 @@ def fold_scales(function: Expr) -> Expr:
         return new
 
     return rewrite_pairs(function, rule)
+
+
+def _with_known_scales(function: Expr, constants: Constants) -> Expr:
+    """Compute the constant vectors that scale something, to see whether they are finite."""
+
+    def is_computed_vector(x: Expr) -> bool:
+        if x not in constants or isinstance(x, Constant) or not tensor_type(x).is_static:
+            return False
+        return sum(size != 1 for size in tensor_type(x).shape) <= 1
+
+    nodes = [node for node in post_order(function) if node not in constants]
+    products = [node for node in nodes if _is_binary(node, "multiply", "divide")]
+    scales = list(dict.fromkeys(x for p in products for x in p.children if is_computed_vector(x)))
+    if not scales or not any(map(_channels, nodes)):
+        return function
+    known = unwrap(fold_constants)(Tuple(scales))
+    return substitute(function, dict(zip(scales, known.fields, strict=True)))
 
 
 def _absorbed(call: Call, constants: Constants) -> Call:
@@ -94,9 +115,10 @@ def _per_channel(call: Call, value: Expr, channels: _Channels, constants: Consta
         return None
     other = const(other.number, type.dtype) if isinstance(other, Literal) else other
     # In a weight, an infinity would meet the input's zeros, and 0 as a divisor would make one.
-    if isinstance(other, Constant):
-        divides_by_zero = call.op.name == "divide" and not other.data.all()
-        if divides_by_zero or not np.isfinite(other.data).all():
+    if call.op.name != "add":
+        if not isinstance(other, Constant) or not np.isfinite(other.data).all():
+            return None
+        if call.op.name == "divide" and not other.data.all():
             return None
     found = tensor_type(other)
     sizes = enumerate(found.shape, type.ndim - found.ndim)

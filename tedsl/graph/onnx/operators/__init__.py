@@ -40,7 +40,8 @@ from tedsl.graph.onnx.operators.shaping import (
     unsqueeze,
 )
 
-__all__ = [
+# Not `__all__`: the text form fixes these names, but the functions are private.
+OPERATORS = [
     "acos",
     "acosh",
     "around",
