@@ -39,7 +39,7 @@ def stage_checks(stage: StageState, others: Collection[Check], nest: Nest | None
         extents = [loop.stop for loop in nest.loops]
         checks += overflow_checks(extents, nest.places[-1].facts, stage.name)
     # Where the tensor itself is too large, that is the better explanation.
-    count = polynomial(reduce(Expr.__mul__, stage.op.buffers[0].shape, ONE)) if checks else None
+    count = polynomial(reduce(Expr.__mul__, [ONE, *stage.op.buffers[0].shape])) if checks else None
     if count and nest and stage.compute_at == ROOT and _may_overflow(count):
         failure = Failure("MemoryError", (f"{stage.name} would be larger than any memory",))
         checks.insert(0, Check(_fits(count), failure, routine=True))
@@ -54,21 +54,30 @@ def overflow_checks(roots: Collection[Node], facts: Facts, name: str) -> Iterato
     What `arith` already takes to wrap, such as arithmetic on int64 data, needs none. Nor does a
     sum of small multiples of sizes, since each size is below 2**48.
     """
-    ranges, ends = None, dict[Expr, None]()
-    for value in _arithmetic(*roots):
-        terms = polynomial(value)
-        ranges = inner_ranges(*roots) if ranges is None else ranges
-        inside = facts_around(value, facts, ranges)
-        running = {var for var in value.variables if var.kind == "index"}.union(inside.loops)
-        for end in filter(None, (bound(terms, running, inside) for bound in (lowest, highest))):
+    values, ends = _arithmetic(*roots), dict[Expr, Polynomial]()
+    ranges = inner_ranges(*roots) if values else []
+    for value in values:
+        for end in _extremes(polynomial(value), facts_around(value, facts, ranges)):
             if abs(end.value or 0) >= 2**63:
                 raise ShapeError(f"in {name}, `{value}` reaches {end.value}, which {_TOO_LARGE}")
-            if end.value is None and all(var.kind == "size" for var in end.expr().variables):
-                ends[(end - end.constant if abs(end.constant) < 2**48 else end).expr()] = None
-    for value in _arithmetic(*ends):
-        if _may_overflow(polynomial(value)):
+            if end.value is None:
+                end = end - end.constant if abs(end.constant) < 2**48 else end
+                ends[end.expr()] = end
+    ends = {part: polynomial(part) for part in _arithmetic(*ends)} | ends
+    for value, end in ends.items():
+        if _may_overflow(end) and all(var.kind == "size" for var in value.variables):
             message = (f"`{value}` {_TOO_LARGE}", *sizes_text(value))
-            yield Check(_fits(polynomial(value)), Failure("ShapeError", message), routine=True)
+            yield Check(_fits(end), Failure("ShapeError", message), routine=True)
+
+
+def _extremes(value: Polynomial, facts: Facts) -> Iterator[Polynomial]:
+    """Its bounds over all loops, or where signs hide them, those of each term times their count."""
+    running = {var for atom in value.atoms() for var in atom.variables if var.kind == "index"}
+    running.update(facts.loops)
+    terms = [Polynomial({m: c * len(value.terms)}) for m, c in value.terms.items()]
+    for bound in (lowest, highest):
+        whole = bound(value, running, facts)
+        yield from [whole] if whole else filter(None, (bound(x, running, facts) for x in terms))
 
 
 def _arithmetic(*roots: Node) -> list[Expr]:

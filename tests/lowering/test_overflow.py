@@ -23,6 +23,7 @@ def vector():
     [
         (lambda i, n: n * n, 2**32 - 2**10),
         (lambda i, n: i * n * n, 2**32 - 2**10),
+        (lambda i, n: i * (n - 5) * n, 2**32 - 2**10),
         (lambda i, n: n * 2**20 + i, 2**44 - 2**20),
         (lambda i, n: n * n // 3 * 4, 2**31 + 2**29),
         (lambda i, n: te.minimum(n * n, 3), 2**32 - 2**10),
