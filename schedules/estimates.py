@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 
+from tedsl.arith import Polynomial, exact
 from tedsl.ir import Binary, Buffer, Const, Expr, Load, Node, Select, Var, dtypes, walk
 
 Interval = tuple[int, int]
@@ -88,8 +89,17 @@ def stride(load: Load, axis: Var, point: Mapping[Var, int]) -> int | None:
     for index, extent in zip(load.indices, shape(load.buffer), strict=True):
         total *= extent
         if axis in index.variables:
+            index = _without_offsets(index, axis)
             before, after = interval(index, here), interval(index, there)
             if before is None or after is None:
                 return None
             total += after[0] - before[0]
     return total
+
+
+def _without_offsets(index: Expr, axis: Var) -> Expr:
+    """An index without the terms that come from data and stay the same along an axis."""
+    if not index.reads:
+        return index
+    terms = {m: c for m, c in exact(index).terms.items() if any(axis in x.variables for x in m)}
+    return Polynomial(terms).expr()

@@ -18,6 +18,8 @@ from topi.shapes import (
 )
 from topi.signature import Axes, DType, DynamicSizes, operator
 
+_BLOCK = 256
+
 
 class _Over:
     """The axes of a tensor that are reduced, and the stages that reduce them."""
@@ -184,6 +186,9 @@ def min(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool =
 
 def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
     """The first place that holds the extreme. Two plain passes beat one over pairs in vectors."""
+    size = over.count
+    if over.axes == [over.data.ndim - 1] and isinstance(size, int) and size >= 4 * _BLOCK:
+        return _position_by_blocks(over, extreme, name)
     best = over.extreme(extreme, name)
     # Positions as narrow as the values fill as many vector lanes.
     narrow = "int32" if isinstance(over.count, int) and over.count < 2**31 else "int64"
@@ -194,6 +199,30 @@ def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) ->
         return te.min(candidate, axis=axis).astype("int64")
 
     return over.stage(first, lambda x, index: (x == best[index]) | te.isnan(x), f"{name}_position")
+
+
+def _position_by_blocks(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
+    """In long rows, find the first block that holds the extreme, and search only that one."""
+    data, k = over.data, te.reduce_axis((0, _BLOCK))
+    *lines, size = data.shape
+
+    def start(block: Any) -> Any:
+        """The last block may overlap the one before."""
+        return te.maximum(te.minimum(block * _BLOCK, size - _BLOCK), 0)
+
+    def peak(*index: Any) -> Any:
+        return extreme(data[(*index[:-1], start(index[-1]) + k)], axis=k)
+
+    peaks = te.compute((*lines, -(-size // _BLOCK)), peak, name=f"{name}_peaks")
+    block = _position_of_extreme(_Over(peaks, -1, False), extreme, name)
+    inside = te.compute(
+        (*lines, _BLOCK), lambda *i: data[(*i[:-1], start(block[i[:-1]]) + i[-1])], f"{name}_block"
+    )
+    place = _position_of_extreme(_Over(inside, -1, False), extreme, name)
+    shape = (*lines, 1) if over.keepdims else lines
+    return te.compute(
+        shape, lambda *i: start(block[i[: len(lines)]]) + place[i[: len(lines)]], f"{name}_position"
+    )
 
 
 @operator

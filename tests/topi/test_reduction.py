@@ -199,3 +199,11 @@ def test_a_lone_axis_may_name_the_one_that_rank_0_lacks(axis):
 
     check_like_numpy(calls, np.array(2.5))
     check(lambda x: topi.nn.softmax(x, axis), np.ones_like, np.array(2.5))
+
+
+@pytest.mark.parametrize("length", [1024, 1100, 300_000])
+def test_the_first_extreme_of_a_long_row_is_found_in_any_block(length):
+    x = np.zeros((6, length), "float32")
+    x[1, -1], x[2, [255, 256, -1]], x[3, -200:] = 1, -1, 1
+    x[4, [3, 700, 900]], x[5] = (np.inf, np.nan, np.nan), random(length)
+    check_like_numpy(lambda m, x: [m.argmax(x, 1), m.argmin(x, -1, keepdims=True)], x)
