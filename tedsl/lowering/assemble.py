@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import partial
+from itertools import takewhile
 
 from tedsl.arith import Facts
 from tedsl.ir import (
@@ -10,6 +11,7 @@ from tedsl.ir import (
     Allocate,
     Buffer,
     Compare,
+    Const,
     Expr,
     Load,
     LoopKind,
@@ -25,7 +27,7 @@ from tedsl.ir.traverse import N
 from tedsl.lang import Operation
 from tedsl.lang.definition import Definition
 from tedsl.lowering import storage
-from tedsl.lowering.nest import Nest
+from tedsl.lowering.nest import Loop, Nest
 from tedsl.lowering.prefetch import prefetch
 from tedsl.lowering.regions import Place, Use, covering, whole
 from tedsl.lowering.statements import nest_statement
@@ -50,6 +52,7 @@ class Assembly:
         self.layouts: dict[Buffer, storage.Layout] = {}
         self.computed: dict[Depth, list[Operation]] = defaultdict(list)
         self.stored: dict[Depth, list[Buffer]] = defaultdict(list)
+        self.hints: dict[Depth, list[Stmt]] = defaultdict(list)
         self.snug: set[Operation] = set()
         self.outputs = outputs
         self._root = Place(Facts(), {})
@@ -59,6 +62,7 @@ class Assembly:
             self._place(stage, definitions[stage.op])
         for stage in stages:
             self._fold_history(stage)
+            self._place_prefetches(stage)
         self.scratch = {b: Buffer(b.name, at.shape(), b.dtype) for b, at in self.layouts.items()}
         self._unused = {self.scratch[buffer] for buffer in self.stored[_TOP]}
         self.statements: dict[Operation, Stmt] = {}
@@ -156,19 +160,33 @@ class Assembly:
                 layout, uses = self.layouts[buffer], self.uses[buffer]
                 self.layouts[buffer] = storage.folded_history(layout, uses, time)
 
-    def _guests(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
-        nest, hints = self.nests[op], []
-        for buffer, loop, ahead in self.state.stages[op].prefetches:
+    def _place_prefetches(self, stage: StageState) -> None:
+        op, nest = stage.op, self.nests[stage.op]
+        for buffer, loop, ahead in stage.prefetches:
             own = nest.depths[loop]
-            turns = nest.plain_loops_from(own)
-            if own + len(turns) == depth and self._is_allocated(buffer, nest.places[own - 1]):
-                facts, var = nest.places[own].facts, nest.loops[own - 1].var
-                uses, written = self.uses[buffer], op.buffers[0]
-                if written.shape == buffer.shape and not any(var in x.facts.loops for x in uses):
-                    uses = self.uses[written]
-                hints.append(prefetch(buffer, uses, facts, var, ahead, turns))
+            if not self._is_allocated(buffer, nest.places[own - 1]):
+                continue
+            facts, var = nest.places[own].facts, nest.loops[own - 1].var
+            uses, written = self.uses[buffer], op.buffers[0]
+            if written.shape == buffer.shape and not any(var in x.facts.loops for x in uses):
+                uses = self.uses[written]
+            depth, turns = self._busiest_loops(op, own)
+            self.hints[depth].append(prefetch(buffer, uses, facts, var, ahead, turns))
+
+    def _busiest_loops(self, op: Operation, start: int) -> tuple[Depth, list[Loop]]:
+        """The plain loops inside a depth, on into a reduction that is computed in them, if any."""
+        own = self.nests[op].plain_loops_from(start)
+        for count in range(len(own), -1, -1):
+            for guest in self.computed[op, start + count]:
+                inner = self.nests[guest].plain_loops_from(0)
+                inner = list(takewhile(lambda loop: isinstance(loop.stop, Const), inner))
+                if any(loop.reduces for loop in inner):
+                    return (guest, len(inner)), [*own[:count], *inner]
+        return (op, start + len(own)), own
+
+    def _guests(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
         guests = [self.statements[guest] for guest in self.computed[op, depth]]
-        stmt = block([*hints, *guests, stmt])
+        stmt = block([*self.hints[op, depth], *guests, stmt])
         for buffer in self.stored[op, depth]:
             stmt = Allocate(self.scratch[buffer], self.scratch[buffer].shape, stmt)
         return stmt

@@ -9,9 +9,11 @@ from tedsl.ir import (
     ONE,
     ZERO,
     Buffer,
+    Const,
     Expr,
     For,
     Load,
+    LoopKind,
     Prefetch,
     Stmt,
     Var,
@@ -23,6 +25,8 @@ from tedsl.lowering.nest import Loop
 from tedsl.lowering.regions import Use, covering
 
 _CACHE_LINE = 64
+_MOST_UNROLLED = 4
+_FRACTION = 4096
 
 
 def prefetch(
@@ -30,7 +34,8 @@ def prefetch(
 ) -> Stmt:
     """Touch each cache line of the box of `buffer` that `loop` reads `ahead` iterations on.
 
-    Each iteration of the inner loops `turns` takes a share, since a burst would only stall.
+    Each iteration of the inner loops `turns` takes a share, since a burst would only stall. If
+    they outnumber the lines, several in a row ask for the same one.
     """
     # Where data decides an index, the box is the whole axis, far too much to fetch each time.
     inside = [x for x in uses if loop in x.facts.loops and not any(i.reads for i in x.indices)]
@@ -40,19 +45,30 @@ def prefetch(
         covering([(use.indices[n], use.facts) for use in inside], at, ZERO, size)
         for n, size in enumerate(buffer.shape)
     ]
+    # Whole rows follow one another in memory, so the last index may simply run on through them.
+    extents = [span.extent for span in spans]
+    for n in range(len(spans) - 1, 0, -1):
+        if spans[n].extent is not buffer.shape[n]:
+            break
+        extents[n - 1], extents[-1] = ONE, extents[n - 1] * extents[-1]
     steps = [1] * (len(spans) - 1) + [_CACHE_LINE // dtypes.itemsize(buffer.dtype)]
-    counts = [simplify((s.extent + (n - 1)) // n) for s, n in zip(spans, steps, strict=False)]
+    counts = [simplify((size + (n - 1)) // n) for size, n in zip(extents, steps, strict=False)]
     turn: Expr = ZERO
     total: Expr = ONE
     for each in turns:
         turn, total = turn * each.stop + each.var, total * each.stop
-    share = simplify((reduce(Expr.__mul__, [ONE, *counts]) + total - 1) // total)
+    lines = reduce(Expr.__mul__, [ONE, *counts])
+    share = simplify((lines + total - 1) // total)
+    if not isinstance(share, Const) and any(each.reduces for each in turns):
+        share = ONE  # A loop of unknown length would cost a reduction's step too much.
 
     var = new_var("line")
-    line = turn * share + var
+    line = turn * simplify((lines * _FRACTION + total - 1) // total) // _FRACTION + var
     index = [substitute(span.start, {loop: loop + ahead}) for span in spans]
     long = [n for n, count in enumerate(counts) if count is not ONE]
     for n in reversed(long):
         index[n] += (line if n == long[0] else line % counts[n]) * steps[n]
         line //= counts[n]
-    return For(var, ZERO, share, Prefetch(Load(buffer, tuple(index))))
+    few = isinstance(share, Const) and share.value <= _MOST_UNROLLED
+    kind = LoopKind.UNROLLED if few else LoopKind.SERIAL
+    return For(var, ZERO, share, Prefetch(Load(buffer, tuple(index))), kind)
