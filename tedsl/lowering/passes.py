@@ -11,7 +11,12 @@ from tedsl.lowering.guards import guards_to_bounds
 from tedsl.lowering.program import make_program
 from tedsl.lowering.simplify import simplify_loops, unroll_loops
 from tedsl.lowering.tiles import split_full_tiles
-from tedsl.lowering.vectors import allow_eager_selects, settle_loop_kinds, widen_scratch
+from tedsl.lowering.vectors import (
+    allow_eager_selects,
+    branch_on_broadcasts,
+    settle_loop_kinds,
+    widen_scratch,
+)
 from tedsl.lowering.verify import verify
 from tedsl.schedule import Schedule
 
@@ -42,7 +47,13 @@ READABLE: list[Pass] = [
     guards_to_bounds,
     simplify_loops,
 ]
-FINAL: list[Pass] = [widen_scratch, flatten, unroll_loops, allow_eager_selects]
+FINAL: list[Pass] = [
+    widen_scratch,
+    branch_on_broadcasts,
+    flatten,
+    unroll_loops,
+    allow_eager_selects,
+]
 
 
 def _run(program: Program, passes: list[Pass]) -> Program:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any, TypeGuard
 
 from tedsl import poly
 from tedsl.arith import Facts, Polynomial, at_least_zero, comparisons, lowest, simplify
@@ -19,6 +20,7 @@ from tedsl.ir import (
     For,
     If,
     Let,
+    Load,
     LoopKind,
     Node,
     Recursive,
@@ -44,10 +46,11 @@ _MOST_EDGES = 2  # An edge of an edge gets no fast version of its own beyond thi
 
 @dataclass(frozen=True)
 class _Full:
-    """Under `condition` a guard holds for a whole tile. Elsewhere it is the same as `at_edge`."""
+    """Under `condition` a guard equals `inside` for a whole tile. Elsewhere it equals `at_edge`."""
 
     condition: Expr
     at_edge: Expr
+    inside: Expr = TRUE
 
 
 def split_full_tiles(program: Stmt) -> Stmt:
@@ -60,6 +63,7 @@ def split_full_tiles(program: Stmt) -> Stmt:
                                                         if o * 8 + i < n: ...
 
     The conditions of selects and checks count as guards too, which peels padding off a stencil.
+    So do the clamps of an index, which would make a gather of a vector.
     """
     return unwind(_visit(program, Facts(), 0))
 
@@ -96,11 +100,15 @@ def _loop(loop: For, facts: Facts, edges: int) -> Recursive[Stmt]:
     return loop.replace(body=(yield _visit(loop.body, inside, edges)))
 
 
+def _unguarded(stmt: Stmt, guards: dict[Node, _Full]) -> Stmt:
+    return rewrite(stmt, {guard: full.inside for guard, full in guards.items()}.get)
+
+
 def _by_size(loop: For, guards: dict[Node, _Full], facts: Facts, edges: int) -> Recursive[Stmt]:
     """Two versions of a whole loop, between which the sizes choose."""
     condition = all_of(*dict.fromkeys(full.condition for full in guards.values()))
     known = facts.given(condition)
-    fast = simplify_loops(rewrite(loop, dict.fromkeys(guards, TRUE).get), known)
+    fast = simplify_loops(_unguarded(loop, guards), known)
     fast = yield _visit(fast, known, edges)
     return fast if condition is TRUE else If(condition, fast, loop)
 
@@ -110,7 +118,7 @@ def _by_iteration(
 ) -> Recursive[Stmt]:
     """Two versions of a loop's body: in two loops if the edge comes last, else under an `if`."""
     conditions = list(dict.fromkeys(full.condition for full in guards.values()))
-    fast, slow = rewrite(loop.body, dict.fromkeys(guards, TRUE).get), loop.body
+    fast, slow = _unguarded(loop.body, guards), loop.body
     if len(conditions) == 1:
         slow = rewrite(slow, {guard: full.at_edge for guard, full in guards.items()}.get)
 
@@ -161,13 +169,14 @@ def _full_tiles(loop: For, facts: Facts) -> dict[Node, _Full]:
         for guard in _costly_guards(stmt, fixed):
             # A guard belongs to the innermost plain loop that it depends on.
             here = guard.variables.isdisjoint(plain)
-            full = _when_full(guard, plain | fixed, known, facts) if here else None
+            settle = _when_full if isinstance(guard, Compare) else _when_unclamped
+            full = settle(guard, plain | fixed, known, facts) if here else None
             found[guard] = full if found.get(guard, full) == full else None
     return {guard: full for guard, full in found.items() if full and full.condition is not FALSE}
 
 
-def _costly_guards(stmt: Node, fixed: frozenset[Var]) -> Iterator[Compare]:
-    """The comparisons in one statement that make masks, gathers, or branches in unrolled code."""
+def _costly_guards(stmt: Node, fixed: frozenset[Var]) -> Iterator[Any]:
+    """A statement's comparisons and clamps that make masks, gathers, or unrolled branches."""
 
     def varies(node: Node) -> bool:
         return isinstance(node, Expr) and not fixed.isdisjoint(node.variables)
@@ -178,10 +187,32 @@ def _costly_guards(stmt: Node, fixed: frozenset[Var]) -> Iterator[Compare]:
         if isinstance(node, Select | Checked):
             if varies(node.condition) or node.dtype == dtypes.INDEX:
                 tests.append(node.condition)
+        elif isinstance(node, Load):
+            yield from (x for x in node.indices[-1:] if _is_clamp(x) and varies(x) and not x.reads)
     for test in tests:
         yield from (
             part for part in conjuncts(test) if isinstance(part, Compare) and comparisons(part)
         )
+
+
+def _is_clamp(index: Expr) -> TypeGuard[Binary]:
+    return isinstance(index, Binary) and index.op in ("min", "max")
+
+
+def _when_unclamped(
+    clamped: Expr, running: frozenset[Var], inner: Facts, outer: Facts
+) -> _Full | None:
+    """When the limits on an index change nothing, for all values of the `running` variables."""
+    index, limits = clamped, []
+    while _is_clamp(index):
+        limit, rest = sorted((index.a, index.b), key=lambda x: len(running & x.variables))
+        limits.append((index.op, limit))
+        index = rest
+    tests = [Compare("le", *((index, x) if op == "min" else (x, index))) for op, x in limits]
+    found = [full for test in tests if (full := _when_full(test, running, inner, outer))]
+    if len(found) < len(tests):
+        return None
+    return _Full(simplify(all_of(*(full.condition for full in found))), clamped, index)
 
 
 def _when_full(guard: Compare, running: frozenset[Var], inner: Facts, outer: Facts) -> _Full | None:

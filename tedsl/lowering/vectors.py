@@ -4,6 +4,7 @@ from tedsl.ir import (
     Allocate,
     Buffer,
     Checked,
+    Compare,
     For,
     Load,
     LoopKind,
@@ -11,6 +12,7 @@ from tedsl.ir import (
     Reduction,
     Select,
     Stmt,
+    Store,
     rewrite,
     rewrite_reads,
     walk,
@@ -77,6 +79,27 @@ def widen_scratch(program: Stmt) -> Stmt:
         for buffer in wide.values():
             stmt = Allocate(buffer, buffer.shape, stmt)
         return stmt
+
+    return rewrite(program, rule, _is_statement)
+
+
+def branch_on_broadcasts(program: Stmt) -> Stmt:
+    """Choose between two loads, where the sizes choose between two indices: each is one vector.
+
+    A[j if n != 1 else 0]       ->      A[j] if n != 1 else A[0]
+    """
+
+    def split(node: Node) -> Node | None:
+        match node:
+            case Load(buffer, (*rest, Select(Compare() as test, a, b))) if not test.reads:
+                if compares_indices(test) and all(var.kind == "size" for var in test.variables):
+                    return Select(test, Load(buffer, (*rest, a)), Load(buffer, (*rest, b)))
+        return None
+
+    def rule(node: Node) -> Node | None:
+        if isinstance(node, Store):
+            return node.replace(values=tuple(rewrite_reads(x, split) for x in node.values))
+        return None
 
     return rewrite(program, rule, _is_statement)
 
