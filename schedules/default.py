@@ -72,6 +72,7 @@ class _Planner:
             host = self.tiles[work].host if work in self.tiles else work
             prefetcher.next_panels(self.nests[host], product)
         for work, operations in load.items():
+            operations /= self.nests[work].rounds
             if operations >= _PARALLEL_WORK:
                 self._parallelize(self.nests[work], operations)
 
@@ -158,7 +159,8 @@ class _Planner:
     def _parallelize(self, nest: Nest, operations: float) -> None:
         """Share out the outermost loop, fused with the next while there may be too few tasks."""
         used = {site.loop for site in nest.sites if site.guests}
-        long = long_loops(nest.outer)
+        time = nest.axes[0].origin if nest.work.scan else None
+        long = [loop for loop in long_loops(nest.outer) if loop.origin is not time]
         chosen = long[:1]
         for loop in long[1:]:
             tasks = math.prod(each.extent for each in chosen if each.static)
@@ -176,7 +178,7 @@ class _Planner:
                 chosen, operations = [loop], operations / math.prod(each.extent for each in chosen)
             else:
                 break
-        if chosen and not nest.work.scan:
+        if chosen:
             loops = nest.outer[nest.outer.index(chosen[0]) : nest.outer.index(chosen[-1]) + 1]
             with suppress(ScheduleError):
                 nest.stage.parallel(nest.fuse(loops).axis)

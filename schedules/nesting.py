@@ -58,6 +58,8 @@ class Nest:
         self.sites: list[Site] = []
         self.outer: list[Loop] = []
         """The outermost loops, if they may be parallel."""
+        self.rounds = work.extents[work.axes[0].span.var] if work.scan else 1
+        """How often those loops run, and so how often threads would meet."""
         self.blocks: Loop | None = None
         """For a contraction, the last loop from one block of its column operands to the next."""
         self.vectors: tuple[Loop, Loop] | None = None

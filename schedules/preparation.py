@@ -1,6 +1,6 @@
 """The steps that add stages, before any is placed: for reductions, packing and transposes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from schedules import contraction, maps, reductions
@@ -8,7 +8,7 @@ from schedules.contraction import Contraction
 from schedules.structure import Work, analyze
 from tedsl import te
 from tedsl.codegen.target import Cpu
-from tedsl.ir import Load, Var, dtypes, loads
+from tedsl.ir import Expr, Load, Var, dtypes, loads
 from tedsl.lang import Output
 from tedsl.lang.definition import buffers_read, outer_reductions
 
@@ -111,28 +111,42 @@ def _pack_operands(done: Prepared, product: Contraction) -> None:
         return worth and any(contraction.is_scattered(work, load) for load in operands)
 
     strided = any(work.stride(load, column) != 1 for load in product.operands)
-    for load in loads(*work.reduction.sources):
+    for reader, load in _operand_reads(done, work, work, work.reduction.sources):
         if column in load.variables:
             slides = any(
                 column in i.variables and i.variables & {*work.long_steps} for i in load.indices
             )
             if (strided or scattered(product.operands)) and not slides:
-                _pack(done, work, load, column, product.width)
+                _pack(done, work, reader, load, column, product.width)
         elif len(work.long_steps) == 1 and work.extents[column] > 8 * product.width:
             if scattered(others) and step in load.variables:
-                _pack(done, work, load, step)
+                _pack(done, work, reader, load, step)
 
 
-def _pack(done: Prepared, work: Work, load: Load, axis: Var, panel: int | None = None) -> None:
+def _operand_reads(
+    done: Prepared, work: Work, reader: Work, values: Sequence[Expr]
+) -> Iterator[tuple[Work, Load]]:
+    """The reads of single operands, each with its reader: an inlined stage may combine several."""
+    for load in loads(*values):
+        owner, axes = done.owner(load), load.variables & {*work.long_axes}
+        if not (owner and owner.inlined) or any(axes <= x.variables for x in work.loads):
+            yield reader, load
+        else:
+            yield from _operand_reads(done, work, owner, [owner.value_of(load)])
+
+
+def _pack(
+    done: Prepared, work: Work, reader: Work, load: Load, axis: Var, panel: int | None = None
+) -> None:
     """Make an operand contiguous along the dimension that `axis` indexes, in a copy if need be."""
     dimensions = [n for n, index in enumerate(load.indices) if axis in index.variables]
-    reads = sum(other.buffer is load.buffer for other in loads(*work.definition.values))
+    reads = sum(other.buffer is load.buffer for other in loads(*reader.definition.values))
     if len(dimensions) > 1 or reads > 1 or any(index.reads for index in load.indices):
         return
     assert isinstance(load.buffer, Output)
     tensor, owner = load.buffer.tensor, done.owner(load)
     if not (owner and owner.is_plain and not owner.inlined and owner.readers == [work]):
-        tensor = done.s.cache_read(tensor, "packed", [work.tensor])
+        tensor = done.s.cache_read(tensor, "packed", [reader.tensor])
     axes = list(done.s[tensor].op.axis)
     if dimensions[0] + 1 < len(axes):
         axes.append(axes.pop(dimensions[0]))

@@ -100,7 +100,7 @@ class Work:
     @cached_property
     def dtype(self) -> str:
         """The widest dtype that it streams, which decides how many lanes fill a vector."""
-        used = [load.dtype for load in self.loads if load.indices]
+        used = [x.dtype for x in (self.operands if self.reduce else self.loads) if x.indices]
         used += [buffer.dtype for buffer in self.buffers] if not (self.reduce and used) else []
         return max(("float32" if d == "float16" else d for d in used), key=dtypes.itemsize)
 
@@ -122,6 +122,11 @@ class Work:
                 case Binary("mod", Var() as axis, Const(n)) if 1 < n < self.extents.get(axis, 0):
                     found[axis] = n
         return found
+
+    def value_of(self, load: Load) -> Expr:
+        """Its formula, for the element that a reader loads."""
+        value = self.definition.values[self.buffers.index(load.buffer)]
+        return substitute(value, dict(zip(self.spans, load.indices, strict=True)))
 
     def is_static(self, axis: Var) -> bool:
         return not self.spans[axis].variables - {axis} and not self.spans[axis].reads
@@ -188,8 +193,7 @@ def analyze(s: te.Schedule, kept: Container[te.Tensor] = ()) -> list[Work]:
             continue
         for reader, load in reads:
             del pending[load.buffer][reader, load]
-            value = definition.values[work.buffers.index(load.buffer)]
-            note(reader, substitute(value, dict(zip(work.spans, load.indices, strict=True))))
+            note(reader, work.value_of(load))
             reader.cost += work.cost
     for remaining in pending.values():
         for reader, load in remaining:

@@ -102,3 +102,44 @@ def test_a_register_tile_takes_its_rows_from_a_static_axis_before_a_symbolic_bat
     text = lowered(topi.matmul(x, w), [x, w])
     assert "unrolled(4)" in text
     assert "< batch" not in text
+
+
+def test_a_contraction_written_by_broadcasting_packs_its_operand_and_not_its_terms():
+    def distances(a, b):
+        return topi.sum((topi.expand_dims(a, 1) - topi.expand_dims(b, 0)) ** 2, axis=-1)
+
+    a, b = integers(30, 20, dtype="float32"), integers(70, 20, dtype="float32")
+    assert_array_equal(tedsl.jit(distances)(a, b), ((a[:, None] - b) ** 2).sum(-1))
+    inputs = [te.placeholder(x.shape) for x in (a, b)]
+    assert "_packed = empty((5, 1, 20, 16)," in lowered(distances(*inputs), inputs)
+
+
+def clamped_window(x):
+    k = te.reduce_axis((-2, 3), name="k")
+    last = x.shape[0] - 1
+    return te.compute(x.shape, lambda i: te.sum(x[te.minimum(te.maximum(i + k, 0), last)], axis=k))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_clamp_is_left_out_away_from_the_edges(dynamic):
+    compiled = tedsl.jit(clamped_window, dynamic=dynamic)
+    for x in map(integers, (1, 17, 18, 50, 100)):
+        assert_array_equal(compiled(x), np.convolve(np.pad(x, 2, "edge"), [1] * 5, "valid"))
+    x = te.placeholder((te.var("n") if dynamic else 100,), name="x")
+    assert re.search(r"x\[[^(\]]*\]", lowered(clamped_window(x), [x]).split("\n", 1)[1])
+
+
+def test_a_size_that_turns_out_to_be_one_broadcasts_without_a_gather():
+    add = tedsl.jit(topi.add, dynamic=True)
+    for left, right in [(40, 1), (1, 40), (40, 40), (1, 1), (0, 1)]:
+        a, b = integers(3, left), integers(3, right)
+        assert_array_equal(add(a, b), a + b)
+    assert "gather" not in add.kernel(a, b).get_source("ll")
+
+
+def test_threads_share_the_free_axes_of_ordered_stages():
+    x, data = te.placeholder((100, 5000), "int32", name="x"), integers(100, 5000)
+    assert_array_equal(tedsl.jit(topi.cumsum)(data, 0), data.cumsum(0))
+    assert_array_equal(tedsl.jit(topi.sort)(data), np.sort(data))
+    assert "parallel" in lowered(topi.cumsum(x, 0), [x]).splitlines()[1]
+    assert re.search(r"for t in range.*\n.*\n.*parallel\(100\)", lowered(topi.sort(x), [x]))
