@@ -45,6 +45,7 @@ class _Planner:
 
     def __init__(self, s: te.Schedule, prepared: Prepared, cpu: Cpu) -> None:
         self.s, self.cpu, self.last_axes, self.staged = s, cpu, prepared.packed, prepared.tiles
+        self.bands = prepared.bands
         self.works = works = [work for work in prepared.works if not work.inlined]
         self.products = {w: found for w in works if (found := contraction.as_contraction(w, cpu))}
         self.nests: dict[Work, Nest] = {}
@@ -80,7 +81,7 @@ class _Planner:
         """Attach a stage at the deepest site, around all its readers, that wastes little work."""
         if work.is_output or work.scan or not work.readers or work.definition.kind != "compute":
             return []
-        if work.reduce and self._tail(work):
+        if work.tensor in self.bands or (work.reduce and self._tail(work)):
             return []
         paths = [self.nests[reader].path + self.nests[reader].sites for reader in work.readers]
         path: list[Site] = []

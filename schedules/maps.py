@@ -58,7 +58,9 @@ def sweep(nest: Nest, outer: list[Loop], last: Loop, window: list[Loop], width: 
     if last.extent > 2 * CHUNK or not long_loops(outer):
         chunk = CHUNK
         if nest.hosts and last.static:
-            chunk = max(width, min(CHUNK, last.extent // 4 // width * width))
+            # What the producers read for one chunk should stay in L2, for the next of them.
+            fitting = 8 * CHUNK * nest.work.iterations // max(nest.work.upstream, 1)
+            chunk = max(width, min(CHUNK, last.extent // 4, fitting) // width * width)
         if not last.static or last.extent > chunk:
             chunks, last = nest.split(last, chunk)
             outer = [*outer, chunks]

@@ -14,6 +14,7 @@ from tedsl.ir import Buffer, Load, dtypes
 from tedsl.lang import Output
 
 _ROWS_AHEAD = 16
+_STREAM_BYTES_AHEAD = 8192
 _MOST_ELEMENTS_AHEAD = 16384
 
 
@@ -26,14 +27,10 @@ class Prefetcher:
 
     def _distant(self, loads: list[Load]) -> list[Load]:
         """Those that read a tensor too large to be waiting in L2."""
-
-        def size(load: Load) -> int:
-            return math.prod(estimates.shape(load.buffer)) * dtypes.itemsize(load.dtype)
-
         plain = [
             x for x in loads if x.buffer not in self.local and not any(i.reads for i in x.indices)
         ]
-        return [load for load in plain if 2 * size(load) > self.cpu.l2_bytes]
+        return [load for load in plain if 2 * _bytes(load) > self.cpu.l2_bytes]
 
     def next_panels(self, nest: Nest, product: Contraction) -> None:
         """While all rows pass over one block of a column operand, fetch the next block."""
@@ -43,7 +40,7 @@ class Prefetcher:
                     _prefetch(nest, load, nest.blocks, 1)
 
     def next_rows(self, packed: Container[te.Tensor]) -> None:
-        """Fetch ahead for the copies that pack operands, and for rows that are read many times."""
+        """Fetch ahead for the copies that pack operands, and for passes along memory."""
         passes: dict[tuple[Work, Buffer], list[tuple[Nest, Load]]] = defaultdict(list)
         for work, nest in self.nests.items():
             for load in self._distant(work.loads) if nest.vectors else ():
@@ -52,8 +49,28 @@ class Prefetcher:
                 elif nest.path and (rows := long_loops(nest.outer)):
                     _prefetch(nest, load, rows[-1], _ROWS_AHEAD)
         for readers in passes.values():
-            if len({nest.work for nest, _ in readers}) > 1:
+            streams = [(n, x) for n, x in readers if n.work.iterations * 2 >= _elements(x)]
+            if len({nest.work for nest, _ in readers}) > 1 and len(streams) != 1:
                 _during_slowest_pass(readers)
+            elif len(streams) == 1:
+                self._stream(*streams[0])
+
+    def _stream(self, nest: Nest, load: Load) -> None:
+        """Run ahead of a single pass. That pays from L3, but disturbs the hardware from memory."""
+        assert nest.vectors
+        vectors, lanes = nest.vectors
+        in_l3 = 2 * self.cpu.l2_bytes < _bytes(load) <= self.cpu.l3_bytes
+        if in_l3 and nest.work.stride(load, lanes.origin) == 1:
+            step = lanes.extent * dtypes.itemsize(load.dtype)
+            _prefetch(nest, load, vectors, -(-_STREAM_BYTES_AHEAD // step))
+
+
+def _elements(load: Load) -> int:
+    return math.prod(estimates.shape(load.buffer))
+
+
+def _bytes(load: Load) -> int:
+    return _elements(load) * dtypes.itemsize(load.dtype)
 
 
 def _during_slowest_pass(readers: list[tuple[Nest, Load]]) -> None:

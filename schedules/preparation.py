@@ -13,6 +13,7 @@ from tedsl.lang import Output
 from tedsl.lang.definition import buffers_read, outer_reductions
 
 _SUM_BLOCK = 4096  # With 32 lanes, each adds as long a run as NumPy's pairwise sum does.
+_BANDS, _BAND_ROWS, _BAND_WORK = 8, 32, 32768
 _PANELS_IN_L2 = 16
 _PACKING_REUSE = 20  # From this many uses of each element, a copy pays for itself.
 
@@ -27,6 +28,8 @@ class Prepared:
     """The operands that are laid out for a contraction, each with its contiguous axis."""
     tiles: set[te.Tensor] = field(default_factory=set)
     """The copies that hold one square tile of a transpose, in registers."""
+    bands: set[te.Tensor] = field(default_factory=set)
+    """The partial results of bands of rows, which are computed whole."""
 
     def each(self) -> Iterator[Work]:
         """The stages with loops to schedule. If any are added meanwhile, all are looked at anew."""
@@ -46,7 +49,7 @@ def prepare(s: te.Schedule, cpu: Cpu) -> Prepared:
         if product := contraction.as_contraction(work, cpu):
             _multiply_in_blocks(s, product, cpu)
         elif work.reduce:
-            _sum_in_blocks(s, work, cpu)
+            _reduce_in_parts(done, work, cpu)
     for work in done.each():
         if product := contraction.as_contraction(work, cpu):
             _pack_operands(done, product)
@@ -76,7 +79,20 @@ def _multiply_in_blocks(s: te.Schedule, product: Contraction, cpu: Cpu) -> None:
         s.rfactor(work.tensor, work.stage.split(work.reduce[0], nparts=blocks)[0])
 
 
-def _sum_in_blocks(s: te.Schedule, work: Work, cpu: Cpu) -> None:
+def _reduce_in_parts(done: Prepared, work: Work, cpu: Cpu) -> None:
+    if not work.is_rectangular:
+        return
+    if reductions.along_reduction(work, cpu):
+        _sum_in_blocks(done.s, work)
+    elif len(work.long_axes) == 1 and work.is_static(first := work.reduce[0].span.var):
+        # Threads take bands of whole rows, since parts of rows stream more slowly.
+        if work.extents[first] >= _BANDS * _BAND_ROWS and work.iterations >= _BANDS * _BAND_WORK:
+            band = work.stage.split(work.reduce[0], nparts=_BANDS)[0]
+            partials = done.s.rfactor(work.tensor, band)
+            done.bands.add(partials[0] if isinstance(partials, tuple | list) else partials)
+
+
+def _sum_in_blocks(s: te.Schedule, work: Work) -> None:
     """Cut a long reduction into partial ones: for the accuracy of float sums, and for threads."""
     axes, (first, *others) = [axis.span.var for axis in work.reduce], work.reduction.state
     rounds = (
@@ -84,9 +100,7 @@ def _sum_in_blocks(s: te.Schedule, work: Work, cpu: Cpu) -> None:
     )
     few_results = work.iterations < 4 * work.depth
     long = work.depth > 2 * _SUM_BLOCK or not all(map(work.is_static, axes))
-    if not (long and work.is_rectangular and (rounds or few_results)):
-        return
-    if not reductions.along_reduction(work, cpu):
+    if not (long and (rounds or few_results)):
         return
     flat = len(axes) - 1
     while flat and work.is_flat(axes[flat - 1], axes[flat]):

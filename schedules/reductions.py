@@ -75,10 +75,11 @@ def _across_rows(nest: Nest, others: list[Loop], last: Loop, lanes: int) -> None
     """Whole rows are added to results that wait in L1, several rows at a time."""
     few = [x for x in others if x.static and x.extent <= _FEW_ROWS and _sharing(nest, x, last)][-1:]
     room = 4 * CHUNK // dtypes.itemsize(nest.work.dtype) // (few[0].extent if few else 1)
-    width = min(room // lanes, max(32, -(-last.extent // 2 // lanes))) * lanes
+    outer = [loop for loop in others if loop not in few]
+    tasks = 1 if long_loops(outer) else 2
+    width = min(room // lanes, max(32, -(-last.extent // tasks // lanes))) * lanes
     chunks, last = nest.split(last, width)
     (vectors, last), (steps, step) = nest.split(last, 2 * lanes), nest.split(nest.reduce[-1], 4)
-    outer = [loop for loop in others if loop not in few]
     nest.order([*outer, chunks], [*nest.reduce[:-1], steps, vectors, *few, step, last])
     nest.unroll(step)
     nest.vectorize(last)

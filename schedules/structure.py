@@ -60,6 +60,8 @@ class Work:
     """The conditions on indices that choose between formulas."""
     cost: int = 0
     """Simple operations in one iteration."""
+    upstream: int = 0
+    """The most iterations of any stage that feeds it, directly or not."""
 
     def __post_init__(self) -> None:
         op = self.stage.op
@@ -198,6 +200,9 @@ def analyze(s: te.Schedule, kept: Container[te.Tensor] = ()) -> list[Work]:
     for remaining in pending.values():
         for reader, load in remaining:
             reader.loads.append(load)
+    for work in reversed(works):
+        for reader in work.readers:
+            reader.upstream = max(reader.upstream, work.upstream, work.iterations)
     return works
 
 
