@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tedsl.errors import BoundsError, DTypeError, ShapeError
 from tedsl.ir import Buffer, Check, Expr, Load
@@ -131,6 +133,13 @@ class Tensor(Operand):
 
     __rmatmul__ = __matmul__
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            like_numpy = not name.startswith("_") and hasattr(np.ndarray, name)
+            hint = "; topi has NumPy's methods as functions, such as topi.sum(x)" * like_numpy
+            raise AttributeError(f"a tensor has no attribute {name!r}{hint}")
+
     def __iter__(self) -> Any:
         raise DTypeError(f"{self.name} is one tensor, and cannot be unpacked or looped over")
 
@@ -138,7 +147,12 @@ class Tensor(Operand):
         return _Row(self, ()).as_value()
 
     def __bool__(self) -> bool:
-        return bool(self.as_value()) if self.ndim == 0 else True
+        if self.ndim:
+            raise DTypeError(
+                f"the tensor {self.name} has no truth value, so Python's if, and, or, max and min "
+                "cannot use it; use topi.where, te.maximum or te.minimum, or test `is None`"
+            )
+        return bool(self.as_value())
 
     def __hash__(self) -> int:
         return id(self)
@@ -197,6 +211,11 @@ class _Row(Operand):
 
 def _index(tensor: Tensor, given: tuple[Expr, ...], indices: Any) -> Value | _Row:
     indices = indices if isinstance(indices, tuple | list) else (indices,)
+    if any(index is None or index is ... or isinstance(index, slice) for index in indices):
+        raise DTypeError(
+            f"{tensor.name} takes integers as indices, not slices, ... or None; "
+            "use topi.strided_slice or topi.expand_dims, or index it inside te.compute"
+        )
     given += tuple(as_index(index, f"an index of {tensor.name}") for index in indices)
     row = _Row(tensor, given)
     return row if len(given) < tensor.ndim else row.as_value()
