@@ -42,7 +42,10 @@ class Record:
 
 
 def computation_key(outputs: Sequence[Tensor]) -> str:
-    """A hash of the formulas, shapes and dtypes of a computation. Names play no part."""
+    """A hash of the formulas, shapes and dtypes of a computation. Names play no part.
+
+    Nor do fields at their defaults, so that a node can gain one without voiding every log.
+    """
     numbers: dict[Any, int] = {}
 
     def plain(field: Any) -> Any:
@@ -55,8 +58,9 @@ def computation_key(outputs: Sequence[Tensor]) -> str:
     sizes = [size for op in ops for buffer in op.buffers for size in buffer.shape]
     for node in ir.walk(*sizes, *(op.definition for op in ops if op.definition)):
         names: Sequence[str] = node.__match_args__
-        kept = (name for name in names if name not in ("name", "serial"))
-        rows.append(plain((type(node).__name__, node, *(getattr(node, name) for name in kept))))
+        values = {name: getattr(node, name) for name in names if name not in ("name", "serial")}
+        kept = (x for name, x in values.items() if x != vars(type(node)).get(name, ...))
+        rows.append(plain((type(node).__name__, node, *kept)))
     rows.append(plain(tuple(tensor.buffer for tensor in outputs)))
     return hashlib.sha256(ascii(rows).encode()).hexdigest()[:32]
 
@@ -66,8 +70,7 @@ def cpu_key(cpu: Cpu | None = None) -> str:
     """This machine's model of CPU, and the target that code is built for on it."""
     cpu, info = cpu or parse_target(), Path("/proc/cpuinfo")
     model = re.search(r"^model name\s*: (.*)", info.read_text() if info.exists() else "", re.M)
-    details = hashlib.sha256(repr(cpu).encode()).hexdigest()[:8]
-    return f"{model[1] if model else platform.machine()} ({cpu.name}, {details})"
+    return f"{model[1] if model else platform.machine()} ({cpu.name}, {8 * cpu.vector_bytes}-bit)"
 
 
 class Log:
@@ -144,10 +147,8 @@ def _parse(content: bytes, path: str) -> list[Record]:
             records.append(_record(json.loads(line), f"line {number} of {path}"))
         except (ValueError, RecursionError):
             # A kill in the middle of a write leaves the start of a line, which is no trial.
-            is_torn = _OPENING.startswith(line[: len(_OPENING)]) and line.count("{") > line.count(
-                "}"
-            )
-            if line and not is_torn:
+            opens = _OPENING.startswith(line[: len(_OPENING)])
+            if line and not (opens and line.count("{") > line.count("}")):
                 raise FileError(f"line {number} of {path} is not a tuning record") from None
     return records
 

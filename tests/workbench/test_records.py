@@ -12,7 +12,7 @@ from tedsl import te
 from tests.workbench.tuned import X, squares
 
 SAMPLE = (Path(__file__).parent / "samples" / "log-1.jsonl").read_text()
-HERE = SAMPLE.replace("Example CPU (x86-64-v3, 00000000)", cpu_key())
+HERE = SAMPLE.replace("Example CPU (x86-64-v3, 256-bit)", cpu_key())
 KEY = json.loads(SAMPLE.splitlines()[0])["computation"]
 
 

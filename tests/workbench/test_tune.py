@@ -208,7 +208,10 @@ def test_an_interrupted_search_loses_no_finished_trial(tmp_path, how):
         try:
             wait_for(lambda: len(lines(log)) >= 3)
         finally:
-            search.send_signal(how)
+            # Python drops a KeyboardInterrupt that lands in a finaliser, so press again.
+            while search.poll() is None:
+                search.send_signal(how)
+                time.sleep(0.5)
     finished = lines(log)
     assert search.returncode != 0 and not lines(log, "winner")
     assert tune(squares, X, log=log, trials=0).tuning.resumed == len(finished) >= 3
