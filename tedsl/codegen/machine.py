@@ -11,8 +11,12 @@ from tedsl.codegen.target import Cpu
 @cache
 def _machine(triple: str) -> llvm.TargetMachine:
     """Each function names its own CPU and features, so one machine serves a whole architecture."""
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if triple == llvm.get_process_triple():  # The other targets would take megabytes.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(opt=2, reloc="pic", codemodel="small")
 

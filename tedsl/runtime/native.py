@@ -42,8 +42,12 @@ def once(make: Callable[[], T]) -> Callable[[], T]:
 
 @cache
 def machine(triple: str, opt: int = 2) -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+    if triple == llvm.get_process_triple():  # The other targets would take megabytes.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(opt=opt, reloc="pic", codemodel="small")
 
