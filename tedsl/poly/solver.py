@@ -89,12 +89,26 @@ def find_witness(conditions: Iterable[Expr], shown: Sequence[Expr] = ()) -> Witn
             values[value] = least.to_python()
         return Witness(values, system.exact)
 
-    return _ask(conditions, shown, question, cast(Witness | None, Witness({}, False)))
+    conditions, unknown = list(conditions), Witness({}, False)
+    found = _ask(conditions, shown, question, cast(Witness | None, unknown))
+    return None if found is unknown and _is_plainly_impossible(conditions) else found
+
+
+def _has_points(points: Any, *_: Any) -> bool:
+    return not points.is_empty()
+
+
+def _is_plainly_impossible(conditions: list[Expr]) -> bool:
+    """For a question beyond the budget: whether the conditions without data contradict."""
+    plain = [x for x in conditions if not x.reads and all(v.kind != "data" for v in x.variables)]
+    return len(plain) < len(conditions) and not _ask(plain, (), _has_points, True)
 
 
 def is_possible(conditions: Iterable[Expr]) -> bool:
     """False only if it is proved that the conditions never hold together."""
-    return _ask(conditions, (), lambda points, *_: not points.is_empty(), True)
+    conditions = list(conditions)
+    possible = _ask(conditions, (), _has_points, cast(bool | None, None))
+    return not _is_plainly_impossible(conditions) if possible is None else possible
 
 
 def decide(condition: Expr) -> bool | None:
