@@ -1,6 +1,7 @@
 """Code for expressions. Methods that may go deep are generators, run by `tedsl.ir.unwind`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tedsl.codegen.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
@@ -157,8 +158,19 @@ class Expressions(Control):
         results = []
         for taken, expr in (condition, node.a), (b.op("xor", condition, True), node.b):
             with self.scope():
-                self.mask = self.narrowed(taken)
-                results.append(materialize(b, (yield branch(expr))[0]))
+                self.mask = mask = self.narrowed(taken)
+                # Of a tree of index ranges, such as a concatenation, most lie outside a vector.
+                if (
+                    isinstance(expr, Select)
+                    and is_index(node.condition)
+                    and expr not in self.values
+                ):
+                    unused = [const(IN_REGISTER[node.dtype], 0)]
+                    needed, skipped = partial(branch, expr), partial(_given, unused)
+                    values = yield self.choose(mask.any, needed, skipped, self.lanes)
+                else:
+                    values = yield branch(expr)
+                results.append(materialize(b, values[0]))
         return b.select(condition, *results)
 
     def check(self, condition: Value, failure: Failure) -> Recursive[None]:

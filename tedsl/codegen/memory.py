@@ -63,10 +63,16 @@ class Access:
             self._store_all(index, b.select(mask.lanes, value, self._load_all(index)))
         elif not self.has_masked_moves:
             self._unless_full(lambda: self._store_all(index, value), lambda: self._scatter(value))
-        elif self._is_contiguous(index):
+        elif not self._is_contiguous(index):
+            self._scatter(value)
+        elif "avx512f" in self.cpu.features or not mask.lanes.text.startswith("%"):
             self._store_masked(index, value, mask.lanes)
         else:
-            self._scatter(value)
+            # Before AVX-512, a masked store may take as long as a dozen plain ones.
+            self._unless_full(
+                lambda: self._store_all(index, value),
+                lambda: self._store_masked(index, value, mask.lanes),
+            )
 
     def prefetch(self) -> None:
         b, index = self.b, self.index
@@ -223,7 +229,7 @@ class Access:
         self.b.call(name, VOID, value, addresses, mask)
 
     def _unless_full(self, full: Callable[[], T], partial: Callable[[], T]) -> T:
-        """Where a mask costs a branch per lane, first see whether all lanes are active."""
+        """Where a mask is costly, first see whether all lanes are active."""
         assert self.mask
         b = self.b
         labels, after, results = (b.label("partial"), b.label("full")), b.label("after"), []

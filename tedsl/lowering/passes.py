@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tedsl.errors import DTypeError
-from tedsl.ir import ZERO, Expr, Load, Node, Program, Stmt, rewrite_reads
+from tedsl.ir import ZERO, Binary, Expr, Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
 from tedsl.lowering.guards import guards_to_bounds
 from tedsl.lowering.program import make_program
@@ -26,7 +26,8 @@ Pass = Callable[[Stmt], Stmt]
 def flatten(program: Stmt) -> Stmt:
     """Give each load one row-major index.
 
-    A[i, j]     ->      A[i * n + j]
+    A[i, j]             ->      A[i * n + j]
+    A[f // n, f % n]    ->      A[f]
     """
 
     def rule(node: Node) -> Node | None:
@@ -34,7 +35,10 @@ def flatten(program: Stmt) -> Stmt:
             return None
         flat: Expr = ZERO
         for index, size in zip(node.indices, node.buffer.shape, strict=True):
-            flat = index if flat is ZERO else flat * size + index
+            if isinstance(index, Binary) and index is index.a % size and flat is index.a // size:
+                flat = index.a
+            else:
+                flat = index if flat is ZERO else flat * size + index
         return Load(node.buffer, (flat,))
 
     return rewrite_reads(program, rule)
