@@ -88,7 +88,14 @@ def as_contraction(work: Work, cpu: Cpu) -> Contraction | None:
     if work.depth < _SHALLOWEST or not work.is_rectangular or work.scan:
         return None
     wide = [axis for axis in work.long_axes if 2 * work.extents[axis] >= cpu.lanes(work.dtype)]
-    for column in reversed(wide[-2:]):
+    # A few columns leave most lanes idle, but a long sum still gains from many rows in flight.
+    narrow = [axis for axis in work.long_axes[1:][-1:] if axis not in wide and work.depth > _WINDOW]
+    return _along_last(work, wide[-2:], cpu) or _along_last(work, narrow, cpu)
+
+
+def _along_last(work: Work, columns: list[Var], cpu: Cpu) -> Contraction | None:
+    """With vectors along the last of these axes that some operand ignores."""
+    for column in reversed(columns):
         moving = [load for load in work.operands if column in load.variables]
         if moving and len(moving) < len(work.operands):
             return _along(work, column, moving, cpu)

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from schedules import contraction, maps, reductions, tiling
+from schedules import contraction, maps, ordered, reductions, tiling
 from schedules.contraction import Contraction
 from schedules.nesting import Nest, Site, box_at, long_loops, recomputation
 from schedules.prefetching import Prefetcher
@@ -132,7 +132,7 @@ class _Planner:
         work, cpu = nest.work, self.cpu
         if work.definition.kind != "compute":
             free = [axis.span.var for axis in self.s.dependences(work.tensor).free]
-            maps.schedule_ordered(nest, cpu, free)
+            ordered.schedule_ordered(nest, cpu, free)
         elif work.tensor in self.staged and nest.path:
             maps.schedule_tile(nest)
         elif product := self.products.get(work):

@@ -1,12 +1,8 @@
 """Loops for stages without a reduction: element-wise work, stencils and transposes."""
 
-import math
-from contextlib import suppress
-
 from schedules.nesting import Loop, Nest, long_loops
 from schedules.structure import Work
 from tedsl.codegen.target import Cpu
-from tedsl.errors import ScheduleError
 from tedsl.ir import Load, Var
 
 CHUNK = 4096
@@ -15,7 +11,6 @@ _STRIP = 16  # Rows of a stencil's producer, enough to make its overlap small.
 _SHORT_ROW = 16
 _HEAVY = 8
 _TRANSPOSE_BLOCK = 64
-_STRIP_ELEMENTS = 1024
 
 
 def schedule_map(nest: Nest, cpu: Cpu, last_axis: Var | None = None) -> None:
@@ -119,30 +114,3 @@ def schedule_tile(nest: Nest) -> None:
     *rows, last = long_loops(nest.axes) or nest.axes
     nest.unroll(*(nest.split(loop, loop.extent)[1] for loop in rows if loop.extent <= _SHORT_ROW))
     nest.vectorize(nest.split(last, min(last.extent, _SHORT_ROW))[1])
-
-
-def schedule_ordered(nest: Nest, cpu: Cpu, free: list[Var]) -> None:
-    """A recurrence, scatter or scan: vectors and threads along the loops that are `free`."""
-    work = nest.work
-    long = long_loops(nest.axes[1:] if work.scan else nest.axes)
-    with suppress(ScheduleError):
-        at = next((n for n, loop in enumerate(long) if loop.origin in free), 0)
-        width = max(1, _STRIP_ELEMENTS // math.prod(loop.extent for loop in long[at + 1 :]))
-        if at and not work.scan and _keeps_history(work) and long[at].extent >= 2 * width:
-            # Each task takes a strip through all steps, wide enough to stream from memory.
-            strip, long[at] = nest.split(long[at], width)
-            long, at = [strip, *long], 0
-            nest.stage.reorder(*(loop.axis for loop in long))
-        if at + 1 < len(long) and long[at].origin in free:
-            nest.outer, nest.rounds = (
-                [long[at]],
-                nest.rounds * math.prod(x.extent for x in long[:at]),
-            )
-        if long and long[-1].origin in free:
-            nest.vectorize(nest.split(long[-1], 2 * cpu.lanes(work.dtype))[1])
-
-
-def _keeps_history(work: Work) -> bool:
-    """Whether all steps along axis 0 are wanted. If not, they are dropped as that loop goes on."""
-    reads = [x for reader in work.readers for x in reader.loads if x.buffer in work.buffers]
-    return work.is_output or any(v.kind == "index" for x in reads for v in x.indices[0].variables)

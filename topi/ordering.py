@@ -22,6 +22,7 @@ from topi.shapes import (
 from topi.signature import DType, DynamicSize, operator
 
 _MOST_SWEEPS = 16  # For a larger k, sorting the whole axis takes fewer passes over it.
+_PIECE = 256
 _SHORTEST_BLOCK, _USUAL_BLOCK = 8, 32
 
 
@@ -69,18 +70,23 @@ def _inside(position: Any, size: Any) -> Any:
     return te.maximum(te.minimum(position, size - 1), 0)
 
 
-def first_above(rising: Tensor, value: Any) -> Any:
-    """The position of the first element of a sorted vector that is above `value`, by bisection."""
-    (size,) = rising.shape
-    k = te.reduce_axis((0, te.bit_length(size)), name="halving")
+def _bisect(low: Any, high: Any, steps: Any, passed: Callable[[Value], Any]) -> Any:
+    """The first position from `low` that is not `passed`, or `high`; within 2**steps of `low`."""
 
     def halve(bounds: tuple[Value, Value]) -> tuple[Any, Any]:
         low, high = bounds
         middle = (low + high) >> 1
-        passed = (low < high) & (rising[_inside(middle, size)] <= value)
-        return te.if_then_else(passed, middle + 1, low), te.if_then_else(passed, high, middle)
+        beyond = (low < high) & passed(middle)
+        return te.if_then_else(beyond, middle + 1, low), te.if_then_else(beyond, high, middle)
 
-    return te.fold((te.const(0, "int64"), as_value(size).astype("int64")), halve, axis=k)[0]
+    bounds = tuple(as_value(bound).astype("int64") for bound in (low, high))
+    return te.fold(bounds, halve, axis=te.reduce_axis((0, steps), name="halving"))[0]
+
+
+def first_above(rising: Tensor, value: Any) -> Any:
+    """The position of the first element of a sorted vector that is above `value`."""
+    (size,) = rising.shape
+    return _bisect(0, size, te.bit_length(size), lambda at: rising[_inside(at, size)] <= value)
 
 
 def _precedes(a: Value, b: Value, descending: bool) -> Any:
@@ -89,28 +95,38 @@ def _precedes(a: Value, b: Value, descending: bool) -> Any:
     return (a < b) | (te.isnan(b) & ~te.isnan(a))
 
 
-def _merge_sources(keys: Tensor, descending: bool, name: str) -> Tensor:
+def _merge_sources(keys: Tensor, descending: bool, name: str) -> Callable[..., Any]:
     """For each pass t and position, where in pass t - 1 its element lies.
 
-    Pass t merges neighbouring sorted runs of 2**(t - 1) elements along the last axis.
+    Pass t merges neighbouring sorted runs of 2**(t - 1) elements along the last axis. Each piece
+    of its result finds its own start by bisection, so that pieces do not wait for one another.
     """
-    size = keys.shape[-1]
+    *outer, size = keys.shape
 
     def element(source: Tensor, t: Any, *index: Any) -> Any:
-        *line, i = index
-        width = 1 << (t - 1)
+        *line, piece, step = index
+        width, i = 1 << (t - 1), piece * _PIECE + step
         start = i & (-2 * width)
         middle, end = te.minimum(start + width, size), te.minimum(start + 2 * width, size)
-        # One run's cursor follows the element last taken. The two cursors add up to i + middle.
-        following = te.if_then_else(i > 0, source[(t, *line, i - 1)] + 1, 0)
+
+        def overtakes(left: Any, right: Any) -> Any:
+            a, b = (keys[(t - 1, *line, _inside(at, size))] for at in (left, right))
+            return _precedes(b, a, descending)
+
+        # The cursors of the two runs add up to i + middle. One follows the element last taken.
+        low, high = te.maximum(start, i + middle - end), te.minimum(middle, i)
+        found = _bisect(low, high, t, lambda left: ~overtakes(left, i + middle - left - 1))
+        following = te.if_then_else(step > 0, source[(t, *line, piece, step - 1)] + 1, found)
         one = te.if_then_else(i == start, start, following)
         other = i + middle - one
         left, right = te.minimum(one, other), te.maximum(one, other)
-        a, b = (keys[(t - 1, *line, _inside(at, size))] for at in (left, right))
-        overtakes = _precedes(b, a, descending)
-        return te.if_then_else((right < end) & ((left >= middle) | overtakes), right, left)
+        return te.if_then_else(
+            (right < end) & ((left >= middle) | overtakes(left, right)), right, left
+        )
 
-    return te.recurrence(keys.shape, "int64", element, name=f"{name}.source")
+    shape = (*outer, (size + _PIECE - 1) // _PIECE, te.minimum(size, _PIECE))
+    source = te.recurrence(shape, "int64", element, name=f"{name}.source")
+    return lambda *index: source[(*index[:-1], index[-1] // _PIECE, index[-1] % _PIECE)]
 
 
 def _sorted(
@@ -129,7 +145,7 @@ def _sorted(
 
     def merged(state: Tensor) -> Tensor:
         def element(t: Any, *index: Any) -> Any:
-            return state[(t - 1, *index[:-1], _inside(source[(t, *index)], size))]
+            return state[(t - 1, *index[:-1], _inside(source(t, *index), size))]
 
         return te.compute(every, element, name=f"{name}.merged")
 

@@ -6,6 +6,7 @@ from typing import Any
 from tedsl import te
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, decided, elementwise, simplified
+from topi.reshaping import reshaped
 from topi.shapes import (
     accumulator,
     check_broadcasts,
@@ -50,10 +51,13 @@ class _Over:
         """Reduce the elements in `dtype`, or in float32 for float16."""
         return self.stage(reducer, lambda x, _: x.astype(accumulator(dtype)), name)
 
-    def extreme(self, reducer: Callable[..., Any], name: str) -> Tensor:
-        """Reduce by something that has no answer for no elements."""
+    def require_elements(self, name: str) -> None:
         for size in self.sizes:
             te.require(size > 0, f"{name}: cannot reduce an empty axis of {self.data.shape}")
+
+    def extreme(self, reducer: Callable[..., Any], name: str) -> Tensor:
+        """Reduce by something that has no answer for no elements."""
+        self.require_elements(name)
         return self.stage(reducer, lambda x, _: x, name)
 
 
@@ -185,10 +189,16 @@ def min(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool =
 
 
 def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
-    """The first place that holds the extreme. Two plain passes beat one over pairs in vectors."""
-    size = over.count
-    if over.axes == [over.data.ndim - 1] and isinstance(size, int) and size >= 4 * _BLOCK:
+    """The first place that holds the extreme."""
+    size, kept = over.count, over.data.ndim - len(over.axes)
+    in_rows = over.axes and over.axes[0] == kept
+    if in_rows and not (isinstance(size, int) and size < 4 * _BLOCK):
         return _position_by_blocks(over, extreme, name)
+    return _position_in_two_passes(over, extreme, name)
+
+
+def _position_in_two_passes(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
+    """Two plain passes beat one over pairs in vectors."""
     best = over.extreme(extreme, name)
     # Positions as narrow as the values fill as many vector lanes.
     narrow = "int32" if isinstance(over.count, int) and over.count < 2**31 else "int64"
@@ -203,23 +213,26 @@ def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) ->
 
 def _position_by_blocks(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
     """In long rows, find the first block that holds the extreme, and search only that one."""
-    data, k = over.data, te.reduce_axis((0, _BLOCK))
-    *lines, size = data.shape
+    over.require_elements(name)
+    lines, size = over.data.shape[: over.axes[0]], over.count
+    data = reshaped(over.data, (*lines, size), f"{name}_rows")
+    length = simplified(te.minimum(size, _BLOCK))
+    k = te.reduce_axis((0, length))
 
     def start(block: Any) -> Any:
         """The last block may overlap the one before."""
-        return te.maximum(te.minimum(block * _BLOCK, size - _BLOCK), 0)
+        return te.maximum(te.minimum(block * _BLOCK, size - length), 0)
 
     def peak(*index: Any) -> Any:
         return extreme(data[(*index[:-1], start(index[-1]) + k)], axis=k)
 
-    peaks = te.compute((*lines, -(-size // _BLOCK)), peak, name=f"{name}_peaks")
-    block = _position_of_extreme(_Over(peaks, -1, False), extreme, name)
+    peaks = te.compute((*lines, (size + _BLOCK - 1) // _BLOCK), peak, name=f"{name}_peaks")
+    block = _position_in_two_passes(_Over(peaks, -1, False), extreme, name)
     inside = te.compute(
-        (*lines, _BLOCK), lambda *i: data[(*i[:-1], start(block[i[:-1]]) + i[-1])], f"{name}_block"
+        (*lines, length), lambda *i: data[(*i[:-1], start(block[i[:-1]]) + i[-1])], f"{name}_block"
     )
-    place = _position_of_extreme(_Over(inside, -1, False), extreme, name)
-    shape = (*lines, 1) if over.keepdims else lines
+    place = _position_in_two_passes(_Over(inside, -1, False), extreme, name)
+    shape = (*lines, *[1] * len(over.axes)) if over.keepdims else lines
     return te.compute(
         shape, lambda *i: start(block[i[: len(lines)]]) + place[i[: len(lines)]], f"{name}_position"
     )

@@ -142,4 +142,4 @@ def test_threads_share_the_free_axes_of_ordered_stages():
     assert_array_equal(tedsl.jit(topi.cumsum)(data, 0), data.cumsum(0))
     assert_array_equal(tedsl.jit(topi.sort)(data), np.sort(data))
     assert "parallel" in lowered(topi.cumsum(x, 0), [x]).splitlines()[1]
-    assert re.search(r"for t in range.*\n.*\n.*parallel\(100\)", lowered(topi.sort(x), [x]))
+    assert re.search(r"for t in range.*\n.*\n.*in parallel", lowered(topi.sort(x), [x]))
