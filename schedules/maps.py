@@ -43,7 +43,8 @@ def schedule_map(nest: Nest, cpu: Cpu, last_axis: Var | None = None) -> None:
         if not nest.hosts and last is long[-1] and not work.scan:
             others, last = nest.merged(nest.axes)
         # A long formula needs several vectors in flight, to hide the latency of its steps.
-        wide = work.cost > _HEAVY and last.extent >= 16 * lanes
+        # So does the last pass over a row that its producers have just read.
+        wide = (work.cost > _HEAVY or (nest.hosts and last.static)) and last.extent >= 16 * lanes
         sweep(nest, others, last, [], lanes * (4 if wide else 2))
 
 

@@ -62,6 +62,8 @@ class Nest:
         """How often those loops run, and so how often threads would meet."""
         self.blocks: Loop | None = None
         """For a contraction, the last loop from one block of its column operands to the next."""
+        self.rows: Loop | None = None
+        """For a contraction, the loop from one row of tiles to the next, within a block."""
         self.vectors: tuple[Loop, Loop] | None = None
         """For a pass along memory, the loop from vector to vector, and that over the lanes."""
         self.axes = [self._loop(axis) for axis in work.axes]

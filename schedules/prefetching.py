@@ -38,6 +38,12 @@ class Prefetcher:
             for load in self._distant(product.operands):
                 if not is_scattered(product.work, load):
                     _prefetch(nest, load, nest.blocks, 1)
+        if nest.rows and nest.rows.static and len(product.work.long_steps) == 1:
+            for load in self._distant(
+                [x for x in product.work.operands if x not in product.operands]
+            ):
+                if not is_scattered(product.work, load):
+                    _prefetch(nest, load, nest.rows, 1)
 
     def next_rows(self, packed: Container[te.Tensor]) -> None:
         """Fetch ahead for the copies that pack operands, and for passes along memory."""

@@ -47,6 +47,7 @@ def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cp
     if partials:
         nest.outer = [*batch, *columns]
     nest.blocks = next(reversed(long_loops([*batch, *columns])), None)
+    nest.rows = next(reversed(long_loops(rows)), None) if block else None
     nest.vectorize(lanes)
     if own or nest.work.cost <= _SHORT_TAIL:
         nest.unroll(*tile)
