@@ -9,7 +9,7 @@ from tedsl.ir import Var
 
 _FEWEST_BLOCKS = 8  # So that there are tasks for threads.
 _UNROLLED_STEPS = 4
-_SHORT_TAIL = 4
+_SHORT_TAIL, _LONG_TAIL = 4, 40
 
 
 def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cpu: Cpu) -> None:
@@ -49,7 +49,9 @@ def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cp
     nest.blocks = next(reversed(long_loops([*batch, *columns])), None)
     nest.rows = next(reversed(long_loops(rows)), None) if block else None
     nest.vectorize(lanes)
-    if own or nest.work.cost <= _SHORT_TAIL:
+    # With a symbolic size, a tail is compiled once more for each kind of edge.
+    static = all(loop.static for loop in nest.axes)
+    if own or nest.work.cost <= (_LONG_TAIL if static else _SHORT_TAIL):
         nest.unroll(*tile)
 
 
