@@ -19,7 +19,7 @@ from topi.nn.windows import (
     windows,
     with_spatial,
 )
-from topi.shapes import accumulator, is_exactly
+from topi.shapes import accumulator, is_exactly, replaced
 
 Kind: TypeAlias = Literal["max", "avg"]
 
@@ -41,6 +41,15 @@ def _counted_taps(window: Window, place: Value, start: Any, stop: Any) -> Any:
         for bound in (start, stop)
     )
     return te.maximum(te.minimum(last, window.size) - te.maximum(first, 0), 0)
+
+
+def _maximum_along(data: Tensor, at: int, window: Window, places: Any, name: str) -> Tensor:
+    tap = te.reduce_axis((0, window.size), name="k")
+    return te.compute(
+        replaced(data.shape, at, places),
+        lambda *i: te.max(data[replaced(i, at, window.cell(i[at], tap))], axis=tap),
+        name=name,
+    )
 
 
 def pool(
@@ -67,6 +76,12 @@ def pool(
         )
     fill = te.min_value(data.dtype) if kind == "max" else 0
     padded = pad_axes(data, Layout(layout), widths, fill, f"{name}_pad")
+    if kind == "max":
+        # One axis at a time takes fewer comparisons, and only the last needs strided vectors.
+        for axis, at in sorted(positions.items(), key=lambda item: item[1]):
+            stage = name if at == max(positions.values()) else f"{name}_{axis.lower()}"
+            padded = _maximum_along(padded, at, window[axis], shape[at], stage)
+        return padded
     taps = {a: te.reduce_axis((0, w.size), name=f"k{a.lower()}") for a, w in window.items()}
     all_count = padded is data or (count_include_pad and not ceil_mode)
 
