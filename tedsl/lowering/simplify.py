@@ -9,16 +9,21 @@ from tedsl.ir import (
     TRUE,
     Allocate,
     Block,
+    Buffer,
     Check,
     Const,
+    Expr,
     For,
     If,
     Let,
+    Load,
     LoopKind,
+    Node,
     Recursive,
     Stmt,
     Unary,
     block,
+    rewrite,
     unwind,
 )
 
@@ -71,9 +76,23 @@ def _visit(stmt: Any, facts: Facts, copies: int) -> Recursive[Stmt]:
             return Let(var, simplify(value, facts), (yield _visit(body, facts, copies)))
         case Allocate(buffer, shape, body):
             sizes = tuple(simplify(size, facts) for size in shape)
-            return Allocate(buffer, sizes, (yield _visit(body, facts, copies)))
+            return _allocation(buffer, sizes, (yield _visit(body, facts, copies)))
     stmt = simplify(stmt, facts)
     return NOTHING if isinstance(stmt, Check) and stmt.condition is TRUE else stmt
+
+
+def _allocation(buffer: Buffer, sizes: tuple[Expr, ...], body: Stmt) -> Stmt:
+    """The buffer's own shape must follow `sizes` if it names a loop, as that loop may be gone."""
+    in_loop = any(var.kind == "index" for size in buffer.shape for var in size.variables)
+    if not in_loop or sizes == buffer.shape:
+        return Allocate(buffer, sizes, body)
+    fitted = Buffer(buffer.name, sizes, buffer.dtype)
+
+    def rule(node: Node) -> Node | None:
+        is_access = isinstance(node, Load) and node.buffer is buffer
+        return node.replace(buffer=fitted) if is_access else None
+
+    return Allocate(fitted, sizes, rewrite(body, rule))
 
 
 def _loop(loop: For, facts: Facts, copies: int) -> Recursive[Stmt]:

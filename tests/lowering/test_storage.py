@@ -107,3 +107,15 @@ def test_a_large_region_does_not_overflow_a_workers_stack():
     s[y].parallel(y.op.axis[0])
     s[wide].compute_at(s[y], y.op.axis[0])
     assert tedsl.build(s, [y])().tolist() == [2**22 - 1 + i for i in range(4)]
+
+
+def test_scratch_may_be_sized_by_a_loop_that_is_then_simplified_away():
+    data = integers(2, 7)
+    x = like(data)
+    y = te.compute((1, 5), lambda i, j: x[2 * i, j] + x[2 * i, j + 2])
+    s = te.create_schedule(y)
+    outer, inner = s[y].split(s[y].fuse(*y.op.axis), 3)
+    s[y].vectorize(inner)
+    _, inner = s[y].split(s[y].fuse(outer, inner), 5)
+    s[s.cache_write(y, "local")].compute_at(s[y], inner)
+    check(y, {x: data}, data[:1, :5] + data[:1, 2:], s)
