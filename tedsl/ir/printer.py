@@ -2,7 +2,8 @@
 
 import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -45,7 +46,7 @@ from tedsl.ir.stmt import (
     Views,
     block,
 )
-from tedsl.ir.traverse import Recursive, unwind
+from tedsl.ir.traverse import Recursive, unwind, walk
 
 # Python's precedences, loosest first.
 _TERNARY, _OR, _AND, _NOT, _COMPARE = range(5)
@@ -66,6 +67,7 @@ _INFIX = {
 _LOGICAL = {"and": ("and", _AND), "or": ("or", _OR)}
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _MIRRORED = {**_RELATIONS, "lt": ">", "le": ">="}
+_LONG_LINE, _LONG_PART = 120, 30
 _LONGEST = 100_000  # Shared subexpressions would otherwise print exponentially long.
 
 
@@ -97,9 +99,27 @@ class Names:
             self._taken.discard(self._given.pop(thing, ""))
 
 
+def _repeated(values: Sequence[Expr]) -> list[Expr]:
+    """The parts used twice that may be worked out first, as no condition protects their reads."""
+    parts = [x for x in walk(*values, enter=lambda x: isinstance(x, Expr)) if isinstance(x, Expr)]
+    uses = Counter([*values, *(child for part in parts for child in part.children)])
+    certain: set[Node] = set(values)
+    for part in reversed(parts):
+        if part in certain:
+            certain.update(
+                [part.condition] if isinstance(part, Select | Checked) else part.children
+            )
+    return [
+        part
+        for part in parts
+        if uses[part] > 1 and not isinstance(part, Var) and (part in certain or not part.reads)
+    ]
+
+
 class _Printer:
     def __init__(self) -> None:
         self.names = Names()
+        self.named: dict[Expr, str] = {}
         self.lines: list[str] = []
         self.budget = _LONGEST
 
@@ -123,6 +143,8 @@ class _Printer:
 
     def expr(self, expr: Expr) -> Recursive[tuple[str, int]]:
         match expr:
+            case _ if expr in self.named:
+                return self.named[expr], _ATOM
             case Const(value, dtype):
                 text = str(np.dtype(dtype).type(value))
                 return text, _SIGN if text.startswith("-") else _ATOM
@@ -192,6 +214,23 @@ class _Printer:
             self.line(depth + 1, "pass")
         yield self.stmt(body, depth + 1)
 
+    def assignment(self, store: Store) -> str:
+        match store:
+            case Store((target,), (Binary("add" | "mul" as op, old, value),)) if old is target:
+                return f"{self.text(target)} {_INFIX[op][0]}= {self.text(value)}"
+        return f"{self.text(*store.targets)} = {self.text(*store.values)}"
+
+    def store(self, store: Store, depth: int) -> None:
+        """If it would be a long line, the long parts that it repeats get lines of their own."""
+        shared = _repeated(store.values) if len(self.assignment(store)) > _LONG_LINE else []
+        with self.names.scope(*shared):
+            for part in shared:
+                if len(text := self.text(part)) > _LONG_PART:
+                    self.named[part] = self.names.of(part, "t")
+                    self.line(depth, f"{self.named[part]} = {text}")
+            self.line(depth, self.assignment(store))
+        self.named.clear()
+
     def stmt(self, stmt: Stmt, depth: int) -> Recursive[None]:
         match stmt:
             case Block(stmts):
@@ -205,10 +244,8 @@ class _Printer:
                 yield self.suite(f"if {self.text(condition)}", then, depth)
                 if otherwise is not NOTHING:
                     yield self.suite("else", otherwise, depth)
-            case Store((target,), (Binary("add" | "mul" as op, old, value),)) if old is target:
-                self.line(depth, f"{self.text(target)} {_INFIX[op][0]}= {self.text(value)}")
-            case Store(targets, values):
-                self.line(depth, f"{self.text(*targets)} = {self.text(*values)}")
+            case Store():
+                self.store(stmt, depth)
             case Let(var, value, body):
                 self.line(depth, f"{self.name(var)} = {self.text(value)}")
                 yield self.stmt(body, depth)

@@ -53,3 +53,18 @@ def test_a_sliding_window_computes_only_what_is_new():
     s[squares].compute_at(s[sums], sums.op.axis[0])
     s[squares].store_root()
     assert str(tedsl.lower(s, [x, sums])) == SLIDING_WINDOW
+
+
+def test_a_long_line_names_what_it_repeats_unless_a_condition_guards_the_read():
+    x = te.placeholder((100,), name="a_tensor_with_a_rather_long_name")
+
+    def element(i):
+        here, before = x[i], x[i - 1]
+        return here * here + te.if_then_else(i > 0, before * before, 0)
+
+    y = te.compute(x.shape, element, name="y")
+    *_, first, second = str(tedsl.lower(te.create_schedule(y), [x, y])).splitlines()
+    assert first.strip() == f"t = {x.name}[i]"
+    assert (
+        second.strip() == f"y[i] = t * t + ({x.name}[i - 1] * {x.name}[i - 1] if i >= 1 else 0.0)"
+    )
