@@ -2,5 +2,3 @@
 
 from tedsl.workbench.suite.rows import SUITE, Row, random_rows, select
 from tedsl.workbench.suite.workloads import Workload
-
-__all__ = ["SUITE", "Row", "Workload", "random_rows", "select"]
