@@ -42,6 +42,10 @@ class Contraction:
         return [load for load in self.work.operands if self.column in load.variables]
 
     @property
+    def row_operands(self) -> list[Load]:
+        return [load for load in self.work.operands if self.column not in load.variables]
+
+    @property
     def panel_bytes(self) -> int:
         """What one tile reads of a column operand."""
         return self.work.depth * self.width * dtypes.itemsize(self.work.dtype)
@@ -51,8 +55,8 @@ class Contraction:
         return not any(axis in load.variables for load in self.operands)
 
     def is_column_like(self, axis: Var) -> bool:
-        """Whether all other operands are."""
-        return not any(axis in x.variables for x in self.work.operands if x not in self.operands)
+        """Whether the row operands are."""
+        return not any(axis in load.variables for load in self.row_operands)
 
 
 def reuse(work: Work, operands: list[Load]) -> int:

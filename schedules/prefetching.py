@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping
 from schedules import estimates
 from schedules.contraction import Contraction, is_scattered
 from schedules.nesting import Loop, Nest, long_loops
-from schedules.structure import Work
+from schedules.structure import Work, is_linear
 from tedsl import te
 from tedsl.codegen.target import Cpu
 from tedsl.ir import Buffer, Load, dtypes
@@ -33,15 +33,14 @@ class Prefetcher:
         return [load for load in plain if 2 * _bytes(load) > self.cpu.l2_bytes]
 
     def next_panels(self, nest: Nest, product: Contraction) -> None:
-        """While all rows pass over one block of a column operand, fetch the next block."""
+        """While all rows pass over one block of a column operand, fetch the next block, and
+        while some rows pass over it, the next rows."""
         if nest.blocks and nest.blocks is not long_loops(nest.outer)[-1]:
             for load in self._distant(product.operands):
                 if not is_scattered(product.work, load):
                     _prefetch(nest, load, nest.blocks, 1)
         if nest.rows and nest.rows.static and len(product.work.long_steps) == 1:
-            for load in self._distant(
-                [x for x in product.work.operands if x not in product.operands]
-            ):
+            for load in self._distant(product.row_operands):
                 if not is_scattered(product.work, load):
                     _prefetch(nest, load, nest.rows, 1)
 
@@ -66,7 +65,7 @@ class Prefetcher:
         assert nest.vectors
         vectors, lanes = nest.vectors
         in_l3 = 2 * self.cpu.l2_bytes < _bytes(load) <= self.cpu.l3_bytes
-        if in_l3 and nest.work.stride(load, lanes.origin) == 1:
+        if in_l3 and is_linear(load.indices) and nest.work.stride(load, lanes.origin) == 1:
             step = lanes.extent * dtypes.itemsize(load.dtype)
             _prefetch(nest, load, vectors, -(-_STREAM_BYTES_AHEAD // step))
 
@@ -82,7 +81,8 @@ def _bytes(load: Load) -> int:
 def _during_slowest_pass(readers: list[tuple[Nest, Load]]) -> None:
     """Only the first pass over some rows waits for memory, so another fetches the next rows."""
     nest, load = max(readers, key=lambda reader: reader[0].work.cost)
-    box = next(each.path[-1] for each, _ in readers if each.path).boxes.get(nest.work)
+    sites = [site for each, _ in readers for site in reversed(each.path)]
+    box = next((site.boxes[nest.work] for site in sites if nest.work in site.boxes), None)
     assert nest.vectors
     vectors, lanes = nest.vectors
     if box and nest.work.stride(load, lanes.origin) == 1:

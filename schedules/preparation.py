@@ -118,7 +118,6 @@ def _sum_in_blocks(s: te.Schedule, work: Work) -> None:
 def _pack_operands(done: Prepared, product: Contraction) -> None:
     """Lay out the operands that tiles cannot stream through as they are."""
     work, column, step = product.work, product.column, product.work.long_steps[-1]
-    others = [load for load in work.operands if load not in product.operands]
 
     def scattered(operands: list[Load]) -> bool:
         worth = contraction.reuse(work, operands) >= _PACKING_REUSE
@@ -133,7 +132,7 @@ def _pack_operands(done: Prepared, product: Contraction) -> None:
             if (strided or scattered(product.operands)) and not slides:
                 _pack(done, work, reader, load, column, product.width)
         elif len(work.long_steps) == 1 and work.extents[column] > 8 * product.width:
-            if scattered(others) and step in load.variables:
+            if scattered(product.row_operands) and step in load.variables:
                 _pack(done, work, reader, load, step)
 
 

@@ -52,8 +52,6 @@ def _along_rows(nest: Nest, lanes: int) -> None:
     """Several vectors of partial results for each element, so that none waits for another."""
     work = nest.work
     steps, last = nest.merged(nest.reduce)
-    most = _ACCUMULATORS * (2 if last.static and last.extent >= _LONG_ROW else 1)
-    count = min(most // len(work.reduction.state), last.extent // lanes // 2)
     outer, rows = strips(nest, nest.axes, work.depth)
     # As in a matrix times a vector, rows that share an operand take turns with each load of it.
     shared = (
@@ -63,7 +61,8 @@ def _along_rows(nest: Nest, lanes: int) -> None:
     for loop in shared[-2:] if not rows else ():
         outer[outer.index(loop)], part = nest.split(loop, 3)
         tile.append(part)
-    count = min(count, _ACCUMULATORS) if tile else count
+    most = _ACCUMULATORS * (2 if last.static and last.extent >= _LONG_ROW and not tile else 1)
+    count = min(most // len(work.reduction.state), last.extent // lanes // 2)
     if len(tile) > 1:
         count = 1
         outer.sort(key=lambda loop: -loop.extent)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -231,8 +231,12 @@ def _is_view(work: Work) -> bool:
     value, *others = work.definition.values
     if others or not isinstance(value, Load) or any(index.reads for index in value.indices):
         return False
-    operations = find(Binary, *map(simplify, value.indices))
-    return all(node.op in ("add", "sub", "mul") for node in operations)
+    return is_linear(map(simplify, value.indices))
+
+
+def is_linear(indices: Iterable[Expr]) -> bool:
+    """Whether they are made by sums and products alone."""
+    return all(node.op in ("add", "sub", "mul") for node in find(Binary, *indices))
 
 
 def _should_inline(work: Work, reads: list[Read]) -> bool:

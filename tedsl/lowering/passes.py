@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from tedsl.errors import DTypeError
-from tedsl.ir import ZERO, Binary, Expr, Load, Node, Program, Stmt, rewrite_reads
+from tedsl.ir import Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
 from tedsl.lowering.guards import guards_to_bounds
 from tedsl.lowering.program import make_program
 from tedsl.lowering.simplify import simplify_loops, unroll_loops
+from tedsl.lowering.storage import row_major
 from tedsl.lowering.tiles import split_full_tiles
 from tedsl.lowering.vectors import (
     allow_eager_selects,
@@ -26,20 +27,13 @@ Pass = Callable[[Stmt], Stmt]
 def flatten(program: Stmt) -> Stmt:
     """Give each load one row-major index.
 
-    A[i, j]             ->      A[i * n + j]
-    A[f // n, f % n]    ->      A[f]
+    A[i, j]     ->      A[i * n + j]
     """
 
     def rule(node: Node) -> Node | None:
         if not isinstance(node, Load) or len(node.indices) == 1:
             return None
-        flat: Expr = ZERO
-        for index, size in zip(node.indices, node.buffer.shape, strict=True):
-            if isinstance(index, Binary) and index is index.a % size and flat is index.a // size:
-                flat = index.a
-            else:
-                flat = index if flat is ZERO else flat * size + index
-        return Load(node.buffer, (flat,))
+        return Load(node.buffer, (row_major(node.indices, node.buffer.shape),))
 
     return rewrite_reads(program, rule)
 

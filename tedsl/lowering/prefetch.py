@@ -8,6 +8,7 @@ from tedsl.ir import (
     NOTHING,
     ONE,
     ZERO,
+    Binary,
     Buffer,
     Const,
     Expr,
@@ -23,6 +24,7 @@ from tedsl.ir import (
 )
 from tedsl.lowering.nest import Loop
 from tedsl.lowering.regions import Use, covering
+from tedsl.lowering.storage import row_major
 
 _CACHE_LINE = 64
 _MOST_UNROLLED = 4
@@ -41,30 +43,25 @@ def prefetch(
     inside = [x for x in uses if loop in x.facts.loops and not any(i.reads for i in x.indices)]
     if not inside:
         return NOTHING
-    spans = [
-        covering([(use.indices[n], use.facts) for use in inside], at, ZERO, size)
-        for n, size in enumerate(buffer.shape)
-    ]
-    # Whole rows follow one another in memory, so the last index may simply run on through them.
-    extents = [span.extent for span in spans]
-    for n in range(len(spans) - 1, 0, -1):
-        if spans[n].extent is not buffer.shape[n]:
-            break
-        extents[n - 1], extents[-1] = ONE, extents[n - 1] * extents[-1]
-    steps = [1] * (len(spans) - 1) + [_CACHE_LINE // dtypes.itemsize(buffer.dtype)]
+    index, extents = _box(buffer, inside, at)
+    steps = [1] * (len(index) - 1) + [_CACHE_LINE // dtypes.itemsize(buffer.dtype)]
     counts = [simplify((size + (n - 1)) // n) for size, n in zip(extents, steps, strict=False)]
     turn: Expr = ZERO
     total: Expr = ONE
     for each in turns:
         turn, total = turn * each.stop + each.var, total * each.stop
     lines = reduce(Expr.__mul__, [ONE, *counts])
+    # A box may be mostly elements that are never read. No read needs more than one line.
+    reads = simplify(sum((_repeats(use, at) for use in inside), ZERO))
+    if isinstance(reads, Const):
+        lines = simplify(Binary("min", lines, reads))
     share = simplify((lines + total - 1) // total)
     if not isinstance(share, Const) and any(each.reduces for each in turns):
         share = ONE  # A loop of unknown length would cost a reduction's step too much.
 
     var = new_var("line")
     line = turn * simplify((lines * _FRACTION + total - 1) // total) // _FRACTION + var
-    index = [substitute(span.start, {loop: loop + ahead}) for span in spans]
+    index = [substitute(start, {loop: loop + ahead}) for start in index]
     long = [n for n, count in enumerate(counts) if count is not ONE]
     for n in reversed(long):
         index[n] += (line if n == long[0] else line % counts[n]) * steps[n]
@@ -72,3 +69,29 @@ def prefetch(
     few = isinstance(share, Const) and share.value <= _MOST_UNROLLED
     kind = LoopKind.UNROLLED if few else LoopKind.SERIAL
     return For(var, ZERO, share, Prefetch(Load(buffer, tuple(index))), kind)
+
+
+def _repeats(use: Use, at: Facts) -> Expr:
+    """How often an access runs in the loops inside a place."""
+    inner = [stop - start for var, (start, stop) in use.facts.loops.items() if var not in at.loops]
+    return reduce(Expr.__mul__, [ONE, *inner])
+
+
+def _box(buffer: Buffer, uses: Sequence[Use], at: Facts) -> tuple[list[Expr], list[Expr]]:
+    """The corner and the extents of what is read. The last axis may run on into later rows."""
+    rank, ends = len(buffer.shape), [x for use in uses for x in use.indices[-1:]]
+    if rank > 1 and any(isinstance(x, Binary) and x.op == "mod" for x in ends):
+        # A fused loop reads a run of memory, which is no box.
+        places = [(simplify(row_major(x.indices, buffer.shape), x.facts), x.facts) for x in uses]
+        run = covering(places, at, ZERO, reduce(Expr.__mul__, buffer.shape))
+        return [*[ZERO] * (rank - 1), run.start], [*[ONE] * (rank - 1), run.extent]
+    spans = [
+        covering([(use.indices[n], use.facts) for use in uses], at, ZERO, size)
+        for n, size in enumerate(buffer.shape)
+    ]
+    extents = [span.extent for span in spans]
+    for n in range(rank - 1, 0, -1):
+        if spans[n].extent is not buffer.shape[n]:
+            break
+        extents[n - 1], extents[-1] = ONE, extents[n - 1] * extents[-1]
+    return [span.start for span in spans], extents

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tedsl.arith import Facts, exact, simplify
-from tedsl.ir import ZERO, Compare, Const, Expr, LoopKind, Select, Var, substitute
+from tedsl.ir import ZERO, Binary, Compare, Const, Expr, LoopKind, Select, Var, substitute
 from tedsl.lowering.regions import Place, Span, Use, covering
 from tedsl.schedule.state import StageState
 
@@ -54,6 +54,17 @@ class Layout:
                 sizes[position] = _padded(sizes[position], stride, *rule)
             stride = simplify(stride * sizes[position])
         return (*count, *sizes)
+
+
+def row_major(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """The position of an element in memory. That of `[f // n, f % n]` is just `f`."""
+    flat: Expr = ZERO
+    for index, size in zip(indices, shape, strict=True):
+        if isinstance(index, Binary) and index is index.a % size and flat is index.a // size:
+            flat = index.a
+        else:
+            flat = index if flat is ZERO else flat * size + index
+    return flat
 
 
 def _padded(size: Expr, stride: Expr, factor: int, offset: int) -> Expr:

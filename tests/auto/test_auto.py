@@ -143,3 +143,9 @@ def test_threads_share_the_free_axes_of_ordered_stages():
     assert_array_equal(tedsl.jit(topi.sort)(data), np.sort(data))
     assert "parallel" in lowered(topi.cumsum(x, 0), [x]).splitlines()[1]
     assert re.search(r"for t in range.*\n.*\n.*in parallel", lowered(topi.sort(x), [x]))
+
+
+def test_a_fused_pass_prefetches_only_the_lines_that_it_will_read():
+    x = te.placeholder((20, 100, 1000), name="x")
+    (hint,) = set(re.findall(r"for line in (.*):", lowered(te.exp(x), [x])))
+    assert hint == "unrolled(2)"
