@@ -18,7 +18,7 @@ from tedsl.ir import Var
 _MOST_RECOMPUTATION = 1.15
 _PARALLEL_WORK = 100_000  # Simple operations, some microseconds' worth.
 _TASK_WORK = 500
-_ENOUGH_TASKS = 8
+_ENOUGH_TASKS = 32
 _DEEPEST_PATH = 24
 
 
