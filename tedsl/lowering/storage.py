@@ -57,13 +57,16 @@ class Layout:
 
 
 def row_major(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
-    """The position of an element in memory. That of `[f // n, f % n]` is just `f`."""
-    flat: Expr = ZERO
+    """The position of an element in memory. Neighbours `f // n, f % n` count as one index, `f`."""
+    axes: list[tuple[Expr, Expr]] = []
     for index, size in zip(indices, shape, strict=True):
-        if isinstance(index, Binary) and index is index.a % size and flat is index.a // size:
-            flat = index.a
-        else:
-            flat = index if flat is ZERO else flat * size + index
+        whole = index.a if isinstance(index, Binary) and index is index.a % size else None
+        if axes and whole and axes[-1][0] is whole // size:
+            index, size = whole, axes.pop()[1] * size
+        axes.append((index, size))
+    flat: Expr = ZERO
+    for index, size in axes:
+        flat = index if flat is ZERO else flat * size + index
     return flat
 
 

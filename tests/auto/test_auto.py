@@ -149,3 +149,17 @@ def test_a_fused_pass_prefetches_only_the_lines_that_it_will_read():
     x = te.placeholder((20, 100, 1000), name="x")
     (hint,) = set(re.findall(r"for line in (.*):", lowered(te.exp(x), [x])))
     assert hint == "unrolled(2)"
+
+
+@pytest.mark.parametrize(
+    ("function", "oracle"),
+    [
+        (lambda x: x + 1, lambda x: x + 1),
+        (lambda x: topi.reshape(x, -1), np.ravel),
+        (lambda x: topi.max(x, (2, 3)), lambda x: x.max((2, 3))),
+    ],
+)
+def test_fused_symbolic_axes_are_read_as_whole_vectors(function, oracle):
+    compiled, x = tedsl.jit(function, dynamic=True), integers(2, 3, 7, 11)
+    assert_array_equal(compiled(x), oracle(x))
+    assert "gather" not in compiled.kernel(x).get_source("ll")
