@@ -19,6 +19,7 @@ _MOST_RECOMPUTATION = 1.15
 _PARALLEL_WORK = 100_000  # Simple operations, some microseconds' worth.
 _TASK_WORK = 500
 _ENOUGH_TASKS = 32
+_ENOUGH_SYMBOLIC_TASKS = 8  # Fusing symbolic loops is slow to compile.
 _DEEPEST_PATH = 24
 
 
@@ -166,7 +167,8 @@ class _Planner:
         for loop in long[1:]:
             tasks = math.prod(each.extent for each in chosen if each.static)
             symbolic = sum(not each.static for each in (*chosen, loop))
-            if tasks >= _ENOUGH_TASKS or symbolic > 2:
+            enough = _ENOUGH_TASKS if all(x.static for x in long) else _ENOUGH_SYMBOLIC_TASKS
+            if tasks >= enough or symbolic > 2:
                 break
             if chosen[-1] not in used and loop.even and chosen[-1].even:
                 if operations / math.prod(each.extent for each in (*chosen, loop)) < _TASK_WORK:
