@@ -163,3 +163,17 @@ def test_fused_symbolic_axes_are_read_as_whole_vectors(function, oracle):
     compiled, x = tedsl.jit(function, dynamic=True), integers(2, 3, 7, 11)
     assert_array_equal(compiled(x), oracle(x))
     assert "gather" not in compiled.kernel(x).get_source("ll")
+
+
+def test_threads_reduce_bands_of_whole_rows():
+    data = integers(1001, 301)
+    assert_array_equal(tedsl.jit(topi.sum)(data, 0), data.sum(0))
+    assert_array_equal(tedsl.jit(topi.argmin)(data, 0), data.argmin(0))
+    x = te.placeholder(data.shape, name="x")
+    assert "empty((8, 301), float32)" in lowered(topi.sum(x, 0), [x])
+
+
+def test_a_product_with_few_columns_keeps_many_rows_in_registers():
+    assert "empty((12, 3), float32)" in lowered(*product(600, 3, 512))
+    a, b = integers(61, 100, dtype="float32"), integers(100, 3, dtype="float32")
+    assert_array_equal(tedsl.jit(topi.matmul)(a, b), a @ b)
