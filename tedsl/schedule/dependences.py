@@ -73,10 +73,12 @@ def dependences(state: State, stage: StageState) -> list[Dependence]:
         targets = {write.target.buffer: write for write in definition.writes}
         for access in _own_reads(state, stage):
             load, write = substitute(access.load, later), targets[access.load.buffer]
-            known = (substitute(condition, later) for condition in access.conditions)
+            # Conditions on data say nothing about a plain index, and are costly for isl.
+            plain = not any(index.reads for index in load.indices)
+            known = (substitute(x, later) for x in access.conditions if not (plain and x.reads))
             conditions = (*pairs, *known, write.when, same(write.target.indices, load.indices))
             found.append(Dependence(first, second, load, conditions, True))
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _same_data(target: Load, later: dict[Var, Expr]) -> Iterator[Expr]:
