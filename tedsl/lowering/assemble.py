@@ -85,6 +85,9 @@ class Assembly:
         uses = [use for buffer in buffers for use in self.uses[buffer]]
         for n, var in self._divisible(stage).items() if depth != _TOP else ():
             indices = [(use.indices[n], use.facts) for use in uses]
+            if stage.scan and n == 0:
+                # A box may be larger than what is read, but no later step can be computed yet.
+                indices = [(self._time_of(stage.scan), place.facts)]
             spans[n] = box[var] = covering(indices, place.facts, axes[var].start, axes[var].stop)
             conditions += [
                 within(var, axes[var].start, axes[var].stop),
@@ -109,6 +112,10 @@ class Assembly:
                 own = tuple(whole(ZERO, size) for size in buffer.shape)
                 self.layouts[buffer] = layout if box else storage.Layout(own, stage)
                 self.stored[store].append(buffer)
+
+    def _time_of(self, op: Operation) -> Expr:
+        """The value of axis 0 of a scan or recurrence, in terms of its loops."""
+        return self.nests[op].values[self.state.stages[op].definition.axes[0].var]
 
     def _divisible(self, stage: StageState) -> dict[int, Var]:
         """The dimensions of which a part can be computed alone, each with its axis."""
@@ -136,10 +143,14 @@ class Assembly:
         return {n: var for n, var in found.items() if var in free}
 
     def _storage_depth(self, stage: StageState, compute: Depth) -> Depth:
-        """Where the schedule says, but inside any loop whose iterations would share it at once."""
+        """Where the schedule says, but inside any loop whose iterations would share it at once.
+
+        A step of a scan keeps nothing from one time to the next, as the states have changed.
+        """
         if stage.store_at is None or compute == _TOP:
             return compute
-        store = self._depth(stage.store_at)
+        site, each_time = stage.store_at, self.state.site(stage.but(compute_at=ROOT))
+        store = self._depth(site if self.state.encloses(each_time, site) else each_time)
         outside = self._at(store).kinds
         for var, kind in self._at(compute).kinds.items():
             if var not in outside and kind in (LoopKind.PARALLEL, LoopKind.VECTOR):
@@ -153,7 +164,7 @@ class Assembly:
             return
         axis = definition.axes[0].var
         in_order = stage.family(axis) == [axis] == [stage.loops[0]]
-        time = self.nests[stage.op].values[axis]
+        time = self._time_of(stage.op)
         serial = stage.kind(axis) is LoopKind.SERIAL
         if in_order and serial and time.variables and self.state.site(stage) == ROOT:
             for buffer in self.layouts.keys() & stage.op.buffers:

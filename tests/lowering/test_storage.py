@@ -119,3 +119,19 @@ def test_scratch_may_be_sized_by_a_loop_that_is_then_simplified_away():
     _, inner = s[y].split(s[y].fuse(outer, inner), 5)
     s[s.cache_write(y, "local")].compute_at(s[y], inner)
     check(y, {x: data}, data[:1, :5] + data[:1, 2:], s)
+
+
+def test_a_step_of_a_scan_is_not_computed_ahead_of_its_time():
+    data = integers(7, 6)
+    x = te.placeholder((te.var("n"), te.var("m")), "int32", name="x")
+    state = te.placeholder(x.shape, "int32", name="state")
+    tripled = te.compute(x.shape, lambda t, j: state[t - 1, j] * 3)
+    step = te.compute(x.shape, lambda t, j: tripled[t, j] + x[t, j])
+    y = te.scan(te.compute((1, x.shape[1]), lambda _, j: x[0, j]), step, state)
+    s = te.create_schedule(y)
+    s[tripled].store_root()
+    s[step].vectorize(s[step].fuse(*step.op.axis))
+    expected = data.copy()
+    for t in range(1, 7):
+        expected[t] += expected[t - 1] * 3
+    check(y, {x: data}, expected, s)
