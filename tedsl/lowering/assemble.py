@@ -56,6 +56,8 @@ class Assembly:
         self.snug: set[Operation] = set()
         self.outputs = outputs
         self._root = Place(Facts(), {})
+        self._timeless: set[Operation] = set()
+        """The scans with a step that runs over all times, and so reads its producers at each."""
         self._depth_of_loop: dict[Var, Depth] = {}
         stages = [stage for stage in state.stages.values() if not stage.inlined]
         for stage in reversed(stages):
@@ -83,9 +85,12 @@ class Assembly:
         axes = {axis.var: axis for axis in definition.axes}
         spans, box, conditions = [whole(ZERO, size) for size in buffers[0].shape], {}, list[Expr]()
         uses = [use for buffer in buffers for use in self.uses[buffer]]
-        for n, var in self._divisible(stage).items() if depth != _TOP else ():
+        divisible = self._divisible(stage) if depth != _TOP else {}
+        if stage.scan and 0 not in divisible:
+            self._timeless.add(stage.scan)
+        for n, var in divisible.items():
             indices = [(use.indices[n], use.facts) for use in uses]
-            if stage.scan and n == 0:
+            if stage.scan and n == 0 and stage.scan not in self._timeless:
                 # A box may be larger than what is read, but no later step can be computed yet.
                 indices = [(self._time_of(stage.scan), place.facts)]
             spans[n] = box[var] = covering(indices, place.facts, axes[var].start, axes[var].stop)

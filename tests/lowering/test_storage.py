@@ -9,6 +9,7 @@ import tedsl
 from tedsl import lowering, te
 from tedsl.driver import compile_program
 from tedsl.ir import ZERO, Allocate, Buffer, Const, For, Load, LoopKind, Store, block, find, rewrite
+from tests.fuzz.guards import suspicious
 from tests.lang.running import check, integers, like
 
 IMAGE = integers(34, 12)
@@ -135,3 +136,20 @@ def test_a_step_of_a_scan_is_not_computed_ahead_of_its_time():
     for t in range(1, 7):
         expected[t] += expected[t - 1] * 3
     check(y, {x: data}, expected, s)
+
+
+def test_a_step_that_fuses_its_time_with_another_axis_finds_its_producers():
+    data = integers(5, 6)
+    x, state = like(data), like(data, "state")
+    step = te.compute(x.shape, lambda t, j: state[t - 1, j] + x[t, j])
+    sums = te.recurrence(
+        x.shape, "int32", lambda f, t, j: te.if_then_else(j > 0, f[t, j - 1], 0) + step[t, j]
+    )
+    y = te.scan(te.compute((1, 6), lambda _, j: x[0, j]), sums, state)
+    s = te.create_schedule(y)
+    s[sums].fuse(*sums.op.axis)
+    expected = data.copy()
+    for t in range(1, 5):
+        expected[t] = np.cumsum(expected[t - 1] + data[t])
+    guarded = compile_program(suspicious(lowering.finalize(tedsl.lower(s, [x, y]))))
+    np.testing.assert_array_equal(guarded(data), expected)
