@@ -82,7 +82,8 @@ def register_tile(cpu: Cpu, dtype: str, columns: int, rows: int | None) -> tuple
     def steps(height: int) -> float:
         # A tile of few rows takes as long as one that fills the pipeline with some slack.
         tiles = [height] * (rows // height) + [rows % height] * (rows % height > 0)
-        return sum(max(tile * vectors, _IN_FLIGHT + 0.5) for tile in tiles)
+        # Each also loads the column operand again, which tells where that is several lines.
+        return sum(max(tile * vectors, _IN_FLIGHT + 0.5) + vectors // 4 for tile in tiles)
 
     return min(rows, min(range(most, most - 3, -1), key=steps)), vectors * lanes
 

@@ -73,6 +73,7 @@ class _Planner:
         for work, product in self.products.items():
             host = self.tiles[work].host if work in self.tiles else work
             prefetcher.next_panels(self.nests[host], product)
+            prefetcher.next_steps(self.nests[work], product)
         for work, operations in load.items():
             operations /= self.nests[work].rounds
             if operations >= _PARALLEL_WORK:
@@ -160,7 +161,7 @@ class _Planner:
 
     def _parallelize(self, nest: Nest, operations: float) -> None:
         """Share out the outermost loop, fused with the next while there may be too few tasks."""
-        used = {site.loop for site in nest.sites if site.guests}
+        used = {site.loop for site in nest.sites if site.guests} | nest.prefetching
         time = nest.axes[0].origin if nest.work.scan else None
         long = [loop for loop in long_loops(nest.outer) if loop.origin is not time]
         chosen = long[:1]

@@ -64,6 +64,10 @@ class Nest:
         """For a contraction, the last loop from one block of its column operands to the next."""
         self.rows: Loop | None = None
         """For a contraction, the loop from one row of tiles to the next, within a block."""
+        self.steps: Loop | None = None
+        """For a contraction, the innermost loop of the reduction."""
+        self.prefetching: set[Loop] = set()
+        """The loops that fetch for a later iteration, which fusing would bring much too close."""
         self.vectors: tuple[Loop, Loop] | None = None
         """For a pass along memory, the loop from vector to vector, and that over the lanes."""
         self.axes = [self._loop(axis) for axis in work.axes]

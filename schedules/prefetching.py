@@ -14,6 +14,7 @@ from tedsl.ir import Buffer, Load, dtypes
 from tedsl.lang import Output
 
 _ROWS_AHEAD = 16
+_LINE_BYTES, _PANEL_BYTES_AHEAD = 64, 2048
 _STREAM_BYTES_AHEAD = 8192
 _MOST_ELEMENTS_AHEAD = 16384
 
@@ -43,6 +44,14 @@ class Prefetcher:
             for load in self._distant(product.row_operands):
                 if not is_scattered(product.work, load):
                     _prefetch(nest, load, nest.rows, 1)
+
+    def next_steps(self, nest: Nest, product: Contraction) -> None:
+        """Run ahead of a tile that takes several cache lines of its panel from L2 in each step."""
+        step = product.panel_bytes // product.work.depth
+        if nest.steps and step > _LINE_BYTES and product.panel_bytes > self.cpu.l1_bytes:
+            for load in product.operands:
+                if isinstance(load.buffer, Output):
+                    _prefetch(nest, load, nest.steps, -(-_PANEL_BYTES_AHEAD // step))
 
     def next_rows(self, packed: Container[te.Tensor]) -> None:
         """Fetch ahead for the copies that pack operands, and for passes along memory."""
@@ -98,3 +107,4 @@ def _during_slowest_pass(readers: list[tuple[Nest, Load]]) -> None:
 def _prefetch(nest: Nest, load: Load, loop: Loop, ahead: int) -> None:
     assert isinstance(load.buffer, Output)
     nest.stage.prefetch(load.buffer.tensor, loop.axis, ahead)
+    nest.prefetching.add(loop)

@@ -73,7 +73,7 @@ def _extract_reductions(s: te.Schedule, stage: te.Stage) -> None:
 def _multiply_in_blocks(s: te.Schedule, product: Contraction, cpu: Cpu) -> None:
     """Cut a product whose panels crowd L2 into partial ones, with several panels in L2 at once."""
     work = product.work
-    crowded = product.panel_bytes > cpu.l2_bytes // 4 and len(work.reduce) == 1
+    crowded = product.panel_bytes >= cpu.l2_bytes // 2 and len(work.reduce) == 1
     if crowded and contraction.reuse(work, product.operands) >= _PACKING_REUSE:
         blocks = -(-product.panel_bytes * _PANELS_IN_L2 // cpu.l2_bytes)
         s.rfactor(work.tensor, work.stage.split(work.reduce[0], nparts=blocks)[0])

@@ -7,7 +7,7 @@ from schedules.nesting import Loop, Nest, long_loops
 from tedsl.codegen.target import Cpu
 from tedsl.ir import Var
 
-_FEWEST_BLOCKS = 8  # So that there are tasks for threads.
+_FEWEST_BLOCKS, _ENOUGH_BLOCKS = 4, 8  # So that there are tasks for threads.
 _UNROLLED_STEPS = 4
 _SHORT_TAIL, _LONG_TAIL = 4, 40
 
@@ -44,9 +44,12 @@ def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cp
     own = nest.work is product.work
     partials, steps = ([], _steps(nest, product)) if own else (nest.reduce, [])
     nest.order([*batch, *columns, *partials, *rows, *block], [*steps, *tile, lanes])
+    # Threads share the blocks if there are enough, and else the rows within each.
+    by_blocks = math.prod(loop.extent for loop in (*batch, *columns)) >= _FEWEST_BLOCKS
     if partials:
-        nest.outer = [*batch, *columns]
-    nest.blocks = next(reversed(long_loops([*batch, *columns])), None)
+        nest.outer = [*batch, *columns] if by_blocks else rows
+    if by_blocks or nest.path:
+        nest.blocks = next(reversed(long_loops([*batch, *columns, *partials])), None)
     nest.rows = next(reversed(long_loops(rows)), None) if block else None
     nest.vectorize(lanes)
     # With a symbolic size, a tail is compiled once more for each kind of edge.
@@ -63,7 +66,7 @@ def _block_columns(
     count = cpu.l2_bytes // 2 // product.panel_bytes
     tasks = math.prod(loop.extent for loop in (*batch, *columns))
     if not nest.path and tasks >= _FEWEST_BLOCKS:
-        count = min(count, tasks // _FEWEST_BLOCKS)
+        count = min(count, tasks // _ENOUGH_BLOCKS)
     if not several or not product.row or count <= 1:
         return []
     loop = several[-1]
@@ -89,7 +92,7 @@ def _steps(nest: Nest, product: Contraction) -> list[Loop]:
     """The reduction's loops, with a few steps at a time written out to spare loop control."""
     outer, inner = nest.by_divisors(nest.reduce)
     loops = sorted([*outer, *inner], key=lambda loop: loop.is_long)
-    last = loops[-1]
+    last = nest.steps = loops[-1]
     # If rows and steps share elements, LLVM would keep those in registers that the tile needs.
     indices = [index for load in product.work.operands for index in load.indices]
     if not last.static or any({product.row, last.origin} <= i.variables for i in indices):
@@ -99,4 +102,5 @@ def _steps(nest: Nest, product: Contraction) -> list[Loop]:
     elif last.extent > 8 * _UNROLLED_STEPS:
         loops[-1:] = nest.split(last, _UNROLLED_STEPS)
         nest.unroll(loops[-1])
+    nest.steps = loops[-1]
     return loops

@@ -111,7 +111,7 @@ def test_a_contraction_written_by_broadcasting_packs_its_operand_and_not_its_ter
     a, b = integers(30, 20, dtype="float32"), integers(70, 20, dtype="float32")
     assert_array_equal(tedsl.jit(distances)(a, b), ((a[:, None] - b) ** 2).sum(-1))
     inputs = [te.placeholder(x.shape) for x in (a, b)]
-    assert "_packed = empty((5, 1, 20, 16)," in lowered(distances(*inputs), inputs)
+    assert "_packed = empty((1, 1, 20, 16)," in lowered(distances(*inputs), inputs)
 
 
 def clamped_window(x):
@@ -177,3 +177,28 @@ def test_a_product_with_few_columns_keeps_many_rows_in_registers():
     assert "empty((12, 3), float32)" in lowered(*product(600, 3, 512))
     a, b = integers(61, 100, dtype="float32"), integers(100, 3, dtype="float32")
     assert_array_equal(tedsl.jit(topi.matmul)(a, b), a @ b)
+
+
+@pytest.mark.parametrize("target", ["llvm -mcpu=x86-64-v3", "llvm -mcpu=x86-64-v4"])
+@pytest.mark.parametrize("columns", [16, 40, 100, 384])
+def test_threads_share_a_deep_product_however_few_its_columns(columns, target):
+    assert "in parallel" in lowered(*product(500, columns, 9000), target)
+
+
+def test_a_deep_product_with_few_columns_is_exact():
+    a, b = integers(50, 20000, dtype="float32"), integers(20000, 40, dtype="float32")
+    assert_array_equal(tedsl.jit(topi.matmul)(a, b), a @ b)
+
+
+@pytest.mark.parametrize("rows", [120, 128, te.var("rows")])
+def test_fetching_the_next_panel_takes_one_request_in_four_steps(rows):
+    x, w = te.placeholder((rows, 768), name="x"), te.placeholder((24, 768, 16), name="w")
+    text = lowered(topi.nn.contrib_dense_pack(x, w, 384), [x, w])
+    assert "prefetch(w[" in text
+    assert "for line in" not in text
+
+
+def test_a_wide_tile_fetches_its_panel_some_steps_ahead():
+    text = lowered(*product(600, 640, 512), "llvm -mcpu=x86-64-v4")
+    assert re.search(r"prefetch\(b_packed\[.*k_inner \+ 8, line \* 16\]\)", text)
+    assert "prefetch(b_packed" not in lowered(*product(600, 640, 512))
