@@ -11,6 +11,7 @@ _WINOGRAD_CHANNELS = 32
 _WINOGRAD_TILES = {2: 32, 4: 16}
 _WINOGRAD_GAIN = 1.5
 _TYPICAL_SIDE = 56
+_FEWEST_CHANNELS = 8
 
 
 @dataclass(frozen=True)
@@ -42,30 +43,37 @@ class Blocking:
 
 
 def channel_block(channels: int, dtype: str, cpu: Cpu) -> int | None:
-    """The innermost block of a channel axis: two vectors, or one if only that divides it.
+    """The innermost block of a channel axis: two vectors or one if that divides it, or else all.
 
     It depends on the channel count alone, so that each convolution reads what the last one wrote.
     """
-    blocks = (2 * cpu.lanes(dtype), cpu.lanes(dtype))
+    lanes = cpu.lanes(dtype)
+    blocks = (2 * lanes, lanes, *[channels] * (channels >= max(lanes // 2, _FEWEST_CHANNELS)))
     return next((block for block in blocks if channels and channels % block == 0), None)
+
+
+def _filled(size: int, lanes: int) -> float:
+    """The share of the lanes that work, in vectors along this size."""
+    return size / (-(-size // lanes) * lanes or 1)
 
 
 def block_convolution(conv: Convolution, cpu: Cpu) -> Blocking | None:
     """The blocked form of a convolution, or None if it is better left as it is."""
     depthwise = conv.groups > 1 and conv.groups == conv.channels == conv.outputs
-    # Where rows fill vectors, these do too little with each element to pay for a change of layout.
-    light = (depthwise or set(conv.kernel_size) == {1}) and set(conv.strides) == {1}
-    if light and conv.from_caller and (conv.out_size[-1] or 0) >= 3 * cpu.lanes(conv.dtype):
+    each = conv.channels if depthwise else conv.outputs // conv.groups
+    if (out_block := channel_block(each, conv.dtype, cpu)) is None:
         return None
-    if depthwise:
-        block = channel_block(conv.channels, conv.dtype, cpu)
-        return Blocking(block, block, depthwise=True) if block else None
-    data_block = channel_block(conv.channels // conv.groups, conv.dtype, cpu)
-    out_block = channel_block(conv.outputs // conv.groups, conv.dtype, cpu)
-    if out_block is None:
-        return None
+    data_block = channel_block(conv.channels // (1 if depthwise else conv.groups), conv.dtype, cpu)
     tile = winograd_tile(conv) if data_block else None
-    return Blocking(data_block, out_block, winograd_tile=tile)
+    if conv.from_caller and not tile and set(conv.strides) == {1}:
+        # A change of layout must pay for itself, against vectors along the rows as they are.
+        row, lanes = conv.out_size[-1] or 0, cpu.lanes(conv.dtype)
+        light = depthwise or set(conv.kernel_size) == {1}
+        if _filled(row, lanes) > _filled(each, lanes) or (
+            light and (row >= 3 * lanes or each % lanes)
+        ):
+            return None
+    return Blocking(data_block, out_block, depthwise, tile)
 
 
 def winograd_tile(conv: Convolution) -> int | None:

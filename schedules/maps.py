@@ -40,7 +40,7 @@ def schedule_map(nest: Nest, cpu: Cpu, last_axis: Var | None = None) -> None:
         nest.order(outer, [*inner, vectors, last])
         nest.vectorize(last)
     else:
-        if not nest.hosts and last is long[-1] and not work.scan:
+        if not nest.hosts and last_axis is None and not work.scan:
             others, last = nest.merged(nest.axes)
         # A long formula needs several vectors in flight, to hide the latency of its steps.
         # So does the last pass over a row that its producers have just read.

@@ -60,8 +60,8 @@ class Prefetcher:
             for load in self._distant(work.loads) if nest.vectors else ():
                 if work.tensor not in packed:
                     passes[nest.path[0].host if nest.path else work, load.buffer] += [(nest, load)]
-                elif nest.path and (rows := long_loops(nest.outer)):
-                    _prefetch(nest, load, rows[-1], _ROWS_AHEAD)
+                elif nest.path and (rows := _rows_apart(nest, load)):
+                    _prefetch(nest, load, rows, _ROWS_AHEAD)
         for readers in passes.values():
             streams = [(n, x) for n, x in readers if n.work.iterations * 2 >= _elements(x)]
             if len({nest.work for nest, _ in readers}) > 1 and len(streams) != 1:
@@ -77,6 +77,16 @@ class Prefetcher:
         if in_l3 and is_linear(load.indices) and nest.work.stride(load, lanes.origin) == 1:
             step = lanes.extent * dtypes.itemsize(load.dtype)
             _prefetch(nest, load, vectors, -(-_STREAM_BYTES_AHEAD // step))
+
+
+def _rows_apart(nest: Nest, load: Load) -> Loop | None:
+    """The innermost loop of a copy that jumps from one run of memory to another."""
+    assert nest.vectors
+    run = nest.vectors[1].origin
+    if nest.work.stride(load, run) != 1:
+        return None
+    loops = [x for x in long_loops(nest.outer) if not nest.work.is_flat(x.origin, run)]
+    return next(reversed(loops or long_loops(nest.outer)), None)
 
 
 def _elements(load: Load) -> int:

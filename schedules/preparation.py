@@ -23,6 +23,7 @@ class Prepared:
     """The stages, readers first, and what the added ones are for."""
 
     s: te.Schedule
+    cpu: Cpu
     works: list[Work]
     packed: dict[te.Tensor, Var] = field(default_factory=dict)
     """The operands that are laid out for a contraction, each with its contiguous axis."""
@@ -44,7 +45,7 @@ class Prepared:
 def prepare(s: te.Schedule, cpu: Cpu) -> Prepared:
     for stage in s.stages:
         _extract_reductions(s, stage)
-    done = Prepared(s, analyze(s))
+    done = Prepared(s, cpu, analyze(s))
     for work in done.each():
         if product := contraction.as_contraction(work, cpu):
             _multiply_in_blocks(s, product, cpu)
@@ -161,11 +162,18 @@ def _pack(
     if not (owner and owner.is_plain and not owner.inlined and owner.readers == [work]):
         tensor = done.s.cache_read(tensor, "packed", [reader.tensor])
     axes = list(done.s[tensor].op.axis)
-    if dimensions[0] + 1 < len(axes):
-        axes.append(axes.pop(dimensions[0]))
+    ranks = [
+        (axis in index.variables, not index.variables.isdisjoint(work.long_steps))
+        for index in load.indices
+    ]
+    order = sorted(range(len(axes)), key=ranks.__getitem__)
+    axes = [axes[n] for n in order]
+    if order != sorted(order):
         done.s[tensor].reorder_storage(*axes)
     if panel and work.extents[axis] > panel:
         done.s[tensor].block_storage(axes[-1], panel)
+    elif panel and len(axes) > 1 and panel % (lanes := done.cpu.lanes(work.dtype)):
+        done.s[tensor].storage_align(axes[-2], lanes, 0)
     done.packed[tensor] = axes[-1].span.var
 
 

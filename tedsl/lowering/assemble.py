@@ -187,7 +187,9 @@ class Assembly:
             if written.shape == buffer.shape and not any(var in x.facts.loops for x in uses):
                 uses = self.uses[written]
             depth, turns = self._busiest_loops(op, own)
-            self.hints[depth].append(prefetch(buffer, uses, facts, var, ahead, turns))
+            layout = self.layouts.get(buffer)
+            order = layout.order if layout else range(len(buffer.shape))
+            self.hints[depth].append(prefetch(buffer, order, uses, facts, var, ahead, turns))
 
     def _busiest_loops(self, op: Operation, start: int) -> tuple[Depth, list[Loop]]:
         """The plain loops inside a depth, on into a reduction that is computed in them, if any."""

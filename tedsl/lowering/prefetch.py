@@ -32,18 +32,26 @@ _FRACTION = 4096
 
 
 def prefetch(
-    buffer: Buffer, uses: Sequence[Use], at: Facts, loop: Var, ahead: int, turns: Sequence[Loop]
+    buffer: Buffer,
+    order: Sequence[int],
+    uses: Sequence[Use],
+    at: Facts,
+    loop: Var,
+    ahead: int,
+    turns: Sequence[Loop],
 ) -> Stmt:
     """Touch each cache line of the box of `buffer` that `loop` reads `ahead` iterations on.
 
-    Each iteration of the inner loops `turns` takes a share, since a burst would only stall. If
-    they outnumber the lines, several in a row ask for the same one.
+    `order` is that of the buffer's axes in memory. Each iteration of the inner loops `turns`
+    takes a share, since a burst would only stall. If they outnumber the lines, several in a row
+    ask for the same one.
     """
     # Where data decides an index, the box is the whole axis, far too much to fetch each time.
     inside = [x for x in uses if loop in x.facts.loops and not any(i.reads for i in x.indices)]
     if not inside:
         return NOTHING
-    index, extents = _box(buffer, inside, at)
+    stored = [([use.indices[n] for n in order], use.facts) for use in inside]
+    index, extents = _box([buffer.shape[n] for n in order], stored, at)
     steps = [1] * (len(index) - 1) + [_CACHE_LINE // dtypes.itemsize(buffer.dtype)]
     counts = [simplify((size + (n - 1)) // n) for size, n in zip(extents, steps, strict=False)]
     turn: Expr = ZERO
@@ -68,7 +76,8 @@ def prefetch(
         line //= counts[n]
     few = isinstance(share, Const) and share.value <= _MOST_UNROLLED
     kind = LoopKind.UNROLLED if few else LoopKind.SERIAL
-    return For(var, ZERO, share, Prefetch(Load(buffer, tuple(index))), kind)
+    element = Load(buffer, tuple(index[order.index(n)] for n in range(len(order))))
+    return For(var, ZERO, share, Prefetch(element), kind)
 
 
 def _repeats(use: Use, at: Facts) -> Expr:
@@ -77,21 +86,23 @@ def _repeats(use: Use, at: Facts) -> Expr:
     return reduce(Expr.__mul__, [ONE, *inner])
 
 
-def _box(buffer: Buffer, uses: Sequence[Use], at: Facts) -> tuple[list[Expr], list[Expr]]:
+def _box(
+    shape: Sequence[Expr], reads: Sequence[tuple[Sequence[Expr], Facts]], at: Facts
+) -> tuple[list[Expr], list[Expr]]:
     """The corner and the extents of what is read. The last axis may run on into later rows."""
-    rank, ends = len(buffer.shape), [x for use in uses for x in use.indices[-1:]]
+    rank, ends = len(shape), [x for indices, _ in reads for x in indices[-1:]]
     if rank > 1 and any(isinstance(x, Binary) and x.op == "mod" for x in ends):
         # A fused loop reads a run of memory, which is no box.
-        places = [(simplify(row_major(x.indices, buffer.shape), x.facts), x.facts) for x in uses]
-        run = covering(places, at, ZERO, reduce(Expr.__mul__, buffer.shape))
+        places = [(simplify(row_major(indices, shape), facts), facts) for indices, facts in reads]
+        run = covering(places, at, ZERO, reduce(Expr.__mul__, shape))
         return [*[ZERO] * (rank - 1), run.start], [*[ONE] * (rank - 1), run.extent]
     spans = [
-        covering([(use.indices[n], use.facts) for use in uses], at, ZERO, size)
-        for n, size in enumerate(buffer.shape)
+        covering([(indices[n], facts) for indices, facts in reads], at, ZERO, size)
+        for n, size in enumerate(shape)
     ]
     extents = [span.extent for span in spans]
     for n in range(rank - 1, 0, -1):
-        if spans[n].extent is not buffer.shape[n]:
+        if spans[n].extent is not shape[n]:
             break
         extents[n - 1], extents[-1] = ONE, extents[n - 1] * extents[-1]
     return [span.start for span in spans], extents
