@@ -66,7 +66,7 @@ def _block_columns(
     count = cpu.l2_bytes // 2 // product.panel_bytes
     tasks = math.prod(loop.extent for loop in (*batch, *columns))
     if not nest.path and tasks >= _FEWEST_BLOCKS:
-        count = min(count, tasks // _ENOUGH_BLOCKS)
+        count = min(count, round(tasks / _ENOUGH_BLOCKS))
     if not several or not product.row or count <= 1:
         return []
     loop = several[-1]
