@@ -1,5 +1,8 @@
 """Hand-written schedules against NumPy, and against each other: `python -m benchmarks.by_hand`."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,8 +23,8 @@ RNG = np.random.default_rng(0)
 def ratio(label: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
     """Print how many times as fast the first call is, once the two agree."""
     np.testing.assert_allclose(np.array(ours()), theirs(), rtol=2e-4, atol=1e-4)
-    seconds = timing.time_calls({"ours": ours, "theirs": theirs})
-    print(f"{label:58} {seconds['theirs'] / seconds['ours']:6.2f}", flush=True)
+    seconds = timing.time_calls({"ours": ours, "theirs": theirs}, timing.Method(rounds=21))
+    print(f"{label:62} {seconds['theirs'] / seconds['ours']:6.2f}", flush=True)
 
 
 def tuned_matmul(m: Any, n: Any, p: Any) -> Any:
@@ -56,7 +59,7 @@ def default_matmul(m: Any, n: Any, p: Any, dtype: str = "float32", target: str =
 def matmuls() -> None:
     symbolic = [te.var(name) for name in "mnp"]
     any_size = {"README's": tuned_matmul(*symbolic), "default": default_matmul(*symbolic)}
-    for size in (1000, 1024):
+    for size in (64, 256, 1000, 1024):
         a, b, c, d = RNG.random((4, size, size), "float32")
         for (name, kernel), make in zip(
             any_size.items(), (tuned_matmul, default_matmul), strict=True
@@ -64,11 +67,24 @@ def matmuls() -> None:
             fixed = partial(make(size, size, size), a, b, d)
             ratio(f"{name} matmul {size}, against NumPy", fixed, partial(np.matmul, a, b, out=c))
             ratio("  with symbolic sizes, against static", partial(kernel, a, b, c), fixed)
-    v3 = partial(default_matmul(1024, 1024, 1024, target="llvm -mcpu=x86-64-v3"), a, b, d)
-    ratio("default matmul 1024 for x86-64-v3, against NumPy", v3, partial(np.matmul, a, b, out=c))
     a, b, c, d = RNG.random((4, 1024, 1024))
     double = partial(default_matmul(1024, 1024, 1024, "float64"), a, b, d)
     ratio("default matmul 1024 in float64, against NumPy", double, partial(np.matmul, a, b, out=c))
+
+
+def matmul_with_avx2() -> None:
+    with timing.equal_threads(1):
+        a, b, c, d = RNG.random((4, 1024, 1024), "float32")
+        v3 = partial(default_matmul(1024, 1024, 1024, target="llvm -mcpu=x86-64-v3"), a, b, d)
+        label = "default matmul 1024 for x86-64-v3, against OpenBLAS's Haswell"
+        ratio(label, v3, partial(np.matmul, a, b, out=c))
+
+
+def like_for_like() -> None:
+    """OpenBLAS picks its kernel as it loads, so this takes a process of its own."""
+    code = "from benchmarks.by_hand import matmul_with_avx2; matmul_with_avx2()"
+    pinned = os.environ | {"OPENBLAS_CORETYPE": "Haswell"}
+    subprocess.run([sys.executable, "-c", code], env=pinned, check=True)
 
 
 def sliding_blur(size: int = 2048) -> None:
@@ -164,7 +180,14 @@ def main() -> None:
     timing.warn_of_slow_blas()
     with timing.equal_threads(1):
         print(f"Times as fast, on one thread. BLAS: {timing.blas_in_use()}")
-        for part in (matmuls, sliding_blur, exponential, gauss_seidel, own_operators):
+        for part in (
+            matmuls,
+            like_for_like,
+            sliding_blur,
+            exponential,
+            gauss_seidel,
+            own_operators,
+        ):
             part()
 
 
