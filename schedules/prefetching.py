@@ -26,12 +26,17 @@ class Prefetcher:
         self.nests, self.cpu = nests, cpu
         self.local = {b for work, nest in nests.items() if nest.path for b in work.buffers}
 
-    def _distant(self, loads: list[Load]) -> list[Load]:
-        """Those that read a tensor too large to be waiting in L2."""
+    def _distant(self, loads: list[Load], if_symbolic: bool = False) -> list[Load]:
+        """Those that read a tensor too large to be waiting in L2, or if asked, one that may be."""
         plain = [
             x for x in loads if x.buffer not in self.local and not any(i.reads for i in x.indices)
         ]
-        return [load for load in plain if 2 * _bytes(load) > self.cpu.l2_bytes]
+        return [
+            load
+            for load in plain
+            if 2 * _bytes(load) > self.cpu.l2_bytes
+            or (if_symbolic and any(size.variables for size in load.buffer.shape))
+        ]
 
     def next_panels(self, nest: Nest, product: Contraction) -> None:
         """While all rows pass over one block of a column operand, fetch the next block, and
@@ -57,7 +62,7 @@ class Prefetcher:
         """Fetch ahead for the copies that pack operands, and for passes along memory."""
         passes: dict[tuple[Work, Buffer], list[tuple[Nest, Load]]] = defaultdict(list)
         for work, nest in self.nests.items():
-            for load in self._distant(work.loads) if nest.vectors else ():
+            for load in self._distant(work.loads, work.tensor in packed) if nest.vectors else ():
                 if work.tensor not in packed:
                     passes[nest.path[0].host if nest.path else work, load.buffer] += [(nest, load)]
                 elif nest.path and (rows := _rows_apart(nest, load)):

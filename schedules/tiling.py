@@ -66,7 +66,9 @@ def _block_columns(
     count = cpu.l2_bytes // 2 // product.panel_bytes
     tasks = math.prod(loop.extent for loop in (*batch, *columns))
     if not nest.path and tasks >= _FEWEST_BLOCKS:
-        count = min(count, round(tasks / _ENOUGH_BLOCKS))
+        # A symbolic size is only a guess, and it matters most where it is larger.
+        least = 1 if all(loop.static for loop in columns) else 2
+        count = min(count, max(least, round(tasks / _ENOUGH_BLOCKS)))
     if not several or not product.row or count <= 1:
         return []
     loop = several[-1]

@@ -333,7 +333,8 @@ def test_every_function_and_branch_of_a_module_is_rewritten():
         (AVX512, (64, 64, 3, 3), 56, {}, ("NCHW32c", "HWOI32o", "NCHW32c", 4)),
         (AVX512, (64, 64, 3, 3), 14, {}, ("NCHW32c", "HWOI32o", "NCHW32c", 2)),
         (AVX512, (64, 64, 3, 3), 4, {}, ("NCHW32c", "OIHW32i32o", "NCHW32c", None)),
-        (AVX512, (10, 64, 3, 3), 8, {}, ("NCHW", "OIHW", "", None)),
+        (AVX512, (10, 64, 3, 3), 8, {}, ("NCHW32c", "OIHW32i10o", "NCHW10c", None)),
+        (AVX512, (6, 64, 3, 3), 8, {}, ("NCHW", "OIHW", "", None)),
     ],
 )
 def test_the_target_chooses_blocks_and_algorithm(target, weight, side, attrs, expected):
@@ -362,6 +363,25 @@ def test_the_targets_choices_keep_values_for_any_batch(channels, weight, side, a
     for batch in (0, 1, 3):
         data = random(batch, channels, side, side)
         assert_same(run(data), conv2d(data, w, **attrs))
+
+
+@pytest.mark.parametrize(
+    ("channels", "weight", "side", "attrs"),
+    [
+        (20, (100, 20, 3, 3), 9, {"stride": 2, "padding": 1}),
+        (44, (36, 44, 3, 3), 15, {"padding": 1}),
+        (20, (20, 1, 3, 3), 9, {"stride": 2, "groups": 20}),
+    ],
+)
+def test_channels_that_no_vector_divides_make_one_block(channels, weight, side, attrs):
+    data, w = random(1, channels, side, side), random(*weight)
+    ours = {"strides" if name == "stride" else name: value for name, value in attrs.items()}
+    function = function_of(nn.conv2d(nn.relu(graph.var("x", data.shape)), graph.const(w), **ours))
+    blocked = calls(passes.alter_op_layout(function))
+    assert [c.attrs["out_layout"] for c in blocked if "out_layout" in c.attrs] == [
+        f"NCHW{weight[0]}c"
+    ]
+    assert_same(graph.build(function)(data), conv2d(np.maximum(data, 0), w, **attrs))
 
 
 def test_constant_matrices_are_packed_even_if_no_panel_width_divides_them():

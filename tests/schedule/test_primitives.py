@@ -254,6 +254,19 @@ def test_blocked_storage_keeps_each_panel_contiguous():
     assert (tedsl.build(s, [x, y])(data) == data + 1).all()
 
 
+def test_a_prefetch_counts_lines_along_the_axis_that_is_stored_last():
+    x = te.placeholder((32, 100), name="x")
+    copy = te.compute(x.shape, lambda i, j: x[i, j], name="copy")
+    y = te.compute((100, 32), lambda j, i: copy[i, j], name="y")
+    s = te.create_schedule(y)
+    s[copy].reorder_storage(*copy.op.axis[::-1])
+    s[y].vectorize(y.op.axis[1])
+    s[y].prefetch(copy, y.op.axis[0], 3)
+    text = str(tedsl.lower(s, [x, y]))
+    assert "for line in unrolled(2):" in text
+    assert "prefetch(copy[j + 3, line * 16])" in text
+
+
 def test_a_prefetch_is_spread_over_the_loops_inside():
     x = te.placeholder((8, 64), name="x")
     y = te.compute(x.shape, lambda i, j: x[i, j] * 2, name="y")
