@@ -70,6 +70,8 @@ class _Planner:
             load[root] = load.get(root, 0) + work.iterations * (work.cost + len(work.loads))
         prefetcher = Prefetcher(self.nests, self.cpu)
         prefetcher.next_rows(self.last_axes)
+        for nest in self.nests.values():
+            prefetcher.next_bands(nest)
         for work, product in self.products.items():
             host = self.tiles[work].host if work in self.tiles else work
             prefetcher.next_panels(self.nests[host], product)

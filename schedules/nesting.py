@@ -66,6 +66,8 @@ class Nest:
         """For a contraction, the loop from one row of tiles to the next, within a block."""
         self.steps: Loop | None = None
         """For a contraction, the innermost loop of the reduction."""
+        self.bands: Loop | None = None
+        """For a reduction that reads a few rows side by side, the loop from these to the next."""
         self.prefetching: set[Loop] = set()
         """The loops that fetch for a later iteration, which fusing would bring much too close."""
         self.vectors: tuple[Loop, Loop] | None = None

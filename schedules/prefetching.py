@@ -74,6 +74,15 @@ class Prefetcher:
             elif len(streams) == 1:
                 self._stream(*streams[0])
 
+    def next_bands(self, nest: Nest) -> None:
+        """The hardware loses track of neighbouring rows that are read side by side. Fetching the
+        next ones pays if they come from memory, and costs if they stay in L3."""
+        if nest.bands:
+            for load in self._distant(nest.work.operands):
+                moves = is_linear(load.indices) and nest.bands.origin in load.variables
+                if moves and 2 * _bytes(load) >= self.cpu.l3_bytes:
+                    _prefetch(nest, load, nest.bands, 1)
+
     def _stream(self, nest: Nest, load: Load) -> None:
         """Run ahead of a single pass. That pays from L3, but disturbs the hardware from memory."""
         assert nest.vectors

@@ -83,5 +83,6 @@ def _across_rows(nest: Nest, others: list[Loop], last: Loop, lanes: int) -> None
     chunks, last = nest.split(last, width)
     (vectors, last), (steps, step) = nest.split(last, 2 * lanes), nest.split(nest.reduce[-1], 4)
     nest.order([*outer, chunks], [*nest.reduce[:-1], steps, vectors, *few, step, last])
+    nest.bands = steps
     nest.unroll(step)
     nest.vectorize(last)

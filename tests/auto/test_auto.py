@@ -202,3 +202,15 @@ def test_a_wide_tile_fetches_its_panel_some_steps_ahead():
     text = lowered(*product(600, 640, 512), "llvm -mcpu=x86-64-v4")
     assert re.search(r"prefetch\(b_packed\[.*k_inner \+ 8, line \* 16\]\)", text)
     assert "prefetch(b_packed" not in lowered(*product(600, 640, 512))
+
+
+def test_a_sum_of_rows_fetches_the_next_ones_only_from_beyond_l3():
+    def columns(rows):
+        x = te.placeholder((rows, 1030), "int32", name="x")
+        return topi.sum(x, 0), [x]
+
+    assert "prefetch(x[" not in lowered(*columns(300))
+    total, (x,) = columns(2051)
+    assert "prefetch(x[" in lowered(total, [x])
+    s, data = schedules.auto(total, "llvm -mcpu=x86-64-v3"), integers(2051, 1030)
+    assert_array_equal(tedsl.build(s, [x, total])(data), data.sum(0))
