@@ -17,7 +17,7 @@ from tedsl.workbench.timing import Method, time_block, wait_until_idle
 _CHAINS = 12  # Enough independent multiply-adds to hide their latency, in any CPU's registers.
 _STEPS = 50_000
 _SMALLEST, _LARGEST = 16 << 10, 256 << 20
-_BURST = Method(5, 0.002, 0.003)
+_BURST = Method(10, 0.002, 0.003)
 
 
 def _least_seconds(call: Callable[[], Any]) -> float:
