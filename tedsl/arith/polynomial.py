@@ -54,6 +54,11 @@ class Polynomial:
                 return monomial[0]
         return None
 
+    @property
+    def is_moderate(self) -> bool:
+        """Whether its terms can change sides in a comparison, and stay far from wrapping."""
+        return magnitude(self) < 2**62
+
     def atoms(self) -> Iterator[Expr]:
         return (atom for monomial in self.terms for atom in monomial)
 

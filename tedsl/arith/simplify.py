@@ -10,7 +10,6 @@ from tedsl.arith.polynomial import (
     Polynomial,
     combine,
     is_arithmetic,
-    magnitude,
     polynomial,
 )
 from tedsl.ir import (
@@ -262,11 +261,11 @@ def _compare(op: str, a: Expr, b: Expr, facts: Facts) -> Expr:
         return TRUE
     if facts.nonnegative(-slack - 1):
         return FALSE
-    return at_least_zero(slack) if magnitude(slack) < 2**63 else Compare(op, a, b)
+    return at_least_zero(slack) if slack.is_moderate else Compare(op, a, b)
 
 
 def at_least_zero(value: Polynomial) -> Expr:
-    """`value >= 0`, written with positive terms on both sides."""
+    """`value >= 0` for a moderate value, written with positive terms on both sides."""
     small = Polynomial({m: -c for m, c in value.terms.items() if m and c < 0})
     large = Polynomial({m: c for m, c in value.terms.items() if m and c > 0})
     constant = value.constant

@@ -40,6 +40,8 @@ def as_bound(condition: Expr, var: Var, facts: Facts) -> tuple[str, Expr] | None
     factor, rest = slack(condition).collect(var)
     if not factor.value or any(var in atom.variables for atom in rest.atoms()):
         return None
+    if not rest.is_moderate:
+        return None
     whole = divide(rest, Polynomial.number(abs(factor.value)), facts)[0]
     return ("start", (-whole).expr()) if factor.value > 0 else ("stop", (whole + 1).expr())
 
@@ -61,7 +63,8 @@ def guards_to_bounds(program: Stmt) -> Stmt:
                 # Skip the vectors in which no lane is active, as at the ends of a skewed loop.
                 lanes = Facts().inside(lane, start, stop)
                 for guard in comparisons(condition) if otherwise is NOTHING else ():
-                    if guard.op in ("lt", "le") and (most := highest(slack(guard), {lane}, lanes)):
+                    most = guard.op in ("lt", "le") and highest(slack(guard), {lane}, lanes)
+                    if most and most.is_moderate:
                         node = _shortened(node, at_least_zero(most)) or node
                 return node
         return None

@@ -226,7 +226,7 @@ def _when_full(guard: Compare, running: frozenset[Var], inner: Facts, outer: Fac
     if any(isinstance(a, Select) and a.variables & outer.loops.keys() for a in room.atoms()):
         return None
     least = lowest(room, running, inner)
-    if least is None:
+    if least is None or not least.is_moderate:
         return None
     if not all(isinstance(atom, Var) for atom in room.atoms() if running & atom.variables):
         ranges = [within(var, *ends) for var, ends in inner.loops.items()]
