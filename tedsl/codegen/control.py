@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from math import inf
 from typing import Any, TypeAlias
 
+from tedsl.arith import polynomial
 from tedsl.codegen.arithmetic import Arithmetic
 from tedsl.codegen.builder import I1, I64, Builder, Value, const
 from tedsl.codegen.lanes import (
@@ -22,15 +23,20 @@ from tedsl.codegen.lanes import (
     materialize,
 )
 from tedsl.codegen.unit import Unit
-from tedsl.ir import Node, Recursive, Var
+from tedsl.ir import Expr, For, Node, Range, Recursive, Var
 
 Branch: TypeAlias = Callable[[], Recursive[Sequence[Lanes]]]
 LoopBody: TypeAlias = Callable[[list[Value]], Recursive[Sequence[Lanes]]]
 
 
 def is_index(node: Node) -> bool:
-    """Whether it is made of sizes and loop counters alone, and so does not overflow."""
+    """Whether it is made of sizes and loop counters alone."""
     return not node.reads and all(var.kind != "data" for var in node.variables)
+
+
+def cannot_wrap(value: Expr) -> bool:
+    """Whether it stays well within int64. Otherwise some lanes of a `Linear` may have wrapped."""
+    return polynomial(value).is_moderate
 
 
 class Control:
@@ -122,20 +128,25 @@ class Control:
         return [b.phi(*incoming).value for incoming in zip(*results, strict=True)]
 
     def count_loop(self, start: Lanes, stop: Lanes, follows_sizes: bool) -> None:
-        """Add a loop to `trips`."""
+        """Add a loop to `trips`. An empty one counts once, since infinity times 0 is NaN."""
         iterations, unknown = self.trips
         first, last = (x.known if isinstance(x, Value) else None for x in (start, stop))
         if first is not None and last is not None:
-            self.trips = iterations * float(last - first), unknown
+            self.trips = iterations * float(max(last - first, 1)), unknown
         else:
             self.trips = (iterations, unknown + 1) if follows_sizes else (inf, unknown)
         self.unit.note_work(*self.trips)
 
     def loop(
-        self, var: Var, start: Lanes, stop: Lanes, state: list[Value], body: LoopBody
+        self, span: For | Range, start: Lanes, stop: Lanes, state: list[Value], body: LoopBody
     ) -> Recursive[list[Value]]:
         """A serial loop that carries `state`, until every active lane has reached its `stop`."""
-        b, first, last = self.b, start, stop
+        b = self.b
+        start, stop = (
+            materialize(b, end) if isinstance(end, Linear) and not cannot_wrap(written) else end
+            for end, written in ((start, span.start), (stop, span.stop))
+        )
+        first, last = start, stop
         if not is_uniform(start):
             first = const(I64, 0)
             if isinstance(start, Linear) and isinstance(stop, Linear):
@@ -159,11 +170,15 @@ class Control:
                 going = None
                 b.branch(b.compare("slt", counter.value, last), inside, after)
             else:
-                going = self.narrowed(self.compare_indices("lt", index, stop))
+                within = self.compare_indices("lt", index, stop)
+                if first is not start and not cannot_wrap(span.start):
+                    # A lane that has finished goes on counting, and must not come round again.
+                    within = b.op("and", within, self.compare_indices("le", start, index))
+                going = self.narrowed(within)
                 self.mask = Mask(going.lanes, ALWAYS)
                 b.branch(going.any, inside, after)
             b.start(inside)
-            self.bind(var, index)
+            self.bind(span.var, index)
             for phi, result in zip(carried, (yield body(state)), strict=True):
                 value = materialize(b, result, phi.value.type.lanes)
                 phi.add(b.select(going.lanes, value, phi.value) if going else value, b.block)

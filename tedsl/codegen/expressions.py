@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tedsl.codegen.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
-from tedsl.codegen.control import Control, is_index
+from tedsl.codegen.control import Control, cannot_wrap, is_index
 from tedsl.codegen.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.lanes import ALWAYS, Lanes, Linear, Mask, is_uniform, linear_op, materialize
 from tedsl.codegen.memory import Access, Memory
@@ -110,7 +110,7 @@ class Expressions(Control):
             case Unary("neg") if isinstance(operands[0], Linear):
                 return linear_op(b, "sub", const(I64, 0), operands[0]) or operands[0]
             case Compare(op, x, y) if Linear in map(type, operands):
-                if all(is_uniform(self.values[side]) or is_index(side) for side in (x, y)):
+                if all(is_uniform(self.values[side]) or cannot_wrap(side) for side in (x, y)):
                     return self.compare_indices(op, *operands)
         operands = [materialize(b, operand) for operand in operands]
         match node:
@@ -130,7 +130,7 @@ class Expressions(Control):
         """Divide the base once, and leave only small numbers to divide in 32-bit lanes."""
         if node.op not in ("floordiv", "mod") or not isinstance(x, Linear) or x.scale:
             return None
-        if not (is_uniform(y) and y.known and 0 < y.known < 2**29 and is_index(node)):
+        if not (is_uniform(y) and y.known and 0 < y.known < 2**29 and cannot_wrap(node.a)):
             return None
         b, divide = self.b, self.arithmetic.binary
         left_over = b.resize(divide("mod", "int64", x.base, y), I32)
@@ -226,7 +226,7 @@ class Expressions(Control):
             self.count_loop(start, stop, is_index(loop.start) and is_index(loop.stop))
             return (
                 yield self.loop(
-                    loop.var, start, stop, state, lambda s: self._nest(reduction, depth + 1, s)
+                    loop, start, stop, state, lambda s: self._nest(reduction, depth + 1, s)
                 )
             )
 

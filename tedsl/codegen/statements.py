@@ -166,7 +166,7 @@ class Statements(Expressions):
             if loop.kind is LoopKind.PARALLEL:
                 yield self._parallel_loop(loop, start, stop)
             else:
-                yield self.loop(loop.var, start, stop, [], lambda _: self.run(loop.body))
+                yield self.loop(loop, start, stop, [], lambda _: self.run(loop.body))
         self._depth -= 1
 
     def _if(self, stmt: If) -> Recursive[None]:

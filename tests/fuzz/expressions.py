@@ -25,7 +25,8 @@ BINARY = [
 ]
 UNARY = [operator.neg, operator.invert, te.abs, te.floor, te.round, te.isnan, te.bit_length]
 ROUNDED_APART = (operator.mul, operator.pow)  # On floats, by fusing or by approximation.
-LITERALS = [0, 1, -1, 2, 3, 7, 8, 63, 64, 100, -128, 2**31, -(2**63), 2**63 - 1, 0.5, True]
+LITERALS = [0, 1, -1, 2, 3, 7, 8, 63, 64, 100, -128, 2**31, 0.5, True]
+LITERALS += [-(2**63), -(2**63) + 5, 2**61 + 1, 2**63 - 6, 2**63 - 1]  # Some wrap mid-vector.
 
 
 def awkward_values(rng, dtype, count):

@@ -111,3 +111,77 @@ def test_an_axis_that_starts_from_data_is_checked_where_its_multiples_wrap(inlin
     start = 2**62 - 2**40
     with pytest.raises(tedsl.BoundsError, match="out of bounds"):
         build(y, x, ends, s=s)(ONES, np.array([start, start + 1]))
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda i, n: i <= -(2**63) + 1,
+        lambda i, n: i // 2 < -(2**63),
+        lambda i, n: n - i > 2**63 - 6,
+        lambda i, n: i - n < 2**63 - 1,
+    ],
+)
+def test_a_comparison_with_an_end_of_int64_survives_splitting_into_tiles(condition, symbolic):
+    x, data = vector() if symbolic else te.placeholder((21,), "int32"), np.int32(range(1, 22))
+    y = te.compute(x.shape, lambda i: te.if_then_else(condition(i, x.shape[0]), x[i], -x[i]))
+    s = te.create_schedule(y)
+    s[y].vectorize(s[y].split(y.op.axis[0], 4)[1])
+    expected = [x if condition(i, 21) else -x for i, x in enumerate(data.tolist())]
+    assert build(y, x, s=s)(data).tolist() == expected
+
+
+def test_an_empty_loop_may_lie_in_one_of_unknown_length():
+    x, ends = vector(), te.placeholder((3,), "int64")
+
+    def row(i):
+        k, none = te.reduce_axis((ends[i] % x.shape[0], x.shape[0])), te.reduce_axis((0, 0))
+        every = te.reduce_axis((0, x.shape[0]))
+
+        def step(state):
+            nothing = te.fold(
+                0, lambda s: te.fold(s, lambda t: t + x[every], axis=every), axis=none
+            )
+            return state + te.if_then_else(x[k] > 0, x[k] + nothing, 0)
+
+        return te.fold(0, step, axis=k)
+
+    y = te.compute((3,), row)
+    assert build(y, x, ends)(np.int32([1, 2, 3, 4]), np.array([0, 2, 7])).tolist() == [10, 7, 4]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda i: (i + (2**63 - 6)) % 21,
+        lambda i: (i + (2**63 - 6)) // 2,
+        lambda i: (i + (2**63 - 6) < i).astype("int64"),
+    ],
+)
+def test_an_index_that_wraps_within_a_vector_does_so_as_in_numpy(formula):
+    y = te.compute((21,), formula)
+    s = te.create_schedule(y)
+    s[y].vectorize(s[y].split(y.op.axis[0], 4)[1])
+    assert build(y, s=s)().tolist() == formula(np.arange(21)).tolist()
+
+
+@pytest.mark.parametrize(
+    "bounds",
+    [
+        lambda i, far: (far + i, far + i + 3),
+        lambda i, far: (far - 2, far + i),
+        lambda i, far: (far + i % 11, far + 10),
+    ],
+)
+def test_each_lane_keeps_its_own_range_at_the_end_of_int64(bounds):
+    x, far = te.placeholder((1,), "int64"), np.array([2**63 - 11])
+
+    def row(i):
+        k = te.reduce_axis(bounds(i, x[0]))
+        return te.fold(0, lambda count: count + 1, axis=k)
+
+    s = te.create_schedule(y := te.compute((21,), row))
+    s[y].vectorize(s[y].split(y.op.axis[0], 8)[1])
+    expected = [len(range(*(end.item() for end in bounds(i, far)))) for i in range(21)]
+    assert build(y, x, s=s)(far).tolist() == expected
