@@ -48,8 +48,10 @@ def channel_block(channels: int, dtype: str, cpu: Cpu) -> int | None:
     It depends on the channel count alone, so that each convolution reads what the last one wrote.
     """
     lanes = cpu.lanes(dtype)
-    blocks = (2 * lanes, lanes, *[channels] * (channels >= max(lanes // 2, _FEWEST_CHANNELS)))
-    return next((block for block in blocks if channels and channels % block == 0), None)
+    for block in (2 * lanes, lanes):
+        if channels and channels % block == 0:
+            return block
+    return channels if channels >= max(lanes // 2, _FEWEST_CHANNELS) else None
 
 
 def _filled(size: int, lanes: int) -> float:

@@ -11,10 +11,11 @@ from schedules.structure import Work, is_linear
 from tedsl import te
 from tedsl.codegen.target import Cpu
 from tedsl.ir import Buffer, Load, dtypes
+from tedsl.ir.stmt import CACHE_LINE
 from tedsl.lang import Output
 
 _ROWS_AHEAD = 16
-_LINE_BYTES, _PANEL_BYTES_AHEAD = 64, 2048
+_PANEL_BYTES_AHEAD = 2048
 _STREAM_BYTES_AHEAD = 8192
 _MOST_ELEMENTS_AHEAD = 16384
 
@@ -53,7 +54,7 @@ class Prefetcher:
     def next_steps(self, nest: Nest, product: Contraction) -> None:
         """Run ahead of a tile that takes several cache lines of its panel from L2 in each step."""
         step = product.panel_bytes // product.work.depth
-        if nest.steps and step > _LINE_BYTES and product.panel_bytes > self.cpu.l1_bytes:
+        if nest.steps and step > CACHE_LINE and product.panel_bytes > self.cpu.l1_bytes:
             for load in product.operands:
                 if isinstance(load.buffer, Output):
                     _prefetch(nest, load, nest.steps, -(-_PANEL_BYTES_AHEAD // step))
@@ -99,8 +100,9 @@ def _rows_apart(nest: Nest, load: Load) -> Loop | None:
     run = nest.vectors[1].origin
     if nest.work.stride(load, run) != 1:
         return None
-    loops = [x for x in long_loops(nest.outer) if not nest.work.is_flat(x.origin, run)]
-    return next(reversed(loops or long_loops(nest.outer)), None)
+    loops = long_loops(nest.outer)
+    jumping = [loop for loop in loops if not nest.work.is_flat(loop.origin, run)]
+    return next(reversed(jumping or loops), None)
 
 
 def _elements(load: Load) -> int:

@@ -94,14 +94,13 @@ def _steps(nest: Nest, product: Contraction) -> list[Loop]:
     """The reduction's loops, with a few steps at a time written out to spare loop control."""
     outer, inner = nest.by_divisors(nest.reduce)
     loops = sorted([*outer, *inner], key=lambda loop: loop.is_long)
-    last = nest.steps = loops[-1]
+    last = loops[-1]
     # If rows and steps share elements, LLVM would keep those in registers that the tile needs.
     indices = [index for load in product.work.operands for index in load.indices]
-    if not last.static or any({product.row, last.origin} <= i.variables for i in indices):
-        return loops
-    if last.extent < 2 * _UNROLLED_STEPS:
+    may_unroll = last.static and not any({product.row, last.origin} <= i.variables for i in indices)
+    if may_unroll and last.extent < 2 * _UNROLLED_STEPS:
         nest.unroll(last)
-    elif last.extent > 8 * _UNROLLED_STEPS:
+    elif may_unroll and last.extent > 8 * _UNROLLED_STEPS:
         loops[-1:] = nest.split(last, _UNROLLED_STEPS)
         nest.unroll(loops[-1])
     nest.steps = loops[-1]

@@ -127,14 +127,16 @@ class Control:
         b.start(after)
         return [b.phi(*incoming).value for incoming in zip(*results, strict=True)]
 
-    def count_loop(self, start: Lanes, stop: Lanes, follows_sizes: bool) -> None:
+    def count_loop(self, span: For | Range, start: Lanes, stop: Lanes) -> None:
         """Add a loop to `trips`. An empty one counts once, since infinity times 0 is NaN."""
         iterations, unknown = self.trips
         first, last = (x.known if isinstance(x, Value) else None for x in (start, stop))
         if first is not None and last is not None:
             self.trips = iterations * float(max(last - first, 1)), unknown
+        elif is_index(span.start) and is_index(span.stop):
+            self.trips = iterations, unknown + 1
         else:
-            self.trips = (iterations, unknown + 1) if follows_sizes else (inf, unknown)
+            self.trips = inf, unknown
         self.unit.note_work(*self.trips)
 
     def loop(

@@ -223,7 +223,7 @@ class Expressions(Control):
         if depth < len(reduction.ranges):
             loop = reduction.ranges[depth]
             start, stop = yield self.evaluate(loop.start, loop.stop)
-            self.count_loop(start, stop, is_index(loop.start) and is_index(loop.stop))
+            self.count_loop(loop, start, stop)
             return (
                 yield self.loop(
                     loop, start, stop, state, lambda s: self._nest(reduction, depth + 1, s)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 from tedsl.codegen.builder import I1, I32, I64, VOID, Builder, Type, Value, const
 from tedsl.codegen.lanes import Lanes, Linear, Mask, is_uniform, materialize
 from tedsl.codegen.target import Cpu
+from tedsl.ir.stmt import CACHE_LINE
 
 T = TypeVar("T", Value, None)
-_CACHE_LINE = 64
 
 
 class Memory(NamedTuple):
@@ -79,7 +79,7 @@ class Access:
         if is_uniform(index):
             addresses = [self._address(index)]
         elif isinstance(index, Linear):
-            per_line = 1 if index.scale else _CACHE_LINE * 8 // self.element.bits
+            per_line = 1 if index.scale else CACHE_LINE * 8 // self.element.bits
             lines = {offset // per_line: offset for offset in reversed(index.offsets)}
             addresses = [self._lane_address(index, offset) for offset in lines.values()]
         else:

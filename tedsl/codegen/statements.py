@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from math import inf, prod
 
 from tedsl.codegen.builder import I1, I32, I64, NULL, PTR, VOID, Builder, Value, const
-from tedsl.codegen.control import is_index
 from tedsl.codegen.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.expressions import Expressions
 from tedsl.codegen.lanes import ALWAYS, Linear, Mask, is_uniform, materialize
@@ -162,7 +161,7 @@ class Statements(Expressions):
         start, stop = self.values_of(loop.start, loop.stop)
         self._depth += 1
         with self.scope():
-            self.count_loop(start, stop, is_index(loop.start) and is_index(loop.stop))
+            self.count_loop(loop, start, stop)
             if loop.kind is LoopKind.PARALLEL:
                 yield self._parallel_loop(loop, start, stop)
             else:

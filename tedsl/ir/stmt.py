@@ -10,6 +10,9 @@ from typing import Any
 from tedsl.ir.expr import Buffer, Expr, Failure, Load, Var
 from tedsl.ir.node import Node
 
+CACHE_LINE = 64
+"""The bytes that one `Prefetch` brings."""
+
 
 class Stmt(Node):
     """Something to do."""

@@ -22,11 +22,11 @@ from tedsl.ir import (
     new_var,
     substitute,
 )
+from tedsl.ir.stmt import CACHE_LINE
 from tedsl.lowering.nest import Loop
 from tedsl.lowering.regions import Use, covering
 from tedsl.lowering.storage import row_major
 
-_CACHE_LINE = 64
 _MOST_UNROLLED = 4
 _FRACTION = 4096
 
@@ -52,7 +52,7 @@ def prefetch(
         return NOTHING
     stored = [([use.indices[n] for n in order], use.facts) for use in inside]
     index, extents = _box([buffer.shape[n] for n in order], stored, at)
-    steps = [1] * (len(index) - 1) + [_CACHE_LINE // dtypes.itemsize(buffer.dtype)]
+    steps = [1] * (len(index) - 1) + [CACHE_LINE // dtypes.itemsize(buffer.dtype)]
     counts = [simplify((size + (n - 1)) // n) for size, n in zip(extents, steps, strict=False)]
     turn: Expr = ZERO
     total: Expr = ONE
