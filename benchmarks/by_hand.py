@@ -18,6 +18,7 @@ from tedsl.codegen.target import parse_target
 from tedsl.workbench import timing
 
 RNG = np.random.default_rng(0)
+SIZES = (64, 256, 1000, 1024)
 
 
 def ratio(label: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> None:
@@ -59,7 +60,7 @@ def default_matmul(m: Any, n: Any, p: Any, dtype: str = "float32", target: str =
 def matmuls() -> None:
     symbolic = [te.var(name) for name in "mnp"]
     any_size = {"README's": tuned_matmul(*symbolic), "default": default_matmul(*symbolic)}
-    for size in (64, 256, 1000, 1024):
+    for size in SIZES:
         a, b, c, d = RNG.random((4, size, size), "float32")
         for (name, kernel), make in zip(
             any_size.items(), (tuned_matmul, default_matmul), strict=True
@@ -70,6 +71,15 @@ def matmuls() -> None:
     a, b, c, d = RNG.random((4, 1024, 1024))
     double = partial(default_matmul(1024, 1024, 1024, "float64"), a, b, d)
     ratio("default matmul 1024 in float64, against NumPy", double, partial(np.matmul, a, b, out=c))
+
+
+def matmul_on_two_threads() -> None:
+    with timing.equal_threads(2):
+        for size in SIZES:
+            a, b, c, d = RNG.random((4, size, size), "float32")
+            ours = partial(tuned_matmul(size, size, size), a, b, d)
+            label = f"README's matmul {size} on two threads, against NumPy"
+            ratio(label, ours, partial(np.matmul, a, b, out=c))
 
 
 def matmul_with_avx2() -> None:
@@ -179,9 +189,10 @@ def own_operators() -> None:
 def main() -> None:
     timing.warn_of_slow_blas()
     with timing.equal_threads(1):
-        print(f"Times as fast, on one thread. BLAS: {timing.blas_in_use()}")
+        print(f"Times as fast, on one thread unless stated. BLAS: {timing.blas_in_use()}")
         for part in (
             matmuls,
+            matmul_on_two_threads,
             like_for_like,
             sliding_blur,
             exponential,
