@@ -14,8 +14,8 @@ import tedsl
 import topi
 from schedules.contraction import register_tile
 from tedsl import te
-from tedsl.codegen.target import parse_target
-from tedsl.workbench import timing
+from tedsl.target import parse_target
+from tedsl.tools import timing
 
 RNG = np.random.default_rng(0)
 SIZES = (64, 256, 1000, 1024)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tests.maths.kernels import TARGETS, kernel
-from tests.maths.oracle import BOUNDS, UNARY, arguments, truth, ulps
+from tests.codegen.maths.kernels import TARGETS, kernel
+from tests.codegen.maths.oracle import BOUNDS, UNARY, arguments, truth, ulps
 
 _BATCH = 20_000
 

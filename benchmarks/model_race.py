@@ -17,9 +17,9 @@ import tedsl
 from benchmarks import models
 from benchmarks.peers import Call, onnx_session
 from tedsl import graph
-from tedsl.workbench import roofline, timing
-from tedsl.workbench.agreement import require_same
-from tedsl.workbench.suite import command
+from tedsl.cli.suite import command
+from tedsl.tools import roofline, timing
+from tedsl.tools.agreement import require_same
 
 Inputs = dict[str, np.ndarray]
 # Twice the multiply-adds of the convolutions and products, by the textbook algorithms.

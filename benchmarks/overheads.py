@@ -13,7 +13,7 @@ import topi
 from benchmarks import without_cache
 from benchmarks.by_hand import default_matmul, tuned_matmul
 from tedsl import te
-from tedsl.workbench import timing
+from tedsl.tools import timing
 
 
 def import_seconds(statement: str) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tedsl.workbench.suite import Row, Workload
+from tedsl.cli.suite import Row, Workload
 
 Call = Callable[[], Any]
 

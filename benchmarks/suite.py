@@ -12,7 +12,7 @@ Results are checked before they are timed. "ratio" is the fastest library's time
 
 # ruff: noqa: E402
 from benchmarks import without_cache
-from tedsl.workbench import let_blas_choose
+from tedsl.tools import let_blas_choose
 
 let_blas_choose()
 
@@ -32,11 +32,11 @@ import numpy as np
 
 import tedsl
 from benchmarks.peers import PEERS, Call
-from tedsl.codegen.target import parse_target
-from tedsl.workbench import roofline, timing
-from tedsl.workbench.agreement import require_same
-from tedsl.workbench.reports import amount, counted, duration, plot_label, plotting
-from tedsl.workbench.suite import SUITE, Row, Workload, command, random_rows, select
+from tedsl.cli.suite import SUITE, Row, Workload, command, random_rows, select
+from tedsl.target import parse_target
+from tedsl.tools import roofline, timing
+from tedsl.tools.agreement import require_same
+from tedsl.tools.reports import amount, counted, duration, plot_label, plotting
 
 MODELS = ("resnet18", "minilm", "resnet18-symbolic", "minilm-symbolic")
 TRIAL = timing.Method(2, 0.002, 0.004)

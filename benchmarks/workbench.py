@@ -5,7 +5,7 @@ python -m benchmarks.workbench [search] [overhead] [--seconds 60] [--threads 1]
 
 # ruff: noqa: E402
 from benchmarks import without_cache
-from tedsl.workbench import let_blas_choose
+from tedsl.tools import let_blas_choose
 
 let_blas_choose()
 
@@ -19,9 +19,9 @@ import tedsl
 import topi
 from benchmarks import models
 from tedsl import graph, te
-from tedsl.workbench import timing
-from tedsl.workbench.probes import probed
-from tedsl.workbench.reports import duration
+from tedsl.tools import timing
+from tedsl.tools.probes import probed
+from tedsl.tools.reports import duration
 
 
 def template(product: te.Tensor, choose: Any) -> te.Schedule:

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from schedules import estimates
 from schedules.structure import Work
-from tedsl.codegen.target import Cpu
 from tedsl.ir import Load, Var, dtypes
+from tedsl.target import Target
 
 _SHALLOWEST = 4
 _IN_FLIGHT = 8  # Independent sums that keep two multiply-add units busy.
@@ -71,7 +71,7 @@ def is_scattered(work: Work, load: Load) -> bool:
     return apart > _FAR_BYTES and apart * work.depth > _NEAR_TOTAL_BYTES
 
 
-def register_tile(cpu: Cpu, dtype: str, columns: int, rows: int | None) -> tuple[int, int]:
+def register_tile(cpu: Target, dtype: str, columns: int, rows: int | None) -> tuple[int, int]:
     """The rows and columns whose sums fit in registers beside the operands."""
     lanes = cpu.lanes(dtype)
     vectors = min(cpu.vector_registers // 8, -(-columns // lanes))
@@ -88,7 +88,7 @@ def register_tile(cpu: Cpu, dtype: str, columns: int, rows: int | None) -> tuple
     return min(rows, min(range(most, most - 3, -1), key=steps)), vectors * lanes
 
 
-def as_contraction(work: Work, cpu: Cpu) -> Contraction | None:
+def as_contraction(work: Work, cpu: Target) -> Contraction | None:
     """The stage as a contraction, if vectors along an axis of its result can share operands."""
     if work.depth < _SHALLOWEST or not work.is_rectangular or work.scan:
         return None
@@ -98,7 +98,7 @@ def as_contraction(work: Work, cpu: Cpu) -> Contraction | None:
     return _along_last(work, wide[-2:], cpu) or _along_last(work, narrow, cpu)
 
 
-def _along_last(work: Work, columns: list[Var], cpu: Cpu) -> Contraction | None:
+def _along_last(work: Work, columns: list[Var], cpu: Target) -> Contraction | None:
     """With vectors along the last of these axes that some operand ignores."""
     for column in reversed(columns):
         moving = [load for load in work.operands if column in load.variables]
@@ -107,7 +107,7 @@ def _along_last(work: Work, columns: list[Var], cpu: Cpu) -> Contraction | None:
     return None
 
 
-def _along(work: Work, column: Var, moving: list[Load], cpu: Cpu) -> Contraction | None:
+def _along(work: Work, column: Var, moving: list[Load], cpu: Target) -> Contraction | None:
     shared = [a for a in work.long_axes if not any(a in load.variables for load in moving)]
     # With few rows, an operand is better streamed as it lies than packed or read in strips.
     if reuse(work, moving) < _IN_FLIGHT:
@@ -149,7 +149,7 @@ def tail_roles(reader: Work, product: Contraction) -> dict[Var, Var] | None:
     return roles if blocks else None
 
 
-def suits(product: Contraction, box: estimates.Box, cpu: Cpu) -> bool:
+def suits(product: Contraction, box: estimates.Box, cpu: Target) -> bool:
     """Whether a part of a product fills whole register tiles, and its operands stay in cache."""
     extents = product.work.extents
     for axis, least in ((product.row, product.rows), (product.column, product.width)):

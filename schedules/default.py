@@ -11,9 +11,9 @@ from schedules.prefetching import Prefetcher
 from schedules.preparation import Prepared, prepare
 from schedules.structure import Work
 from tedsl import te
-from tedsl.codegen.target import Cpu, parse_target
 from tedsl.errors import ScheduleError
 from tedsl.ir import Var
+from tedsl.target import Target, parse_target
 
 _MOST_RECOMPUTATION = 1.15
 _PARALLEL_WORK = 100_000  # Simple operations, some microseconds' worth.
@@ -44,7 +44,7 @@ def auto(outputs: Any, target: Any = "llvm") -> te.Schedule:
 class _Planner:
     """Goes from readers to producers. Each stage is placed, and then arranges its own loops."""
 
-    def __init__(self, s: te.Schedule, prepared: Prepared, cpu: Cpu) -> None:
+    def __init__(self, s: te.Schedule, prepared: Prepared, cpu: Target) -> None:
         self.s, self.cpu, self.last_axes, self.staged = s, cpu, prepared.packed, prepared.tiles
         self.bands = prepared.bands
         self.works = works = [work for work in prepared.works if not work.inlined]

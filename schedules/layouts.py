@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tedsl.codegen.target import Cpu
+from tedsl.target import Target
 
 # Winograd's transforms cost the same for each channel, so only many channels pay for them. Its
 # weights are larger, so each must be used by enough tiles to be worth fetching.
@@ -42,7 +42,7 @@ class Blocking:
     winograd_tile: int | None = None
 
 
-def channel_block(channels: int, dtype: str, cpu: Cpu) -> int | None:
+def channel_block(channels: int, dtype: str, cpu: Target) -> int | None:
     """The innermost block of a channel axis: two vectors or one if that divides it, or else all.
 
     It depends on the channel count alone, so that each convolution reads what the last one wrote.
@@ -59,7 +59,7 @@ def _filled(size: int, lanes: int) -> float:
     return size / (-(-size // lanes) * lanes or 1)
 
 
-def block_convolution(conv: Convolution, cpu: Cpu) -> Blocking | None:
+def block_convolution(conv: Convolution, cpu: Target) -> Blocking | None:
     """The blocked form of a convolution, or None if it is better left as it is."""
     depthwise = conv.groups > 1 and conv.groups == conv.channels == conv.outputs
     each = conv.channels if depthwise else conv.outputs // conv.groups
@@ -98,7 +98,7 @@ def winograd_tile(conv: Convolution) -> int | None:
     return best
 
 
-def panel_width(columns: int, dtype: str, cpu: Cpu) -> int | None:
+def panel_width(columns: int, dtype: str, cpu: Target) -> int | None:
     """How many columns of a constant matrix to keep together: the width of a register tile.
 
     A matrix narrower than a vector would be mostly padding, and is not packed.

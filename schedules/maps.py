@@ -2,8 +2,8 @@
 
 from schedules.nesting import Loop, Nest, long_loops
 from schedules.structure import Work
-from tedsl.codegen.target import Cpu
 from tedsl.ir import Load, Var
+from tedsl.target import Target
 
 CHUNK = 4096
 """Elements that a producer hands over at a time, which stay in L1."""
@@ -13,7 +13,7 @@ _HEAVY = 8
 _TRANSPOSE_BLOCK = 64
 
 
-def schedule_map(nest: Nest, cpu: Cpu, last_axis: Var | None = None) -> None:
+def schedule_map(nest: Nest, cpu: Target, last_axis: Var | None = None) -> None:
     """Vectors along the contiguous axis, which is `last_axis` if the storage was reordered."""
     work, lanes = nest.work, cpu.lanes(nest.work.dtype)
     if not nest.axes:

@@ -6,15 +6,15 @@ from contextlib import suppress
 
 from schedules.nesting import Nest, long_loops
 from schedules.structure import Work
-from tedsl.codegen.target import Cpu
 from tedsl.errors import ScheduleError
 from tedsl.ir import Var
+from tedsl.target import Target
 
 _STRIP_ELEMENTS = 1024  # Enough to stream from memory.
 _LINES = 8  # More would crowd one cache set, if they lie a power of two apart.
 
 
-def schedule_ordered(nest: Nest, cpu: Cpu, free: Container[Var]) -> None:
+def schedule_ordered(nest: Nest, cpu: Target, free: Container[Var]) -> None:
     """Vectors and threads along the loops that are `free`."""
     work = nest.work
     long = long_loops(nest.axes[1:] if work.scan else nest.axes)

@@ -9,10 +9,10 @@ from schedules.contraction import Contraction, is_scattered
 from schedules.nesting import Loop, Nest, long_loops
 from schedules.structure import Work, is_linear
 from tedsl import te
-from tedsl.codegen.target import Cpu
 from tedsl.ir import Buffer, Load, dtypes
 from tedsl.ir.stmt import CACHE_LINE
 from tedsl.lang import Output
+from tedsl.target import Target
 
 _ROWS_AHEAD = 16
 _PANEL_BYTES_AHEAD = 2048
@@ -23,7 +23,7 @@ _MOST_ELEMENTS_AHEAD = 16384
 class Prefetcher:
     """Adds prefetches to nests whose loops and sites are settled."""
 
-    def __init__(self, nests: Mapping[Work, Nest], cpu: Cpu) -> None:
+    def __init__(self, nests: Mapping[Work, Nest], cpu: Target) -> None:
         self.nests, self.cpu = nests, cpu
         self.local = {b for work, nest in nests.items() if nest.path for b in work.buffers}
 

@@ -7,10 +7,10 @@ from schedules import contraction, maps, reductions
 from schedules.contraction import Contraction
 from schedules.structure import Work, analyze
 from tedsl import te
-from tedsl.codegen.target import Cpu
 from tedsl.ir import Expr, Load, Var, dtypes, loads
 from tedsl.lang import Output
 from tedsl.lang.definition import buffers_read, outer_reductions
+from tedsl.target import Target
 
 _SUM_BLOCK = 4096  # With 32 lanes, each adds as long a run as NumPy's pairwise sum does.
 _BANDS, _BAND_ROWS, _BAND_WORK = 8, 32, 32768
@@ -23,7 +23,7 @@ class Prepared:
     """The stages, readers first, and what the added ones are for."""
 
     s: te.Schedule
-    cpu: Cpu
+    cpu: Target
     works: list[Work]
     packed: dict[te.Tensor, Var] = field(default_factory=dict)
     """The operands that are laid out for a contraction, each with its contiguous axis."""
@@ -42,7 +42,7 @@ class Prepared:
         return next((work for work in self.works if load.buffer in work.buffers), None)
 
 
-def prepare(s: te.Schedule, cpu: Cpu) -> Prepared:
+def prepare(s: te.Schedule, cpu: Target) -> Prepared:
     for stage in s.stages:
         _extract_reductions(s, stage)
     done = Prepared(s, cpu, analyze(s))
@@ -71,7 +71,7 @@ def _extract_reductions(s: te.Schedule, stage: te.Stage) -> None:
         s.extract_reductions(op.output(0))
 
 
-def _multiply_in_blocks(s: te.Schedule, product: Contraction, cpu: Cpu) -> None:
+def _multiply_in_blocks(s: te.Schedule, product: Contraction, cpu: Target) -> None:
     """Cut a product whose panels crowd L2 into partial ones, with several panels in L2 at once."""
     work = product.work
     crowded = product.panel_bytes >= cpu.l2_bytes // 2 and len(work.reduce) == 1
@@ -80,7 +80,7 @@ def _multiply_in_blocks(s: te.Schedule, product: Contraction, cpu: Cpu) -> None:
         s.rfactor(work.tensor, work.stage.split(work.reduce[0], nparts=blocks)[0])
 
 
-def _reduce_in_parts(done: Prepared, work: Work, cpu: Cpu) -> None:
+def _reduce_in_parts(done: Prepared, work: Work, cpu: Target) -> None:
     if not work.is_rectangular:
         return
     if reductions.along_reduction(work, cpu):

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from tedsl import ir, te
-from tedsl.codegen.target import Cpu, parse_target
 from tedsl.errors import DTypeError, FileError, ScheduleError
 from tedsl.lang import Tensor, producers_first
 from tedsl.schedule.record import replay
+from tedsl.target import Target, parse_target
 
 FORMAT = 1
 _OPENING = '{"format": '
@@ -66,7 +66,7 @@ def computation_key(outputs: Sequence[Tensor]) -> str:
 
 
 @cache
-def cpu_key(cpu: Cpu | None = None) -> str:
+def cpu_key(cpu: Target | None = None) -> str:
     """This machine's model of CPU, and the target that code is built for on it."""
     cpu, info = cpu or parse_target(), Path("/proc/cpuinfo")
     model = re.search(r"^model name\s*: (.*)", info.read_text() if info.exists() else "", re.M)
@@ -113,7 +113,7 @@ class Log:
         alike = (record for record in timed if record.threads == timed[-1].threads)
         return min(alike, key=lambda record: record.seconds or 0, default=None)
 
-    def schedule(self, outputs: Sequence[Tensor], cpu: Cpu) -> te.Schedule | None:
+    def schedule(self, outputs: Sequence[Tensor], cpu: Target) -> te.Schedule | None:
         """The best schedule of a computation, with every step proved again; None if it has none."""
         if self.path and not self.path.exists():
             warnings.warn(f"there is no tuning log {self.path}, so nothing is tuned", stacklevel=1)

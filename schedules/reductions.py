@@ -3,8 +3,8 @@
 from schedules.maps import CHUNK, strips, sweep
 from schedules.nesting import Loop, Nest, long_loops
 from schedules.structure import Work
-from tedsl.codegen.target import Cpu
 from tedsl.ir import Var, dtypes
+from tedsl.target import Target
 
 _WINDOW = 32  # The longest reduction that is written out in full.
 _ACCUMULATORS = 4
@@ -12,7 +12,7 @@ _LONG_ROW = 512
 _FEW_ROWS = 8
 
 
-def along_reduction(work: Work, cpu: Cpu) -> bool:
+def along_reduction(work: Work, cpu: Target) -> bool:
     """Whether vectors should run along the reduction's last axis, and not along the result's."""
     if not work.long_steps or not work.long_axes:
         return bool(work.long_steps)
@@ -28,7 +28,7 @@ def along_reduction(work: Work, cpu: Cpu) -> bool:
     return ragged or awkwardness(step) < awkwardness(axis)
 
 
-def schedule_reduction(nest: Nest, cpu: Cpu) -> None:
+def schedule_reduction(nest: Nest, cpu: Target) -> None:
     work, lanes, long = nest.work, cpu.lanes(nest.work.dtype), long_loops(nest.axes)
     if along_reduction(work, cpu) or not long:
         return _along_rows(nest, lanes)

@@ -4,15 +4,15 @@ import math
 
 from schedules.contraction import Contraction
 from schedules.nesting import Loop, Nest, long_loops
-from tedsl.codegen.target import Cpu
 from tedsl.ir import Var
+from tedsl.target import Target
 
 _FEWEST_BLOCKS, _ENOUGH_BLOCKS = 4, 8  # So that there are tasks for threads.
 _UNROLLED_STEPS = 4
 _SHORT_TAIL, _LONG_TAIL = 4, 40
 
 
-def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cpu: Cpu) -> None:
+def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cpu: Target) -> None:
     """Cut the result into register tiles. `roles` gives the product's axis for each of the nest's.
 
     for batch axes:
@@ -59,7 +59,7 @@ def tile_outer_loops(nest: Nest, product: Contraction, roles: dict[Var, Var], cp
 
 
 def _block_columns(
-    nest: Nest, product: Contraction, batch: list[Loop], columns: list[Loop], cpu: Cpu
+    nest: Nest, product: Contraction, batch: list[Loop], columns: list[Loop], cpu: Target
 ) -> list[Loop]:
     """Split the innermost of `columns`, in place, and return the loop within one block."""
     several = [loop for loop in columns if loop.extent > 1]

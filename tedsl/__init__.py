@@ -21,18 +21,18 @@ _IMPORTED_AT = _time()  # The cache trusts no source file that has changed since
 
 # Loaded on first use, so that running a saved kernel does not import the compiler.
 _HOMES = {
-    "bench": "tedsl.workbench.bench",
+    "bench": "tedsl.tools.bench",
     "build": "tedsl.driver",
     "const": "tedsl.lang",
     "convert": "tedsl.lang",
-    "explain": "tedsl.workbench.explain",
+    "explain": "tedsl.tools.explain",
     "get_num_threads": "tedsl.runtime",
-    "jit": "tedsl.workbench.jit",
-    "load": "tedsl.workbench.loading",
+    "jit": "tedsl.tracing.jit",
+    "load": "tedsl.loading",
     "lower": "tedsl.driver",
-    "profile": "tedsl.workbench.profile",
+    "profile": "tedsl.tools.profile",
     "set_num_threads": "tedsl.runtime",
-    "tune": "tedsl.workbench.tuning.front",
+    "tune": "tedsl.tuning.tune",
 }
 _MODULES = ("compat", "graph", "te")
 

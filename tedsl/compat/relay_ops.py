@@ -11,8 +11,8 @@ from tedsl.compat.nd import as_numpy
 from tedsl.compat.operators import CHANGED, FOR_INTEGERS
 from tedsl.compat.values import unwrap
 from tedsl.errors import ArgumentError, DTypeError, TedslError
-from tedsl.graph.expr import is_op_call
-from tedsl.graph.traverse import rewrite
+from tedsl.graph.ir.expr import is_op_call
+from tedsl.graph.ir.traverse import rewrite
 from tedsl.ir import dtypes
 
 _Function = Callable[..., Any]

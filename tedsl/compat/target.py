@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from tedsl.codegen.target import parse_target
 from tedsl.compat.missing import lacking, namespace
+from tedsl.target import parse_target
 
 # Options that guided TVM's own schedules and libraries, and do not decide what the code needs.
 _IGNORED = re.compile(r"\s--?(keys|libs|device|model|num-cores|opt-level)[= ]\S+")

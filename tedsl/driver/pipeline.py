@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tedsl.codegen.machine import assemble
-from tedsl.codegen.program import generate
-from tedsl.codegen.target import Cpu, parse_target
+from tedsl.codegen.cpu.program import generate
+from tedsl.codegen.llvm.machine import assemble
 from tedsl.driver import cache
 from tedsl.errors import DTypeError
 from tedsl.ir import Program
 from tedsl.ir.serialize import from_json, to_json
 from tedsl.runtime import Kernel
+from tedsl.target import Target, parse_target
+from tedsl.target.cpu import Cpu
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,20 @@ def lower(s: Any, args: Sequence[Any], name: str = "kernel") -> Program:
     return lowering.lower(s, args, name)
 
 
-def build(s: Any, args: Sequence[Any], target: str | Cpu = "llvm", name: str = "kernel") -> Kernel:
+def build(
+    s: Any, args: Sequence[Any], target: str | Target = "llvm", name: str = "kernel"
+) -> Kernel:
     """Compile a schedule into a kernel whose arguments are `args`: tensors, sizes and scalars."""
     from tedsl import lowering
 
-    cpu = parse_target(target)
-    return compile_program(lowering.finalize(lower(s, args, name)), cpu)
+    target = parse_target(target)
+    return compile_program(lowering.finalize(lower(s, args, name)), target)
 
 
-def compile_program(program: Program, target: str | Cpu = "llvm") -> Kernel:
+def compile_program(program: Program, target: str | Target = "llvm") -> Kernel:
     """Compile a finalized program."""
     cpu = parse_target(target)
+    assert isinstance(cpu, Cpu)
     text, signature = generate(program, cpu)
     code, optimized = _assembled(text, cpu)
     return Kernel(code, signature, optimized, recipe=_Recipe(program))

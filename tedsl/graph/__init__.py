@@ -11,13 +11,13 @@ vm                                the executor for control flow
 onnx                              from_onnx
 """
 
-import typing
 from importlib import import_module
+from typing import Any as _Anything
 
-from tedsl.graph.data_types import Constructor, TypeData
-from tedsl.graph.equality import structural_equal
 from tedsl.graph.errors import GraphError, MatchError, ParseError, TypeCheckError
-from tedsl.graph.expr import (
+from tedsl.graph.ir.data_types import Constructor, TypeData
+from tedsl.graph.ir.equality import structural_equal
+from tedsl.graph.ir.expr import (
     Call,
     Constant,
     Expr,
@@ -31,9 +31,8 @@ from tedsl.graph.expr import (
     const,
     var,
 )
-from tedsl.graph.module import Module
-from tedsl.graph.op import Op
-from tedsl.graph.patterns import (
+from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.patterns import (
     Clause,
     Match,
     PatternConstructor,
@@ -41,9 +40,8 @@ from tedsl.graph.patterns import (
     PatternVar,
     PatternWildcard,
 )
-from tedsl.graph.registry import family_member, get_op, operator_names, register_op
-from tedsl.graph.traverse import free_vars, post_order
-from tedsl.graph.types import (
+from tedsl.graph.ir.traverse import free_vars, post_order
+from tedsl.graph.ir.types import (
     Any,
     FuncType,
     GlobalTypeVar,
@@ -53,19 +51,21 @@ from tedsl.graph.types import (
     TypeCall,
     TypeVar,
 )
+from tedsl.graph.ops.op import Op
+from tedsl.graph.ops.registry import family_member, get_op, operator_names, register_op
 
 # Loaded on first use.
 _HOMES = {
-    "Data": "vm.values",
-    "Executable": "executable",
-    "Prelude": "prelude",
-    "StaticTensorArrayOps": "tensor_arrays",
+    "Data": "runtime.values",
+    "Executable": "runtime.executable",
+    "Prelude": "prelude.lists",
+    "StaticTensorArrayOps": "prelude.tensor_arrays",
     "UnsupportedError": "errors",
-    "build": "building",
+    "build": "backend.building",
     "from_onnx": "onnx",
-    "get_tensor_array_shape": "tensor_arrays",
+    "get_tensor_array_shape": "prelude.tensor_arrays",
     "parse": "text.parser",
-    "type_of": "infer",
+    "type_of": "typing.infer",
 }
 _MODULES = ("image", "nn", "passes", "vision")
 
@@ -115,7 +115,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> typing.Any:
+def __getattr__(name: str) -> _Anything:
     if name in _MODULES:
         return import_module(f"{__name__}.{name}")
     if name in _HOMES:

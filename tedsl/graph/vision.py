@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tedsl.graph.registry import family_member, operator_names
+from tedsl.graph.ops.registry import family_member, operator_names
 
 __all__ = operator_names("vision")
 

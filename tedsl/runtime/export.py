@@ -1,7 +1,7 @@
 """A kernel for a C program: an object file that needs only the C library, and its header.
 
 The object holds the kernel, its own copy of the thread pool and the scratch allocator, and a
-function that turns C arguments into the slots and pointers of `tedsl.codegen.program`.
+function that turns C arguments into the slots and pointers of `tedsl.codegen.cpu.program`.
 """
 
 import re

@@ -42,7 +42,7 @@ class Param:
 
 @dataclass(frozen=True)
 class Signature:
-    """See `tedsl.codegen.program` for the two functions that it describes."""
+    """See `tedsl.codegen.cpu.program` for the two functions that it describes."""
 
     name: str
     triple: str

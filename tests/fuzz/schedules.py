@@ -19,10 +19,10 @@ import numpy as np
 import schedules
 import tedsl
 from tedsl import lowering, te
-from tedsl.codegen.target import parse_target
 from tedsl.driver import compile_program
 from tedsl.ir import DataSize, find
 from tedsl.schedule import record
+from tedsl.target import parse_target
 from tests.fuzz.brute_force import Trace, keeps_order, was_legal
 from tests.fuzz.guards import POISON, Fenced, suspicious
 from tests.fuzz.pipelines import Pipeline

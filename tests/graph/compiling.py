@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from tedsl import graph
-from tedsl.graph.expr import is_op_call
+from tedsl.graph.ir.expr import is_op_call
 
 
 def function_of(body):

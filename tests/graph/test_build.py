@@ -13,8 +13,8 @@ from numpy.testing import assert_array_equal
 import tedsl
 from tedsl import graph, te
 from tedsl.graph import Any, const, nn
-from tedsl.graph.compiler import assemble, progress
-from tedsl.graph.regions import compile_region
+from tedsl.graph.backend import assemble, progress
+from tedsl.graph.backend.regions import compile_region
 from tedsl.ir import Allocate
 from tests.graph.compiling import assert_same, function_of, random
 

@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tedsl import BoundsError, DTypeError, ShapeError, graph
 from tedsl.graph import Data
+from tedsl.graph.ir.traverse import rewrite
+from tedsl.graph.runtime import machine
+from tedsl.graph.runtime.machine import VirtualMachine
+from tedsl.graph.runtime.values import EMPTY, PersistentList, cons
 from tedsl.graph.text.parser import parse_into
-from tedsl.graph.traverse import rewrite
-from tedsl.graph.vm import VirtualMachine, machine
-from tedsl.graph.vm.values import EMPTY, PersistentList, cons
 
 TYPES = {
     "INT": "Tensor[(), int32]",
@@ -341,7 +342,7 @@ def test_threads_may_share_an_executable():
 def test_an_executable_unpickles_without_compiling(monkeypatch):
     saved = pickle.dumps(program(LIST_FUNCTIONS))
     expected = program(LIST_FUNCTIONS)([3, 1, 2], 2)
-    monkeypatch.delattr("tedsl.graph.regions.cached")
+    monkeypatch.delattr("tedsl.graph.backend.regions.cached")
     assert pickle.loads(saved)([3, 1, 2], 2) == expected
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tedsl import graph, te
 from tedsl.graph import nn, passes
-from tedsl.graph.compiler.access import Kind, Use
+from tedsl.graph.backend.access import Kind, Use
 from tedsl.graph.passes.common import is_group_call, pattern
 from tests.graph.compiling import assert_same, calls, function_of, random
 

@@ -2,7 +2,7 @@ import itertools
 import random
 
 from tedsl.arith import simplify
-from tedsl.graph.compiler.memory import Lifetime, padded_bytes, plan_arena
+from tedsl.graph.backend.memory import Lifetime, padded_bytes, plan_arena
 from tedsl.ir import Const, new_var, substitute
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import tedsl
 from tedsl import graph
-from tedsl.graph.registry import FAMILIES, operator_names
-from tedsl.graph.types import tensor_types
+from tedsl.graph.ir.types import tensor_types
+from tedsl.graph.ops.registry import FAMILIES, operator_names
 
 NAMES = [f"{f}.{name}".lstrip(".") for f in ("", *FAMILIES) for name in operator_names(f)]
 OPERATORS = {graph.get_op(name).function: graph.get_op(name) for name in NAMES}

@@ -4,7 +4,7 @@ import pytest
 import tedsl
 from tedsl import graph, te
 from tedsl.graph import const, nn, passes
-from tedsl.graph.compiler import groups
+from tedsl.graph.backend import groups
 from tests.graph.compiling import assert_same, calls, conv2d, function_of, operators, random
 
 X = graph.var("x", (2, 4, 3))

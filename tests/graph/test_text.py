@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tedsl import TedslError, graph, te
-from tedsl.graph.infer import infer_type
+from tedsl.graph.typing.infer import infer_type
 from tedsl.ir import dtypes
 
 SAMPLE = Path(__file__).with_name("sample_v1.tedsl").read_text("utf-8")

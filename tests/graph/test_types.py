@@ -7,8 +7,8 @@ import pytest
 import topi
 from tedsl import DTypeError, ShapeError, graph, te
 from tedsl.graph import Any, TensorType, TupleType, type_of
-from tedsl.graph.infer import infer_type
-from tedsl.graph.registry import FAMILIES, operator_names
+from tedsl.graph.ops.registry import FAMILIES, operator_names
+from tedsl.graph.typing.infer import infer_type
 
 n, m = te.var("n"), te.var("m")
 

@@ -10,7 +10,7 @@ import pytest
 
 import tedsl
 import topi
-from tests.keep.examples import EXAMPLES, check_row_sums, row_sums, run_python
+from tests.runtime.examples import EXAMPLES, check_row_sums, row_sums, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 
@@ -96,7 +96,7 @@ def test_a_child_forked_while_other_threads_call_can_build_and_call():
 def test_the_interpreter_exits_with_kernels_alive_running_and_called_last_of_all():
     script = """
         import atexit, threading
-        from tests.keep.examples import *
+        from tests.runtime.examples import *
 
         kernel, run = row_sums(), layer()
         cycle = [kernel, run, doubling()]

@@ -12,7 +12,7 @@ import tedsl
 import topi
 from tedsl import graph, te
 from tedsl.driver import program_of
-from tests.keep.examples import layer, row_sums, run_python
+from tests.runtime.examples import layer, row_sums, run_python
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

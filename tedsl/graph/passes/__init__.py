@@ -1,6 +1,5 @@
 """Passes: plain functions from a module or function to a new one with the same results."""
 
-from tedsl.graph.infer import infer_type
 from tedsl.graph.passes.alter_layout import alter_op_layout
 from tedsl.graph.passes.canonical import canonicalize_ops, simplify_inference
 from tedsl.graph.passes.eliminate import eliminate_common_subexpressions, eliminate_dead_code
@@ -8,6 +7,7 @@ from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.fuse import fuse_ops
 from tedsl.graph.passes.pipeline import optimize
 from tedsl.graph.passes.scales import fold_scales
+from tedsl.graph.typing.infer import infer_type
 
 __all__ = [
     "alter_op_layout",

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tedsl.codegen.target import Cpu, parse_target
 from tedsl.errors import ArgumentError, DTypeError, ShapeError, TedslError
-from tedsl.graph.expr import Call, Expr, Tuple, TupleGetItem, is_op_call
-from tedsl.graph.infer import type_of
+from tedsl.graph.ir.expr import Call, Expr, Tuple, TupleGetItem, is_op_call
+from tedsl.graph.ir.traverse import post_order, rebuilt
+from tedsl.graph.ir.types import tensor_types
+from tedsl.graph.ops.registry import get_op
 from tedsl.graph.passes.common import graph_pass
 from tedsl.graph.passes.layout_rules import (
     WINOGRAD,
@@ -19,16 +20,15 @@ from tedsl.graph.passes.layout_rules import (
     rule_for,
 )
 from tedsl.graph.passes.target_hooks import target_hooks
-from tedsl.graph.registry import get_op
-from tedsl.graph.traverse import post_order, rebuilt
-from tedsl.graph.types import tensor_types
+from tedsl.graph.typing.infer import type_of
+from tedsl.target import Target, parse_target
 
 Hook = Callable[[Mapping[str, Any], list[Expr], list[Any], Any], Expr | None]
 
 
 @graph_pass
 def alter_op_layout(
-    function: Expr, hooks: Mapping[str, Hook] | None = None, target: str | Cpu = "llvm"
+    function: Expr, hooks: Mapping[str, Hook] | None = None, target: str | Target = "llvm"
 ) -> Expr:
     """Replace operators by forms with other layouts, and transform values only where needed.
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from tedsl import ir
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
-from tedsl.graph.expr import Constant, Expr, Function, GlobalVar, Var, const, is_op_call
-from tedsl.graph.module import Module
-from tedsl.graph.traverse import post_order, rewrite, substitute
-from tedsl.graph.types import TensorType, Type, map_sizes
+from tedsl.graph.ir.expr import Constant, Expr, Function, GlobalVar, Var, const, is_op_call
+from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.traverse import post_order, rewrite, substitute
+from tedsl.graph.ir.types import TensorType, Type, map_sizes
 from tedsl.lang import Value
 
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from tedsl import graph
 from tedsl.errors import TedslError
-from tedsl.graph.compiler.nested import unpacked
-from tedsl.graph.expr import Call, Constant, Expr, Tuple, is_op_call
-from tedsl.graph.infer import type_of
+from tedsl.graph.ir.expr import Call, Constant, Expr, Tuple, is_op_call
+from tedsl.graph.ir.nested import unpacked
+from tedsl.graph.ir.traverse import rewrite
+from tedsl.graph.ir.types import TensorType, same_size
 from tedsl.graph.passes.common import graph_pass, projected, tensor_type
-from tedsl.graph.traverse import rewrite
-from tedsl.graph.types import TensorType, same_size
+from tedsl.graph.typing.infer import type_of
 from tedsl.ir import dtypes
 from topi.shapes import accumulator
 

@@ -7,9 +7,8 @@ from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from tedsl.errors import DTypeError
-from tedsl.graph.compiler.access import Pattern, Use, formula_of, pattern_of
-from tedsl.graph.compiler.nested import leaves
-from tedsl.graph.expr import (
+from tedsl.graph.backend.access import Pattern, Use, formula_of, pattern_of
+from tedsl.graph.ir.expr import (
     Call,
     Constant,
     Expr,
@@ -19,11 +18,12 @@ from tedsl.graph.expr import (
     TupleGetItem,
     is_op_call,
 )
-from tedsl.graph.infer import infer_type, type_of
-from tedsl.graph.module import Module
-from tedsl.graph.relation import Trace, trace_of
-from tedsl.graph.traverse import post_order
-from tedsl.graph.types import TensorType, size_variables
+from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.nested import leaves
+from tedsl.graph.ir.traverse import post_order
+from tedsl.graph.ir.types import TensorType, size_variables
+from tedsl.graph.ops.relation import Trace, trace_of
+from tedsl.graph.typing.infer import infer_type, type_of
 from tedsl.lang import Tensor
 
 GROUP = {"Primitive": 1}

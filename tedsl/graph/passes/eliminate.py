@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tedsl.graph.attrs import attr_key
-from tedsl.graph.expr import Constant, Expr, Let, Literal, Tuple, TupleGetItem, is_op_call
+from tedsl.graph.ir.attrs import attr_key
+from tedsl.graph.ir.expr import Constant, Expr, Let, Literal, Tuple, TupleGetItem, is_op_call
+from tedsl.graph.ir.scopes import Scope, Scopes
+from tedsl.graph.ir.traverse import post_order, rebuilt, rewrite, rewrite_pairs
 from tedsl.graph.passes.common import graph_pass, projected
-from tedsl.graph.scopes import Scope, Scopes
-from tedsl.graph.traverse import post_order, rebuilt, rewrite, rewrite_pairs
 
 # Larger constants are seldom equal, and comparing them would mean reading every weight.
 _COMPARED_BYTES = 256

@@ -5,14 +5,12 @@ from itertools import accumulate
 from typing import Any
 
 from tedsl import graph
-from tedsl.codegen.target import parse_target
 from tedsl.errors import TedslError
-from tedsl.graph.compiler.access import Kind, Use
-from tedsl.graph.compiler.assemble import assemble
-from tedsl.graph.compiler.dataflow import Dataflow
-from tedsl.graph.compiler.memory import aligned_empty
-from tedsl.graph.compiler.nested import map_leaves, unpacked
-from tedsl.graph.expr import (
+from tedsl.graph.backend.access import Kind, Use
+from tedsl.graph.backend.assemble import assemble
+from tedsl.graph.backend.dataflow import Dataflow
+from tedsl.graph.backend.memory import aligned_empty
+from tedsl.graph.ir.expr import (
     Call,
     Constant,
     Expr,
@@ -23,7 +21,9 @@ from tedsl.graph.expr import (
     as_expr,
     is_op_call,
 )
-from tedsl.graph.infer import type_of
+from tedsl.graph.ir.nested import map_leaves, unpacked
+from tedsl.graph.ir.traverse import post_order, rewrite, substitute
+from tedsl.graph.ir.types import ANY, TensorType, tensor_types
 from tedsl.graph.passes.common import (
     Constants,
     graph_pass,
@@ -34,9 +34,9 @@ from tedsl.graph.passes.common import (
     with_operands,
 )
 from tedsl.graph.passes.fuse import fuse_ops
-from tedsl.graph.traverse import post_order, rewrite, substitute
-from tedsl.graph.types import ANY, TensorType, tensor_types
+from tedsl.graph.typing.infer import type_of
 from tedsl.runtime.mapped import release
+from tedsl.target import parse_target
 
 # A result with more elements than this, and this many times those of its operands, is a fill or a
 # broadcast: cheaper to compute where it is used than to fetch from memory.

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tedsl.graph.compiler.access import Kind, Pattern, Use
-from tedsl.graph.expr import Call, Expr, Function, TupleGetItem, Var, is_op_call
-from tedsl.graph.infer import type_of
+from tedsl.graph.backend.access import Kind, Pattern, Use
+from tedsl.graph.ir.expr import Call, Expr, Function, TupleGetItem, Var, is_op_call
+from tedsl.graph.ir.traverse import rebuilt, rewrite, substitute, users
 from tedsl.graph.passes.common import (
     GROUP,
     graph_pass,
@@ -21,7 +21,7 @@ from tedsl.graph.passes.common import (
     pattern,
     with_operands,
 )
-from tedsl.graph.traverse import rebuilt, rewrite, substitute, users
+from tedsl.graph.typing.infer import type_of
 
 LARGEST_GROUP = 64
 """In operators. The time to compile a group grows faster than its size."""

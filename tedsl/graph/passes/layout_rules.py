@@ -10,9 +10,9 @@ from typing import Any
 
 from tedsl import graph
 from tedsl.errors import ShapeError
-from tedsl.graph.expr import Call, Expr
+from tedsl.graph.ir.expr import Call, Expr
+from tedsl.graph.ir.types import ANY, same_size
 from tedsl.graph.passes.common import formula, tensor_type
-from tedsl.graph.types import ANY, same_size
 from tedsl.lang import decided
 from topi.layout import Layout
 

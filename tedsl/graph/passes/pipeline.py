@@ -3,9 +3,8 @@
 from inspect import unwrap
 from typing import Any
 
-from tedsl.codegen.target import Cpu, parse_target
 from tedsl.errors import ArgumentError
-from tedsl.graph.expr import Expr
+from tedsl.graph.ir.expr import Expr
 from tedsl.graph.passes.alter_layout import alter_op_layout
 from tedsl.graph.passes.canonical import canonicalize_ops, simplify_inference
 from tedsl.graph.passes.common import graph_pass
@@ -13,6 +12,7 @@ from tedsl.graph.passes.eliminate import eliminate_common_subexpressions, elimin
 from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.fuse import LARGEST_GROUP, fuse_ops, open_groups
 from tedsl.graph.passes.scales import fold_scales
+from tedsl.target import Target, parse_target
 
 
 def check_opt_level(opt_level: int) -> None:
@@ -21,7 +21,7 @@ def check_opt_level(opt_level: int) -> None:
 
 
 @graph_pass
-def optimize(function: Expr, target: str | Cpu = "llvm", opt_level: int = 3) -> Expr:
+def optimize(function: Expr, target: str | Target = "llvm", opt_level: int = 3) -> Expr:
     """The graph as `graph.build` compiles it, with every operator inside a group.
 
     Level 0 makes each operator a group, as written. Level 1 fuses. Level 2 also simplifies and

@@ -7,13 +7,13 @@ from typing import Any, cast
 import numpy as np
 
 from tedsl import graph
-from tedsl.graph.expr import Call, Constant, Expr, Literal, Tuple, const, is_op_call
-from tedsl.graph.infer import type_of
+from tedsl.graph.ir.expr import Call, Constant, Expr, Literal, Tuple, const, is_op_call
+from tedsl.graph.ir.traverse import post_order, rewrite_pairs, substitute, users
+from tedsl.graph.ir.types import same_size
 from tedsl.graph.passes.common import Constants, graph_pass, tensor_type
 from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.layout_rules import declared_layouts
-from tedsl.graph.traverse import post_order, rewrite_pairs, substitute, users
-from tedsl.graph.types import same_size
+from tedsl.graph.typing.infer import type_of
 
 _CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from schedules import layouts
 from tedsl import graph
-from tedsl.codegen.target import Cpu
-from tedsl.graph.expr import Call, Expr, Var
+from tedsl.graph.ir.expr import Call, Expr, Var
+from tedsl.graph.ir.types import TensorType
+from tedsl.graph.ops.registry import get_op
 from tedsl.graph.passes.common import Constants
 from tedsl.graph.passes.layout_rules import WINOGRAD
-from tedsl.graph.registry import get_op
-from tedsl.graph.types import TensorType
+from tedsl.target import Target
 from topi.layout import Layout
 from topi.nn.windows import per_axis, spatial_axes
 
 
-def target_hooks(cpu: Cpu) -> dict[str, Any]:
+def target_hooks(cpu: Target) -> dict[str, Any]:
     """Hooks that block the channels of convolutions, and pack constant matrices."""
     constants = Constants()
     hooks = {f"nn.conv{n}d": partial(_convolution, n, cpu, constants) for n in (1, 2, 3)}
@@ -25,7 +25,7 @@ def target_hooks(cpu: Cpu) -> dict[str, Any]:
 
 def _convolution(
     rank: int,
-    cpu: Cpu,
+    cpu: Target,
     constants: Constants,
     attrs: Mapping[str, Any],
     inputs: list[Expr],
@@ -79,7 +79,7 @@ def _convolution(
 
 def _dense(
     name: str,
-    cpu: Cpu,
+    cpu: Target,
     constants: Constants,
     attrs: Mapping[str, Any],
     inputs: list[Expr],

@@ -4,13 +4,13 @@ from typing import Any
 
 from tedsl import lang
 from tedsl.errors import DTypeError
-from tedsl.graph import expr as nodes
-from tedsl.graph import patterns
-from tedsl.graph.data_types import Constructor, TypeData
-from tedsl.graph.expr import Call, Expr, Function, GlobalVar, Var
-from tedsl.graph.module import Module
-from tedsl.graph.patterns import Match
-from tedsl.graph.registry import get_op
+from tedsl.graph.ir import expr as nodes
+from tedsl.graph.ir import patterns
+from tedsl.graph.ir.data_types import Constructor, TypeData
+from tedsl.graph.ir.expr import Call, Expr, Function, GlobalVar, Var
+from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.patterns import Match
+from tedsl.graph.ops.registry import get_op
 from tedsl.graph.text.reading import Reader
 from tedsl.graph.text.spelling import KEYWORDS, VERSION
 from tedsl.graph.text.tokens import Token

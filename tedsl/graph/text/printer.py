@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from tedsl.errors import TedslError
-from tedsl.graph import expr as nodes
-from tedsl.graph.data_types import TypeData
-from tedsl.graph.expr import Constant, Expr, Function, Let, Var, is_op_call
-from tedsl.graph.infer import module_types
-from tedsl.graph.module import Module, data_types
-from tedsl.graph.patterns import Match
-from tedsl.graph.rules import Types
-from tedsl.graph.scopes import Scope, Scopes
+from tedsl.graph.ir import expr as nodes
+from tedsl.graph.ir.data_types import TypeData
+from tedsl.graph.ir.expr import Constant, Expr, Function, Let, Var, is_op_call
+from tedsl.graph.ir.module import Module, data_types
+from tedsl.graph.ir.patterns import Match
+from tedsl.graph.ir.scopes import Scope, Scopes
+from tedsl.graph.ir.traverse import bound_by, post_order, users
 from tedsl.graph.text.spelling import VERSION, Spelling, as_tuple, quoted
-from tedsl.graph.traverse import bound_by, post_order, users
+from tedsl.graph.typing.infer import module_types
+from tedsl.graph.typing.rules import Types
 from tedsl.ir import Recursive, unwind
 
 _MOST_INLINE = 16

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from tedsl import ir, lang
-from tedsl.graph.expr import Constant, const
-from tedsl.graph.text.spelling import INFIX
-from tedsl.graph.text.tokens import Token, Tokens
-from tedsl.graph.types import (
+from tedsl.graph.ir.expr import Constant, const
+from tedsl.graph.ir.types import (
     ANY,
     DEEPEST_TYPE,
     FuncType,
@@ -23,6 +21,8 @@ from tedsl.graph.types import (
     Type,
     TypeVar,
 )
+from tedsl.graph.text.spelling import INFIX
+from tedsl.graph.text.tokens import Token, Tokens
 from tedsl.ir import dtypes
 
 _SIGNS = {sign: (op, level) for op, (sign, level) in INFIX.items()}

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tedsl import ir
-from tedsl.graph import expr as nodes
-from tedsl.graph.attrs import attr_key, frozen
-from tedsl.graph.data_types import Constructor
-from tedsl.graph.expr import Call, Expr, Var
-from tedsl.graph.patterns import Match, Pattern, PatternConstructor, PatternTuple, PatternVar
-from tedsl.graph.types import FuncType, TensorType, TupleType, Type, TypeCall, TypeVar
+from tedsl.graph.ir import expr as nodes
+from tedsl.graph.ir.attrs import attr_key, frozen
+from tedsl.graph.ir.data_types import Constructor
+from tedsl.graph.ir.expr import Call, Expr, Var
+from tedsl.graph.ir.patterns import Match, Pattern, PatternConstructor, PatternTuple, PatternVar
+from tedsl.graph.ir.types import FuncType, TensorType, TupleType, Type, TypeCall, TypeVar
 from tedsl.ir import dtypes
 from tedsl.lang import Value
 

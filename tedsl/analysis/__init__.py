@@ -1,0 +1,1 @@
+"""Estimates about computations: strides, footprints, reuse and operation counts."""

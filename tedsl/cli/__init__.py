@@ -1,0 +1,1 @@
+"""The `tedsl` command, and the suite that it runs."""

@@ -1,0 +1,1 @@
+"""Programs for CPUs: loops, threads, the heap and the entry point."""

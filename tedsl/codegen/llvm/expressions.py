@@ -1,0 +1,246 @@
+"""Code for expressions. Methods that may go deep are generators, run by `tedsl.ir.unwind`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tedsl.codegen.llvm.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
+from tedsl.codegen.llvm.control import Control, cannot_wrap, is_index
+from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
+from tedsl.codegen.llvm.lanes import ALWAYS, Lanes, Linear, Mask, is_uniform, linear_op, materialize
+from tedsl.codegen.llvm.memory import Access, Memory
+from tedsl.codegen.llvm.plan import Plan
+from tedsl.codegen.llvm.unit import Unit
+from tedsl.ir import (
+    TRUE,
+    Binary,
+    Buffer,
+    Cast,
+    Checked,
+    Compare,
+    Const,
+    Expr,
+    Failure,
+    Load,
+    Node,
+    Recursive,
+    Reduced,
+    Reduction,
+    Select,
+    Unary,
+    View,
+    unwind,
+    walk,
+)
+
+
+def _given(values: Sequence[Lanes]) -> Recursive[Sequence[Lanes]]:
+    """A branch that computes nothing."""
+    yield from ()
+    return values
+
+
+class Expressions(Control):
+    """Evaluates expressions, each shared node once in the blocks that its value reaches."""
+
+    def __init__(self, unit: Unit, b: Builder, report: Value) -> None:
+        super().__init__(unit, b, report)
+        self.memories: dict[Buffer, Memory | View] = {}
+
+    def values_of(self, *exprs: Expr) -> list[Any]:
+        """The operands of one statement."""
+        with self.reading():
+            return unwind(self.evaluate(*exprs))
+
+    def memory(self, buffer: Buffer) -> Memory:
+        """Views are worked out where they are used, so that thousands cost no registers."""
+        found, offsets = self.memories[buffer], []
+        while isinstance(found, View):
+            offsets.append(found.offset)
+            found = self.memories[found.base]
+        if not offsets:
+            return found
+        pointer = found.pointer
+        for offset in self.values_of(*offsets):
+            pointer = self.b.offset(pointer, I8, offset)
+        return Memory(pointer, IN_MEMORY[buffer.dtype])
+
+    def access(self, buffer: Buffer, index: Lanes) -> Access:
+        return Access(self.b, self.unit.cpu, self.memory(buffer), index, self.mask)
+
+    def evaluate(self, *roots: Expr) -> Recursive[list[Any]]:
+        """Arithmetic on variables is safe anywhere, so it comes first. The rest follows a plan."""
+        values, reading = self.values, []
+        for node in walk(*roots, enter=lambda n: n not in values and type(n) is not Failure):
+            if node.reads:
+                reading.append(node)
+            elif isinstance(node, Expr) and values.keys() >= node.variables:
+                self.remember(node, self._operate(node))
+        return (yield from self._follow(Plan(reading), *roots))
+
+    def _follow(self, plan: Plan, *roots: Expr) -> Recursive[list[Any]]:
+        for node in plan.steps(*roots):
+            if isinstance(node, Select) and not node.eager:
+                value = yield self._select(plan, node)
+            elif isinstance(node, Checked):
+                yield self.check(self.values[node.condition], node.failure)
+                (value,) = yield self._follow(plan, node.value)
+            elif isinstance(node, Reduction):
+                value = yield self._reduce(node)
+            else:
+                value = self._operate(node)
+            self.remember(node, value)
+        return [self.values[root] for root in roots]
+
+    def _operate(self, node: Node) -> Lanes:
+        """A node whose operands have been evaluated."""
+        b, arithmetic = self.b, self.arithmetic
+        operands = [self.values[child] for child in node.children]
+        match node:
+            case Const(value, dtype):
+                return const(IN_REGISTER[dtype], value)
+            case Load(buffer):
+                return arithmetic.from_memory(self.access(buffer, *operands).load(), buffer.dtype)
+            case Reduced(_, index):
+                return operands[0][index]
+            case Binary(op) if node.dtype == "int64":
+                result = linear_op(b, op, *operands) or self._divide_linear(node, *operands)
+                if result:
+                    return result
+            case Unary("neg") if isinstance(operands[0], Linear):
+                return linear_op(b, "sub", const(I64, 0), operands[0]) or operands[0]
+            case Compare(op, x, y) if Linear in map(type, operands):
+                if all(is_uniform(self.values[side]) or cannot_wrap(side) for side in (x, y)):
+                    return self.compare_indices(op, *operands)
+        operands = [materialize(b, operand) for operand in operands]
+        match node:
+            case Binary(op):
+                return arithmetic.binary(op, node.dtype, *operands)
+            case Compare(op, x):
+                return arithmetic.compare(op, x.dtype, *operands)
+            case Unary(op):
+                return arithmetic.unary(op, node.dtype, *operands)
+            case Cast(value, dtype):
+                return arithmetic.cast(operands[0], value.dtype, dtype)
+            case Select():
+                return b.select(*operands)
+        raise AssertionError(f"a finalized program holds no {type(node).__name__}")
+
+    def _divide_linear(self, node: Binary, x: Lanes, y: Lanes) -> Value | None:
+        """Divide the base once, and leave only small numbers to divide in 32-bit lanes."""
+        if node.op not in ("floordiv", "mod") or not isinstance(x, Linear) or x.scale:
+            return None
+        if not (is_uniform(y) and y.known and 0 < y.known < 2**29 and cannot_wrap(node.a)):
+            return None
+        b, divide = self.b, self.arithmetic.binary
+        left_over = b.resize(divide("mod", "int64", x.base, y), I32)
+        small = b.op("add", left_over, const_vector(I32, x.offsets))
+        part = b.resize(divide(node.op, "int32", small, const(I32, y.known)), I64)
+        return (
+            part if node.op == "mod" else b.op("add", divide("floordiv", "int64", x.base, y), part)
+        )
+
+    def _select(self, plan: Plan, node: Select) -> Recursive[Lanes]:
+        b, condition = self.b, self.values[node.condition]
+        if plan.is_harmless(node.a) and plan.is_harmless(node.b):
+            yield self._follow(plan, node.a, node.b)
+            return self._operate(node)
+
+        def branch(expr: Expr) -> Recursive[list[Any]]:
+            done = plan.done
+            values = yield self._follow(plan, expr)
+            plan.done = done
+            return values
+
+        if is_uniform(condition):
+            branches = (lambda: branch(node.a)), (lambda: branch(node.b))
+            return (yield self.choose(condition, *branches, self.lanes_of(node)))[0]
+        results = []
+        for taken, expr in (condition, node.a), (b.op("xor", condition, True), node.b):
+            with self.scope():
+                self.mask = mask = self.narrowed(taken)
+                # Of a tree of index ranges, such as a concatenation, most lie outside a vector.
+                if (
+                    isinstance(expr, Select)
+                    and is_index(node.condition)
+                    and expr not in self.values
+                ):
+                    unused = [const(IN_REGISTER[node.dtype], 0)]
+                    needed, skipped = partial(branch, expr), partial(_given, unused)
+                    values = yield self.choose(mask.any, needed, skipped, self.lanes)
+                else:
+                    values = yield branch(expr)
+                results.append(materialize(b, values[0]))
+        return b.select(condition, *results)
+
+    def check(self, condition: Value, failure: Failure) -> Recursive[None]:
+        """Fail, with the values of the first lane at fault, unless it holds in all active lanes."""
+        b, faulty = self.b, self.b.op("xor", condition, True)
+        if not is_uniform(faulty):
+            mask: Mask | None = self.narrowed(faulty)
+            faulty = mask.any if mask else faulty
+        elif mask := self.mask:
+            faulty = b.select(mask.any, faulty, const(I1, False))
+        with b.when(faulty, rare=True), self.scope():
+            self.mask = mask and Mask(mask.lanes, ALWAYS)
+            message: list[str | Value] = []
+            for part in failure.message:
+                if isinstance(part, str):
+                    message.append(part)
+                else:
+                    value = self._in_first_lane(materialize(b, (yield self.evaluate(part))[0]))
+                    message.append(self.arithmetic.cast(value, part.dtype, "int64"))
+            self.fail(failure.error, *message)
+
+    def _in_first_lane(self, value: Value) -> Value:
+        if not value.type.lanes:
+            return value
+        if self.mask is None:
+            return self.b.extract(value, 0)
+        type = Type(f"i{self.lanes}")
+        bits = self.b.emit(type, f"bitcast {self.mask.lanes} to {type}")
+        return self.b.extract(value, self.b.call(f"llvm.cttz.{type}", type, bits, ALWAYS))
+
+    def _reduce(self, reduction: Reduction) -> Recursive[list[Value]]:
+        lanes, mask = self.lanes_of(reduction), self.mask
+
+        def run() -> Recursive[list[Value]]:
+            with self.scope():
+                self.lanes, self.mask = lanes, Mask(mask.lanes, ALWAYS) if mask and lanes else None
+                init = yield self.evaluate(*reduction.init)
+                state = [materialize(self.b, value, lanes) for value in init]
+                return (yield self._nest(reduction, 0, state))
+
+        if not (mask and mask.may_be_empty):
+            return (yield run())
+        unused = [const(IN_REGISTER[var.dtype], 0) for var in reduction.state]
+        return (yield self.choose(mask.any, run, lambda: _given(unused), lanes))
+
+    def _nest(self, reduction: Reduction, depth: int, state: list[Value]) -> Recursive[Any]:
+        """The loops of a reduction from `depth` inwards."""
+        for var, value in zip(reduction.state, state, strict=True):
+            self.bind(var, value)
+        if depth < len(reduction.ranges):
+            loop = reduction.ranges[depth]
+            start, stop = yield self.evaluate(loop.start, loop.stop)
+            self.count_loop(loop, start, stop)
+            return (
+                yield self.loop(
+                    loop, start, stop, state, lambda s: self._nest(reduction, depth + 1, s)
+                )
+            )
+
+        def step() -> Recursive[list[Lanes]]:
+            sources = yield self.evaluate(*reduction.sources)
+            for var, value in zip(reduction.operands, sources, strict=True):
+                self.bind(var, value)
+            return (yield self.evaluate(*reduction.step))
+
+        if reduction.where is TRUE:
+            return (yield step())
+        (where,) = yield self.evaluate(reduction.where)
+        if is_uniform(where):
+            return (yield self.choose(where, step, lambda: _given(state), self.lanes))
+        self.mask = self.narrowed(where)
+        results = zip((yield step()), state, strict=True)
+        return [self.b.select(where, materialize(self.b, new), old) for new, old in results]

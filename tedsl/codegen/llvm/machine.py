@@ -1,0 +1,49 @@
+"""From LLVM IR to an object file."""
+
+from functools import cache
+
+import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from tedsl.target.cpu import Cpu
+
+
+@cache
+def _machine(triple: str) -> llvm.TargetMachine:
+    """Each function names its own CPU and features, so one machine serves a whole architecture."""
+    if triple == llvm.get_process_triple():  # The other targets would take megabytes.
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(opt=2, reloc="pic", codemodel="small")
+
+
+def assemble(text: str, cpu: Cpu) -> tuple[bytes, str]:
+    """The object file, and the optimised LLVM IR that it was made from."""
+    machine = _machine(cpu.triple)
+    # A context never frees its types and constants, so each kernel has its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        _optimize(module, machine)
+        optimized = str(module)
+        return machine.emit_object(module), optimized
+
+
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """The schedule has decided what is unrolled and vectorised, so LLVM does neither.
+
+    Level 2 of its optimiser takes longer than level 1, and the kernels run no faster.
+    """
+    with llvm.create_pipeline_tuning_options(speed_level=1) as options:
+        options.loop_unrolling = options.loop_interleaving = False
+        options.loop_vectorization = options.slp_vectorization = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            # llvmlite's own `close` finds an empty `_dispose` first, and so frees nothing.
+            NewPassManager._dispose(passes)
+            passes.detach()

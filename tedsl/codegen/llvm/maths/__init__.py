@@ -1,0 +1,38 @@
+"""Elementary functions of float32 and float64 scalars and vectors, with no call to libm.
+
+No function traps or reads memory, whatever its lanes hold, and a lane's result depends neither on
+the other lanes nor on how many there are. docs/maths.md has the methods and the measured errors.
+"""
+
+from tedsl.codegen.llvm.builder import Builder, Value
+from tedsl.codegen.llvm.maths import exponential, logarithm, power, remainder, trigonometric
+from tedsl.codegen.llvm.maths.functions import Algorithm, call_inlined, call_outlined
+from tedsl.codegen.llvm.maths.lanes import Float
+
+_SHORT: dict[str, Algorithm] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "sigmoid": exponential.sigmoid,
+    "tanh": exponential.tanh,
+    "erf": exponential.erf,
+    "log": logarithm.log,
+    "log2": logarithm.log2,
+    "log1p": logarithm.log1p,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+}
+_LONG: dict[str, Algorithm] = {
+    "pow": power.power,
+    "mod": remainder.mod,
+    "truncmod": remainder.truncmod,
+    "floordiv": remainder.floordiv,
+}
+OPERATIONS = frozenset([*_SHORT, *_LONG])
+
+
+def apply(builder: Builder, op: str, *values: Value) -> Value:
+    """Emit one of `OPERATIONS`. A scalar operand is splatted to match a vector."""
+    args = [Float(builder, value) for value in builder.unify(*values)]
+    if op in _SHORT:
+        return call_inlined(_SHORT[op], *args).value
+    return call_outlined(_LONG[op], *args).value

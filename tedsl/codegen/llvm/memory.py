@@ -1,0 +1,242 @@
+"""Loads and stores, each in the cheapest form that touches only what the active lanes may touch."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+from tedsl.codegen.llvm.builder import I1, I32, I64, VOID, Builder, Type, Value, const
+from tedsl.codegen.llvm.lanes import Lanes, Linear, Mask, is_uniform, materialize
+from tedsl.ir.stmt import CACHE_LINE
+from tedsl.target.cpu import Cpu
+
+T = TypeVar("T", Value, None)
+
+
+class Memory(NamedTuple):
+    """Where a buffer is. `private` counts its elements if it lies in this function's frame."""
+
+    pointer: Value
+    element: Type
+    private: int = 0
+
+
+def _power_of_two_above(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+class Access:
+    """One access to `memory[index]` by the lanes of `mask`, or by all if there is none."""
+
+    def __init__(self, b: Builder, cpu: Cpu, memory: Memory, index: Lanes, mask: Mask | None):
+        self.b, self.cpu, self.memory, self.index, self.mask = b, cpu, memory, index, mask
+        self.element = memory.element
+        needs = "avx" if self.element.bits >= 32 else "avx512bw"
+        self.has_masked_moves = needs in cpu.features
+
+    def load(self) -> Value:
+        b, index, mask = self.b, self.index, self.mask
+        if is_uniform(index):
+            address = self._address(index)
+            if mask and mask.may_be_empty and not self._is_private():
+                address = b.select(mask.any, address, b.module.table("nothing", I64, [0]))
+            return b.load(self.element, address)
+        if not isinstance(index, Linear):
+            return self._gather()
+        if mask is None or self._is_private():
+            return self._load_all(index)
+        if not self.has_masked_moves:
+            return self._unless_full(lambda: self._load_all(index), self._gather)
+        if self._is_dense(index) and len(set(index.offsets)) == len(index.offsets):
+            return self._load_masked(index, mask.lanes)
+        return self._gather()
+
+    def store(self, value: Value) -> None:
+        """Some lane must be active."""
+        b, index, mask = self.b, self.index, self.mask
+        if is_uniform(index) and not value.type.lanes:
+            b.store(value, self._address(index))
+        elif not isinstance(index, Linear):
+            self._scatter(value)
+        elif mask is None:
+            self._store_all(index, value)
+        elif self._is_private() and self._is_contiguous(index):
+            # Plain loads and stores let an accumulator live in registers.
+            self._store_all(index, b.select(mask.lanes, value, self._load_all(index)))
+        elif not self.has_masked_moves:
+            self._unless_full(lambda: self._store_all(index, value), lambda: self._scatter(value))
+        elif not self._is_contiguous(index):
+            self._scatter(value)
+        elif "avx512f" in self.cpu.features or not mask.lanes.text.startswith("%"):
+            self._store_masked(index, value, mask.lanes)
+        else:
+            # Before AVX-512, a masked store may take as long as a dozen plain ones.
+            self._unless_full(
+                lambda: self._store_all(index, value),
+                lambda: self._store_masked(index, value, mask.lanes),
+            )
+
+    def prefetch(self) -> None:
+        b, index = self.b, self.index
+        if is_uniform(index):
+            addresses = [self._address(index)]
+        elif isinstance(index, Linear):
+            per_line = 1 if index.scale else CACHE_LINE * 8 // self.element.bits
+            lines = {offset // per_line: offset for offset in reversed(index.offsets)}
+            addresses = [self._lane_address(index, offset) for offset in lines.values()]
+        else:
+            addresses = [self._address(b.extract(index, i)) for i in range(index.type.lanes)]
+        for address in addresses:
+            to_read, into_nearest_cache, as_data = (const(I32, flag) for flag in (0, 3, 1))
+            b.call("llvm.prefetch.p0", VOID, address, to_read, into_nearest_cache, as_data)
+
+    def _address(self, index: Value) -> Value:
+        return self.b.offset(self.memory.pointer, self.element, index)
+
+    def _lane_address(self, index: Linear, offset: int) -> Value:
+        step = self.b.op("mul", index.scale, offset) if index.scale else offset
+        return self.b.offset(self._address(index.base), self.element, step)
+
+    def _is_private(self) -> bool:
+        """Whether every lane, active or not, is known to lie in this function's frame."""
+        index = self.index if isinstance(self.index, Linear) else Linear(self.index, (0,))
+        first = index.base.known
+        if first is None or index.scale:
+            return False
+        return first + min(index.offsets) >= 0 and first + max(index.offsets) < self.memory.private
+
+    def _is_contiguous(self, index: Linear) -> bool:
+        low, count = min(index.offsets), len(index.offsets)
+        return not index.scale and sorted(index.offsets) == list(range(low, low + count))
+
+    def _is_dense(self, index: Linear) -> bool:
+        """Whether loading the whole span and shuffling beats loading lane by lane."""
+        span, lanes = max(index.offsets) - min(index.offsets) + 1, len(index.offsets)
+        registers = span * self.element.bits / (8 * self.cpu.vector_bytes)
+        return not index.scale and span <= 8 * lanes and 2 * registers <= lanes
+
+    def _needs_padding(self, index: Linear) -> bool:
+        """Whether there is an odd number of lanes, which one masked instruction can move."""
+        odd = len(index.offsets).bit_count() > 1
+        return odd and self.has_masked_moves and not self.memory.private
+
+    def _load_all(self, index: Linear) -> Value:
+        b, lanes, low = self.b, len(index.offsets), min(index.offsets)
+        picks = [offset - low for offset in index.offsets]
+        if self._is_contiguous(index):
+            if self._needs_padding(index):
+                return self._load_masked(index, const(I1.vector(lanes), True))
+            whole = b.load(self.element.vector(lanes), self._lane_address(index, low))
+            return self._pick(whole, picks)
+        if self._is_column_of_tile(index):
+            return self._load_column(index)
+        if not self._is_dense(index):
+            result = const(self.element.vector(lanes), 0)
+            for lane, offset in enumerate(index.offsets):
+                element = b.load(self.element, self._lane_address(index, offset))
+                result = b.insert(result, element, lane)
+            return result
+        # Two loads, which overlap rather than pass the last element that is needed.
+        span = max(picks) + 1
+        width = 1 << (span.bit_length() - 1)
+        start, type = self._lane_address(index, low), self.element.vector(width)
+        picks = [pick if pick < width else pick + 2 * width - span for pick in picks]
+        return b.shuffle(b.load(type, start), picks, b.load(type, start, span - width))
+
+    def _is_column_of_tile(self, index: Linear) -> bool:
+        """Whether the lanes go down a square tile in this frame, whose rows are whole vectors."""
+        lanes = len(index.offsets)
+        fills_registers = 128 <= lanes * self.element.bits <= 8 * self.cpu.vector_bytes
+        square = list(index.offsets) == list(range(0, lanes * lanes, lanes))
+        whole = self.memory.private == lanes * lanes and lanes.bit_count() == 1
+        return square and whole and fills_registers and self._is_private()
+
+    def _load_column(self, index: Linear) -> Value:
+        """Halve the rows again and again, keeping the even or the odd elements of each pair.
+
+        Each shuffle is one instruction, since it either stays within 128-bit groups or moves
+        whole groups. The columns of a tile share most shuffles, which LLVM finds.
+        """
+        b, lanes, column = self.b, len(index.offsets), int(index.base.known or 0)
+        type, group = self.element.vector(lanes), 128 // self.element.bits
+        rows = [b.load(type, self.memory.pointer, offset) for offset in index.offsets]
+        while len(rows) > 1:
+            unit, span = (1, group) if len(rows) * group > lanes else (group, lanes)
+            picks = [
+                side + start + place + n
+                for start in range(0, lanes, span)
+                for side in (0, lanes)
+                for place in range(column % 2 * unit, span, 2 * unit)
+                for n in range(unit)
+            ]
+            rows = [b.shuffle(rows[n], picks, rows[n + 1]) for n in range(0, len(rows), 2)]
+            column //= 2
+        return rows[0]
+
+    def _store_all(self, index: Linear, value: Value) -> None:
+        b, lanes = self.b, len(index.offsets)
+        value = b.splat(value, lanes)
+        if not self._is_contiguous(index):
+            for lane, offset in enumerate(index.offsets):
+                b.store(b.extract(value, lane), self._lane_address(index, offset))
+        elif self._needs_padding(index) and "avx512f" in self.cpu.features:
+            self._store_masked(index, value, const(I1.vector(lanes), True))
+        else:
+            b.store(
+                self._spread(index, value, lanes), self._lane_address(index, min(index.offsets))
+            )
+
+    def _load_masked(self, index: Linear, mask: Value) -> Value:
+        low = min(index.offsets)
+        type = self.element.vector(_power_of_two_above(max(index.offsets) - low + 1))
+        operands = self._lane_address(index, low), self._spread(index, mask, type.lanes)
+        whole = self.b.call(f"llvm.masked.load.{type.suffix}.p0", type, *operands, const(type, 0))
+        return self._pick(whole, [offset - low for offset in index.offsets])
+
+    def _store_masked(self, index: Linear, value: Value, mask: Value) -> None:
+        width = _power_of_two_above(len(index.offsets))
+        value = self._spread(index, self.b.splat(value, len(index.offsets)), width)
+        address, mask = (
+            self._lane_address(index, min(index.offsets)),
+            self._spread(index, mask, width),
+        )
+        self.b.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, mask)
+
+    def _pick(self, value: Value, picks: Sequence[int]) -> Value:
+        if picks == list(range(value.type.lanes)):
+            return value
+        return self.b.shuffle(value, picks, const(value.type, 0))
+
+    def _spread(self, index: Linear, value: Value, width: int) -> Value:
+        """The lanes of `value` where they lie in memory, with zeros between and after them."""
+        low, zero = min(index.offsets), len(index.offsets)
+        lane_at = {offset - low: lane for lane, offset in enumerate(index.offsets)}
+        return self._pick(value, [lane_at.get(place, zero) for place in range(width)])
+
+    def _scattered(self, lanes: int = 0) -> tuple[Value, Value]:
+        """An address and a mask bit for each lane."""
+        addresses = self._address(materialize(self.b, self.index, lanes))
+        return addresses, self.mask.lanes if self.mask else const(addresses.type.of(I1), True)
+
+    def _gather(self) -> Value:
+        addresses, mask = self._scattered()
+        type = addresses.type.of(self.element)
+        name = f"llvm.masked.gather.{type.suffix}.{addresses.type.suffix}"
+        return self.b.call(name, type, addresses, mask, const(type, 0))
+
+    def _scatter(self, value: Value) -> None:
+        addresses, mask = self._scattered(value.type.lanes)
+        value = self.b.splat(value, addresses.type.lanes)
+        name = f"llvm.masked.scatter.{value.type.suffix}.{addresses.type.suffix}"
+        self.b.call(name, VOID, value, addresses, mask)
+
+    def _unless_full(self, full: Callable[[], T], partial: Callable[[], T]) -> T:
+        """Where a mask is costly, first see whether all lanes are active."""
+        assert self.mask
+        b = self.b
+        labels, after, results = (b.label("partial"), b.label("full")), b.label("after"), []
+        b.branch(b.any(b.op("xor", self.mask.lanes, True)), *labels)
+        for label, emit in zip(labels, (partial, full), strict=True):
+            b.start(label)
+            results.append((emit(), b.block))
+            b.jump(after)
+        b.start(after)
+        return cast(T, results[0][0] and b.phi(*cast(Any, results)).value)

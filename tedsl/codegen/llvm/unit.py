@@ -1,0 +1,46 @@
+"""What the functions of one kernel share while they are generated."""
+
+from collections.abc import Sequence
+from itertools import count
+
+from tedsl.codegen.llvm.builder import Module
+from tedsl.ir import Buffer, Program
+from tedsl.target.cpu import Cpu
+
+# A call of up to this many iterations is over sooner than another thread could use the GIL.
+_BRIEF_ITERATIONS = 2**14
+
+
+class Unit:
+    """An LLVM module in the making, and the facts about it that the runtime needs."""
+
+    def __init__(self, cpu: Cpu) -> None:
+        features = ",".join("+" + feature for feature in cpu.features)
+        attributes = (
+            f'"target-cpu"="{"x86-64" if cpu.is_x86 else "generic"}" "tune-cpu"="{cpu.name}" '
+            f'"target-features"="{features}" "prefer-vector-width"="512"'
+        )
+        self.cpu, self.module = cpu, Module(cpu.has_fma, attributes)
+        self.functions: dict[Program, str] = {}
+        self.failures: dict[tuple[str, tuple[str | None, ...]], int] = {}
+        self.late_outputs: set[Buffer] = set()
+        """The outputs whose shapes depend on data."""
+        self.brief_up_to = 2**62
+        """A call is brief if no array has more elements than this, and no integer is larger."""
+        self._serials = count()
+
+    def symbol(self, kind: str) -> str:
+        """A new name for a function. Users' names never become symbols."""
+        return f"{kind}{next(self._serials)}"
+
+    def failure_code(self, error: str, message: Sequence[str | None]) -> int:
+        """The number, from 1, of a failure. None in the message stands for a reported value."""
+        return self.failures.setdefault((error, tuple(message)), len(self.failures) + 1)
+
+    def note_work(self, iterations: float, unknown_extents: int = 0) -> None:
+        """Some code runs `iterations` times, within loops whose extents depend on sizes."""
+        room = _BRIEF_ITERATIONS / max(iterations, 1)
+        if room < 1:
+            self.brief_up_to = -1
+        elif unknown_extents:
+            self.brief_up_to = min(self.brief_up_to, int(room ** (1 / unknown_extents)))

@@ -1,0 +1,49 @@
+"""Import of ONNX models. Everything but `operators` and `caching` needs the onnx package.
+
+model       from_onnx: the signature of a model, and the one error for all that is unsupported
+files       reading models, tensors and types
+weights     reading a file without holding its weights in memory
+scope       converting the nodes of a graph, a subgraph or a function body
+folding     shape arithmetic, done at import
+values      what the tables need to know about a graph value
+tables      for each ONNX operator, a function from graph values to graph values
+operators   what ONNX needs and topi lacks; in a graph they are named onnx.resize and so on
+caching     imported models in the cache on disk
+backend     the standard `onnx.backend` interface
+"""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from tedsl.errors import TedslError
+from tedsl.graph.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from tedsl.graph.ir.module import Module
+
+__all__ = ["UnsupportedError", "from_onnx"]
+
+
+def from_onnx(model_or_path: Any, shapes: "Mapping[str, Any] | None" = None) -> "Module":
+    """An ONNX model as a module, with its weights as constants. Compile it with `graph.build`.
+
+    The model is a path, an `onnx.ModelProto`, its bytes or an open file. Named dimensions become
+    symbolic sizes. `shapes` fixes them: `{"batch": 1}` by the dimension's name, or
+    `{"image": (1, 3, 224, 224)}` by the input's.
+
+    If any operators, attributes or dtypes are unsupported, one `UnsupportedError` lists them all.
+    """
+    if find_spec("onnx") is None:
+        raise TedslError("reading ONNX models needs the onnx package: pip install 'tedsl[onnx]'")
+    from tedsl.frontend.onnx.caching import cached_import
+
+    def convert() -> "Module":
+        from tedsl.frontend.onnx.files import load_apart
+        from tedsl.frontend.onnx.model import convert_model
+
+        model, weights = load_apart(model_or_path)
+        return convert_model(model, {} if shapes is None else shapes, weights)
+
+    return cached_import(model_or_path, shapes, convert)

@@ -1,0 +1,109 @@
+"""Imported models in the cache on disk.
+
+Once a graph's code is cached, most of the time to get a model ready goes on importing the onnx
+package and converting nodes. An entry has the module's text, with parameters in place of its
+constants, and the arrays of those.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tedsl.driver import cache
+from tedsl.errors import TedslError
+from tedsl.graph.ir.expr import Constant, Function, Var, adopted
+from tedsl.graph.ir.identity import digest_of, hashes
+from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.traverse import post_order, substitute
+from tedsl.graph.text.parser import parse
+from tedsl.runtime.mapped import LEAST_BYTES, mapped
+
+# Each tensor whose data is in another file has this key. Such a model is not known by its hash.
+_EXTERNAL = b"location"
+
+
+def cached_import(source: Any, shapes: Any, convert: Callable[[], Module]) -> Module:
+    """What `convert` gives. It is kept if `source` is the path of a model without control flow."""
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    if not (is_file and _is_plain(shapes) and cache.is_on()):
+        return convert()
+    try:
+        stamp, content = _stamp(source), _hash_of(source)
+    except OSError:
+        content = None
+    if content is None:
+        return convert()
+    key = cache.key_of("onnx", cache.installation_of("onnx"), content, ascii(shapes))
+    if (entry := cache.get(key)) and (main := _function_from(entry)) is not None:
+        return Module.from_expr(main)
+    mod = convert()
+    if (digest := digest_of(mod["main"])) and cache.source_is_as_imported():
+        entry = _entry_for(mod["main"], digest)
+        if os.path.exists(source) and _stamp(source) == stamp:
+            cache.put(key, entry)
+    return mod
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (dict, tuple, list):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return value is None or type(value) in (int, str)
+
+
+def _stamp(path: Any) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_ctime_ns
+
+
+def _hash_of(path: Any) -> str | None:
+    """None if the model may have external data."""
+    digest, tail = hashlib.sha256(), b""
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 18):
+            if _EXTERNAL in chunk or _EXTERNAL in tail + chunk[: len(_EXTERNAL)]:
+                return None
+            digest.update(chunk)
+            tail = chunk[-len(_EXTERNAL) :]
+    return digest.hexdigest()
+
+
+def _entry_for(main: Function, digest: str) -> dict[str, Any]:
+    constants = [node for node in post_order(main) if type(node) is Constant]
+    names = {constant: Var(f"${n}", constant.cached_type) for n, constant in enumerate(constants)}
+    opened = Function([*main.params, *names.values()], substitute(main.body, names), main.ret_type)
+    text = str(Module.from_expr(opened)).encode()
+    return {"text": text, "constants": [(c.data, hashes[c]) for c in constants], "digest": digest}
+
+
+def _function_from(entry: dict[str, Any]) -> Function | None:
+    """None unless the text reads back as exactly what was imported."""
+    try:
+        opened = parse(entry["text"].decode())["main"]
+    except TedslError:
+        return None
+    constants = _copies([data for data, _ in entry["constants"]])
+    hashes.update(zip(constants, (known for _, known in entry["constants"]), strict=True))
+    count = len(opened.params) - len(constants)
+    values = dict(zip(opened.params[count:], constants, strict=True))
+    main = Function(opened.params[:count], substitute(opened.body, values), opened.ret_type)
+    return main if digest_of(main) == entry["digest"] else None
+
+
+def _copies(arrays: list[np.ndarray]) -> list[Constant]:
+    """Copies of an entry's arrays, of which the large ones are mapped as at the first import."""
+    large = {n: array for n, array in enumerate(arrays) if array.nbytes >= LEAST_BYTES}
+    raws = dict(
+        zip(
+            large,
+            mapped([partial(iter, [a.reshape(-1).view("uint8")]) for a in large.values()]),
+            strict=True,
+        )
+    )
+    return [
+        adopted(raws[n].view(array.dtype).reshape(array.shape)) if n in raws else Constant(array)
+        for n, array in enumerate(arrays)
+    ]

@@ -1,0 +1,136 @@
+"""Reading models, tensors and dtypes, through the onnx package."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from tedsl.errors import DTypeError, FileError
+from tedsl.frontend.onnx.weights import Weights, mapped_weights, read_apart
+from tedsl.graph.errors import UnsupportedError
+from tedsl.graph.ir.expr import Constant, adopted, const
+from tedsl.ir import dtypes
+
+DTYPES: dict[int, str] = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL
+}
+
+
+def load_model(source: Any) -> onnx.ModelProto:
+    """A model with all its weights, from a path, bytes, an open file or a model."""
+    is_path = isinstance(source, str | os.PathLike)
+    name = os.fspath(source) if is_path else "the model"
+    if not (is_path or isinstance(source, onnx.ModelProto | bytes) or hasattr(source, "read")):
+        raise DTypeError(f"expected a path or an onnx.ModelProto, but got {type(source).__name__}")
+    if isinstance(source, io.TextIOBase):
+        raise DTypeError('an ONNX file is binary, so open it with the mode "rb"')
+    model = source
+    with _reading(name):
+        if isinstance(source, bytes):
+            model = onnx.load_model_from_string(source)
+        elif not isinstance(source, onnx.ModelProto):
+            model = onnx.load_model(source, "protobuf", load_external_data=False)
+    _check_is_whole(model, name)
+    if is_path:
+        with _external_data_of(name) as folder:
+            onnx.load_external_data_for_model(model, folder)
+    return model
+
+
+def load_apart(source: Any) -> tuple[onnx.ModelProto, Weights]:
+    """A model and, if it is given by its path, its large weights beside it and not in memory."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return load_model(source), {}
+    with _reading(name := os.fspath(source)), open(name, "rb") as file:
+        model, sources = read_apart(file)
+        _check_is_whole(model, name)
+        with _external_data_of(name) as folder:
+            return model, mapped_weights(model, sources, folder)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise FileError(
+            f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+    except DecodeError:
+        raise FileError(f"{name} is not an ONNX model, or is cut short or damaged") from None
+
+
+def _check_is_whole(model: onnx.ModelProto, name: str) -> None:
+    if not model.graph.output or not model.opset_import:
+        lacks = "opset version" if model.graph.output else "graph with outputs"
+        raise FileError(f"{name} is not an ONNX model, or is cut short: it has no {lacks}")
+
+
+@contextmanager
+def _external_data_of(path: str) -> Iterator[str]:
+    """The folder to read it from."""
+    try:
+        yield os.path.dirname(os.path.abspath(path))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise FileError(f"the external data of {path} is missing or damaged: {error}") from None
+
+
+def dtype_from(code: int) -> str:
+    """The dtype that a number of `onnx.TensorProto.DataType` stands for."""
+    if code not in DTYPES:
+        named = code in onnx.TensorProto.DataType.values()
+        name = onnx.TensorProto.DataType.Name(code).lower() if named else f"number {code}"
+        raise UnsupportedError(f"the dtype {name}")
+    return DTYPES[code]
+
+
+def constant_from(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, raw: np.ndarray | None = None
+) -> Constant:
+    """A tensor's value, which does not keep the model alive. `raw` has its bytes, if read apart."""
+    if isinstance(tensor, onnx.SparseTensorProto):
+        raise UnsupportedError("a sparse tensor")
+    dtype = dtype_from(tensor.data_type)
+    if onnx.external_data_helper.uses_external_data(tensor):
+        raise FileError(
+            f"the tensor {tensor.name!r} is external data, which was not loaded; "
+            "pass the path of the model"
+        )
+    try:
+        if raw is not None:
+            return adopted(raw.view(dtype).reshape(tensor.dims))
+        return const(numpy_helper.to_array(tensor))
+    except ValueError as error:
+        raise FileError(f"the tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def text_from(raw: str | bytes) -> str:
+    """A name or a string attribute. Protobuf gives bytes for what is not sure to be UTF-8."""
+    return raw if isinstance(raw, str) else raw.decode(errors="backslashreplace")
+
+
+def declared_sizes(declared: onnx.TypeProto) -> list[int | str | None] | None:
+    """A number, a name or None for each axis of a tensor, or of those in a sequence or optional."""
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    # Some exporters write -1 or "?" for a size that they do not know.
+    return [
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else (None if dim.dim_param in ("", "?") else text_from(dim.dim_param))
+        for dim in declared.tensor_type.shape.dim
+    ]
+
+
+def free_inputs(body: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The inputs of a graph, without those that have an initializer and so are weights."""
+    weights = {tensor.name for tensor in body.initializer}
+    return [value for value in body.input if value.name not in weights]

@@ -1,0 +1,80 @@
+"""What ONNX needs and topi lacks, as functions of tensors. In a graph, each is `onnx.<name>`."""
+
+from tedsl.frontend.onnx.operators.detection import grid_sample, roi_align, suppress
+from tedsl.frontend.onnx.operators.indexing import (
+    gather_elements,
+    gather_nd,
+    one_hot,
+    pool_positions,
+    reverse_sequence,
+    scatter_elements,
+    scatter_nd,
+    unpool,
+    write_cache,
+)
+from tedsl.frontend.onnx.operators.maths import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    cosh,
+    quotient,
+    remainder,
+    sinh,
+    tan,
+)
+from tedsl.frontend.onnx.operators.recurrent import recur
+from tedsl.frontend.onnx.operators.resizing import resize
+from tedsl.frontend.onnx.operators.shaping import (
+    around,
+    expand,
+    extreme,
+    pad,
+    pair_axes,
+    sizes,
+    slice,
+    split,
+    squeeze,
+    unsqueeze,
+)
+
+# Not `__all__`: the text form fixes these names, but the functions are private.
+OPERATORS = [
+    "acos",
+    "acosh",
+    "around",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "cosh",
+    "expand",
+    "extreme",
+    "gather_elements",
+    "gather_nd",
+    "grid_sample",
+    "one_hot",
+    "pad",
+    "pair_axes",
+    "pool_positions",
+    "quotient",
+    "recur",
+    "remainder",
+    "resize",
+    "reverse_sequence",
+    "roi_align",
+    "scatter_elements",
+    "scatter_nd",
+    "sinh",
+    "sizes",
+    "slice",
+    "split",
+    "squeeze",
+    "suppress",
+    "tan",
+    "unpool",
+    "unsqueeze",
+    "write_cache",
+]

@@ -1,0 +1,44 @@
+"""For each ONNX operator, a function from its inputs to its output, or to a list of them.
+
+A function takes the inputs by position, with None for one that is left out, and the attributes by
+name, with the defaults of the operator's schema. An attribute that it does not name must have its
+default, and one annotated `Literal` one of those values; any other is refused as unsupported. It
+may also name `opset`, `outputs` (how many are wanted) and `scope` (to convert subgraphs).
+
+An operator that is in no table is converted through its function body, if the standard gives one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tedsl.frontend.onnx.tables import (
+    control,
+    images,
+    indexing,
+    layers,
+    maths,
+    quantization,
+    recurrent,
+    reductions,
+    sequences,
+    shapes,
+    windows,
+)
+
+_FAMILIES = (
+    control,
+    images,
+    indexing,
+    layers,
+    maths,
+    quantization,
+    recurrent,
+    reductions,
+    sequences,
+    shapes,
+    windows,
+)
+
+CONVERTERS: dict[str, Callable[..., Any]] = {
+    name: converter for family in _FAMILIES for name, converter in family.TABLE.items()
+}

@@ -1,0 +1,173 @@
+"""Element-wise operators: arithmetic, comparisons, casts and activations."""
+
+from collections.abc import Callable
+from functools import reduce, wraps
+from typing import Any, Literal
+
+from tedsl import graph
+from tedsl.frontend.onnx.files import dtype_from
+from tedsl.frontend.onnx.folding import converted
+from tedsl.frontend.onnx.values import cast, dtype_of, own, rank_of, scalar, widened
+from tedsl.graph.ir.expr import Constant, Expr, is_op_call
+from tedsl.ir import dtypes
+
+_SAME_MEANING = {
+    "Abs": "abs",
+    "Acos": "onnx.acos",
+    "Acosh": "onnx.acosh",
+    "Add": "add",
+    "And": "logical_and",
+    "Asin": "onnx.asin",
+    "Asinh": "onnx.asinh",
+    "Atan": "onnx.atan",
+    "Atanh": "onnx.atanh",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseNot": "bitwise_not",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+    "Ceil": "ceil",
+    "Cos": "cos",
+    "Cosh": "onnx.cosh",
+    "Equal": "equal",
+    "Exp": "exp",
+    "Expm1": "expm1",
+    "Floor": "floor",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "IsNaN": "isnan",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Log1p": "log1p",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Not": "logical_not",
+    "Or": "logical_or",
+    "Relu": "nn.relu",
+    "Round": "round",
+    "Sigmoid": "sigmoid",
+    "Sign": "sign",
+    "Sin": "sin",
+    "Sinh": "onnx.sinh",
+    "Sqrt": "sqrt",
+    "Sub": "subtract",
+    "Tan": "onnx.tan",
+    "Tanh": "tanh",
+    "Where": "where",
+    "Xor": "logical_xor",
+}
+
+
+def _calling(name: str) -> Callable[..., Expr]:
+    return lambda *inputs: graph.get_op(name)(*inputs)
+
+
+def _cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
+    """The last two attributes concern only 8-bit floats."""
+    return cast(x, dtype_from(to))
+
+
+def _cast_like(x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
+    result = converted(x, dtype_of(like))
+    return cast(x, dtype_of(like)) if result is None else result
+
+
+def _div(a: Expr, b: Expr) -> Expr:
+    return a / b if dtypes.is_float(dtype_of(a)) else own("quotient")(a, b)
+
+
+def _mod(a: Expr, b: Expr, *, fmod: Literal[0, 1]) -> Expr:
+    return own("remainder")(a, b) if fmod else graph.mod(a, b)
+
+
+def _pow(x: Expr, y: Expr) -> Expr:
+    dtype = dtype_of(x)
+    if isinstance(y, Constant) and y.data.size == 1 and y.data.ndim <= rank_of(x):
+        if (exponent := y.data.item()) in (1, 2, 3):
+            return cast(reduce(graph.multiply, [widened(x)] * int(exponent)), dtype)
+        if dtypes.is_float(dtype):
+            return graph.power(x, exponent)
+    return cast(graph.power(x, y), dtype)
+
+
+def _log(x: Any) -> Expr:
+    if dtype_of(x) == "float16" and is_op_call(x, "sum"):
+        # A sum near 1, as in a log-softmax, would lose all that its logarithm shows.
+        return cast(graph.log(x.with_children([widened(x.args[0])])), "float16")
+    return graph.log(x)
+
+
+def _shift(x: Expr, y: Expr, *, direction: Literal["LEFT", "RIGHT"]) -> Expr:
+    return x << y if direction == "LEFT" else x >> y
+
+
+def _is_inf(x: Expr, *, detect_negative: int, detect_positive: int) -> Expr:
+    if detect_negative and detect_positive:
+        return graph.isinf(x)
+    if detect_negative or detect_positive:
+        return graph.equal(x, float("inf" if detect_positive else "-inf"))
+    return graph.zeros_like(graph.isinf(x))
+
+
+def _clip(x: Expr, min: Any = None, max: Any = None) -> Expr:
+    """The bounds are inputs from opset 11, and attributes before."""
+    for bound, limit in ((min, graph.maximum), (max, graph.minimum)):
+        if isinstance(bound, Constant) and bound.data.size == 1:
+            bound = bound.data.item()
+        if bound is not None:
+            x = limit(x, scalar(bound) if isinstance(bound, Expr) else bound)
+    return x
+
+
+def _formula(function: Callable[..., Expr]) -> Callable[..., Expr]:
+    """A function of one float tensor that rounds to float16 only at the end."""
+
+    @wraps(function)
+    def converter(x: Expr, **attrs: Any) -> Expr:
+        return cast(function(widened(x), **attrs), dtype_of(x))
+
+    return converter
+
+
+def _elu(x: Expr, *, alpha: float) -> Expr:
+    return graph.where(x < 0, alpha * graph.expm1(x), x)
+
+
+def _hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
+    return graph.clip(x * alpha + beta, 0.0, 1.0)
+
+
+def _softplus(x: Expr) -> Expr:
+    return graph.nn.relu(x) + graph.log1p(graph.exp(-abs(x)))
+
+
+def _gelu(x: Expr, *, approximate: Literal["none", "tanh"]) -> Expr:
+    return graph.nn.gelu(x, approximate)
+
+
+TABLE: dict[str, Callable[..., Any]] = {
+    **{theirs: _calling(ours) for theirs, ours in _SAME_MEANING.items()},
+    "BitShift": _shift,
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "Celu": _formula(lambda x, alpha: graph.where(x < 0, alpha * graph.expm1(x / alpha), x)),
+    "Clip": _clip,
+    "Div": _div,
+    "Elu": _formula(_elu),
+    "Erf": lambda x: cast(graph.erf(x), dtype_of(x)),
+    "Gelu": _gelu,
+    "HardSigmoid": _formula(_hard_sigmoid),
+    "HardSwish": _formula(lambda x: x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5)),
+    "IsInf": _is_inf,
+    "LeakyRelu": lambda x, alpha: graph.nn.leaky_relu(x, alpha),
+    "Log": _log,
+    "Max": lambda *xs: reduce(graph.maximum, xs),
+    "Mean": lambda *xs: cast(reduce(graph.add, map(widened, xs)) / len(xs), dtype_of(xs[0])),
+    "Min": lambda *xs: reduce(graph.minimum, xs),
+    "Mod": _mod,
+    "PRelu": lambda x, slope: graph.where(x < 0, x * slope, x),
+    "Pow": _pow,
+    "Reciprocal": lambda x: 1 / x,
+    "Selu": _formula(lambda x, alpha, gamma: gamma * _elu(x, alpha=alpha)),
+    "Softplus": _formula(_softplus),
+    "Sum": lambda *xs: reduce(graph.add, xs),
+}

@@ -1,0 +1,248 @@
+"""How a computation reads its inputs, worked out from its indices and never from its name."""
+
+import enum
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tedsl.arith import Facts, simplify
+from tedsl.graph.backend.memory import elements, typical
+from tedsl.ir import (
+    ONE,
+    ZERO,
+    Buffer,
+    Compare,
+    Const,
+    DataSize,
+    Expr,
+    Load,
+    Node,
+    Range,
+    Reduction,
+    Select,
+    Var,
+    find,
+    loads,
+    rewrite,
+    substitute,
+    walk,
+)
+from tedsl.lang import Tensor, producers_first
+from tedsl.lang.definition import Definition
+
+# Padding and ragged last tiles add reads without adding reuse.
+_ABOUT_ONCE = 1.5
+
+
+class Use(enum.IntEnum):
+    """How the elements of an input are read. Along a chain of stages, the largest counts."""
+
+    SHAPE = 0
+    """Not at all."""
+    SAME = 1
+    """Each by the output element with the same index."""
+    MOVED = 2
+    """Each about once, from somewhere else: a transpose, a slice, a sum."""
+    BROADCAST = 3
+    """Each by all output elements along some axes."""
+    REUSED = 4
+    """Each several times: a stencil, or an operand of a product of matrices."""
+
+
+class Kind(enum.IntEnum):
+    """What sort of loops a computation needs. Of several stages, the largest counts."""
+
+    MOVE = 0
+    """It copies one input, with other indices or a constant border."""
+    MAP = 1
+    """It has arithmetic, but no loop of its own for an element."""
+    REDUCTION = 2
+    CONTRACTION = 3
+    """A reduction that reads an operand many times, such as a matmul, convolution or window."""
+    OPAQUE = 4
+    """It writes in an order of its own, or its sizes depend on data."""
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """What fusion and layouts need to know about a computation."""
+
+    kind: Kind
+    uses: tuple[Use, ...]
+    rows: frozenset[tuple[int, int]] = frozenset()
+    """The typical number and length of the rows of each reduction."""
+    view: bool = False
+    """Whether the output is the first input's memory under another shape."""
+    keeps_rows: bool = False
+    """Whether it only permutes the outer axes of its input."""
+    separable: bool = False
+    """Whether it has several outputs that share no work."""
+    joins: bool = False
+    """Whether an output's size is a choice between sizes, as when two unknown ones broadcast."""
+
+
+def pattern_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pattern:
+    """Classify the stages between placeholders and outputs."""
+    stages = [op for op in producers_first(t.op for t in outputs) if op.definition]
+    uses: dict[Buffer, Use] = {tensor.buffer: Use.SAME for tensor in outputs}
+    kind, rows = Kind.MOVE, set()
+    for op in reversed(stages):
+        assert op.definition
+        if op.definition.kind != "compute" or find(DataSize, op.definition, *op.requirements):
+            kind = Kind.OPAQUE
+        if kind is Kind.OPAQUE:
+            uses.update(dict.fromkeys(op.inputs, Use.REUSED))
+            continue
+        own = max(uses.get(buffer, Use.SHAPE) for buffer in op.buffers)
+        kind = max(kind, Kind.MOVE if all(map(_is_copy, op.definition.values)) else Kind.MAP)
+        seen: dict[Buffer, tuple[Expr, ...]] = {}
+        for load, ranges in _reads(op.definition):
+            use = _use(load, op.definition.axes, ranges)
+            if not ranges and seen.setdefault(load.buffer, load.indices) != load.indices:
+                use = Use.REUSED
+            if use is Use.REUSED and any(r.var in load.variables for r in ranges):
+                kind = Kind.CONTRACTION
+            uses[load.buffer] = max(uses.get(load.buffer, Use.SHAPE), use, own)
+        for reduction in find(Reduction, op.definition):
+            kind = max(kind, Kind.REDUCTION)
+            rows.add((_volume(op.definition.axes), _volume(reduction.ranges)))
+
+    found = tuple(uses.get(tensor.buffer, Use.SHAPE) for tensor in inputs)
+    if kind is Kind.MOVE and sum(map(bool, found)) > 1:
+        kind = Kind.MAP
+    moves = kind is Kind.MOVE and len(outputs) == 1 and found[:1] > (Use.SHAPE,)
+    definitions = [op.definition for op in stages if op.definition]
+    apart = len(outputs) > 1 and len({t.op for t in outputs}) == len(outputs)
+    return Pattern(
+        kind,
+        found,
+        frozenset(rows),
+        view=moves and all(map(_is_view, definitions)),
+        keeps_rows=moves and all(map(_keeps_rows, definitions)),
+        separable=apart and kind <= Kind.MAP,
+        joins=not _choices(outputs) <= _choices(inputs),
+    )
+
+
+def _choices(tensors: Sequence[Tensor]) -> set[Select]:
+    return set(find(Select, *(size for tensor in tensors for size in tensor.buffer.shape)))
+
+
+def _reads(definition: Definition) -> Iterator[tuple[Load, tuple[Range, ...]]]:
+    """Each load, with the ranges of the reductions around it."""
+    pending: list[tuple[Sequence[Node], tuple[Range, ...]]] = [(definition.values, ())]
+    for roots, ranges in pending:
+        inner: list[Reduction] = []
+
+        def enter(node: Node, inner: list[Reduction] = inner) -> bool:
+            if isinstance(node, Reduction):
+                inner.append(node)
+            return node.reads and not isinstance(node, Reduction)
+
+        yield from ((n, ranges) for n in walk(*roots, enter=enter) if isinstance(n, Load))
+        pending += [(reduction.children, ranges + reduction.ranges) for reduction in inner]
+
+
+def _volume(ranges: Sequence[Range]) -> int:
+    return math.prod(max(typical(r.stop - r.start), 1) for r in ranges)
+
+
+def _long(ranges: Sequence[Range]) -> list[Expr]:
+    return [r.var for r in ranges if not (r.start is ZERO and r.stop is ONE)]
+
+
+def _long_indices(load: Load) -> list[Expr]:
+    return [i for i, size in zip(load.indices, load.buffer.shape, strict=True) if size is not ONE]
+
+
+def _use(load: Load, axes: tuple[Range, ...], ranges: tuple[Range, ...]) -> Use:
+    loops, indices = _long((*axes, *ranges)), _long_indices(load)
+    sizes = [size for size in load.buffer.shape if size is not ONE]
+    if indices == loops and sizes == [a.stop for a in axes if a.stop is not ONE]:
+        return Use.SAME
+    if not load.variables.issuperset(loops):
+        in_reduction = any(r.var in load.variables for r in ranges)
+        return Use.REUSED if in_reduction else Use.BROADCAST
+    if not ranges:
+        return Use.MOVED
+    once = _volume((*axes, *ranges)) <= _ABOUT_ONCE * typical(elements(load.buffer.shape))
+    return Use.MOVED if once else Use.REUSED
+
+
+def _is_copy(value: Expr) -> bool:
+    """Whether a value is an element or a constant, chosen by the indices alone."""
+    pending = [value]
+    for node in pending:
+        if isinstance(node, Select) and not node.condition.reads:
+            pending += [node.a, node.b]
+        elif not isinstance(node, Const | Load) or any(child.reads for child in node.children):
+            return False
+    return True
+
+
+def _flat(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    position: Expr = ZERO
+    for index, size in zip(indices, shape, strict=True):
+        position = position * size + index
+    return position
+
+
+def _is_view(definition: Definition) -> bool:
+    """Whether every element of a stage is read from its own flat position."""
+    (write, *others), facts = definition.writes, Facts()
+    if others or not isinstance(write.value, Load):
+        return False
+    sizes = [elements(side.buffer.shape) for side in (write.value, write.target)]
+    if sizes[0] is not sizes[1] and all(isinstance(size, Const) for size in sizes):
+        return False
+    for axis in definition.axes:
+        facts = facts.inside(axis.var, axis.start, axis.stop)
+    unit = {axis.var: ZERO for axis in definition.axes if axis.stop is ONE}
+    source, target = (
+        simplify(substitute(_flat(side.indices, side.buffer.shape), unit), facts)
+        for side in (write.value, write.target)
+    )
+    return simplify(Compare("eq", source, target), facts) is Const(True, "bool")
+
+
+def _keeps_rows(definition: Definition) -> bool:
+    value, loops = definition.values[0], _long(definition.axes)
+    if not isinstance(value, Load):
+        return False
+    indices = _long_indices(value)
+    return len(indices) == len(loops) and set(indices) == set(loops) and indices[-1:] == loops[-1:]
+
+
+def formula_of(inputs: Sequence[Tensor], output: Tensor) -> Expr | None:
+    """The output as a function of one element of each input, if they broadcast as in NumPy.
+
+    Two computations have the same formula exactly when they do the same arithmetic.
+    """
+    formulas: dict[Buffer, Expr] = {
+        tensor.buffer: Var("operand", tensor.dtype, "data", -1 - n)
+        for n, tensor in enumerate(inputs)
+    }
+    for op in producers_first([output.op]):
+        if not (definition := op.definition):
+            continue
+        if definition.kind != "compute" or not all(
+            _broadcasts(load, definition.axes) for load in loads(*definition.values)
+        ):
+            return None
+        for buffer, value in zip(op.buffers, definition.values, strict=True):
+            formula = rewrite(value, lambda n: formulas[n.buffer] if isinstance(n, Load) else None)
+            if any(var.kind == "index" for var in formula.variables):
+                return None
+            formulas[buffer] = formula
+    return formulas[output.buffer]
+
+
+def _broadcasts(load: Load, axes: tuple[Range, ...]) -> bool:
+    if len(load.indices) > len(axes):
+        return False
+    for index, size, axis in zip(load.indices[::-1], load.buffer.shape[::-1], axes[::-1]):  # noqa: B905
+        either = Select(Compare("ne", size, ONE), axis.var, ZERO)
+        same = index is axis.var and (size is axis.stop or axis.stop.variables)
+        if not (same or size is ONE or index is either):
+            return False
+    return True

@@ -1,0 +1,98 @@
+"""`graph.build`: a module as one compiled region or, with control flow, as a machine of several."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tedsl.errors import DTypeError
+from tedsl.graph.backend.caching import cached
+from tedsl.graph.backend.regions import compile_region
+from tedsl.graph.ir.expr import (
+    Constant,
+    Expr,
+    Function,
+    Let,
+    Tuple,
+    TupleGetItem,
+    Var,
+    as_expr,
+    is_op_call,
+)
+from tedsl.graph.ir.module import Module, as_module
+from tedsl.graph.ir.nested import leaves, map_leaves, unpacked
+from tedsl.graph.ir.traverse import post_order, substitute
+from tedsl.graph.ir.types import TensorType, Type
+from tedsl.graph.passes.bind import bind_params
+from tedsl.graph.passes.eliminate import inline_lets
+from tedsl.graph.passes.fuse import open_groups
+from tedsl.graph.passes.pipeline import check_opt_level
+from tedsl.graph.runtime.executable import Executable
+from tedsl.graph.typing.infer import infer_type, type_of
+from tedsl.target import Target, parse_target
+
+
+def build(
+    mod_or_function: Module | Expr,
+    params: Mapping[str, Any] | None = None,
+    target: str | Target = "llvm",
+    opt_level: int = 3,
+    log: Any = None,
+) -> Executable:
+    """Compile a function, or the main function of a module.
+
+    `params` gives arrays for some parameters, by name. They are copied and become constants, which
+    can be folded and packed. `opt_level` is 0 to 3; at 0, each operator runs alone, as written.
+
+    >>> import numpy as np
+    >>> from tedsl import graph
+    >>> x, w = graph.var("x", (graph.Any(), 2)), graph.var("w", (1, 2))
+    >>> layer = graph.Function([x, w], graph.nn.relu(graph.nn.dense(x, w)))
+    >>> run = graph.build(layer, params={"w": np.array([[1, -1]], "float32")})
+    >>> run(x=np.array([[5, 2], [2, 5]], "float32")).tolist()
+    [[3.0], [0.0]]
+    """
+    if not isinstance(mod_or_function, Module | Expr):
+        kind = type(mod_or_function).__name__
+        raise DTypeError(f"graph.build takes a module or a function, but got {kind}")
+    check_opt_level(opt_level)
+    cpu, mod = parse_target(target), as_module(mod_or_function).reachable()
+    if params is not None:
+        mod = bind_params(mod, params)
+    options = cpu, opt_level, log
+    return cached(Executable, mod["main"], *options, lambda: _compiled(mod, *options))
+
+
+def _compiled(mod: Module, cpu: Target, opt_level: int, log: Any) -> Executable:
+    mod = infer_type(mod)
+    names = [param.name for param in mod["main"].params]
+    if not _is_straight_line(main := open_groups(mod["main"])):
+        from tedsl.graph.runtime.machine import VirtualMachine
+
+        return Executable(VirtualMachine(mod, cpu, opt_level, log), names)
+    flat, inputs, result = _flattened(inline_lets(main))
+    return Executable(compile_region(flat, cpu, opt_level, log), names, inputs, result)
+
+
+def _is_straight_line(function: Any) -> bool:
+    def is_plain(node: Expr) -> bool:
+        if isinstance(node, Let):
+            # An annotation that says more than its value's type has to be checked at run time.
+            return not isinstance(node.value, Function) and type_of(node.value) == type_of(node.var)
+        if isinstance(node, Var):
+            return all(isinstance(part, TensorType) for part in leaves(unpacked(type_of(node))))
+        return is_op_call(node) or isinstance(node, Constant | Tuple | TupleGetItem)
+
+    return all(map(is_plain, post_order(*function.children)))
+
+
+def _flattened(function: Function) -> tuple[Function, list[Any], Any]:
+    """The function with tensors for parameters, and the tuples of its parameters and result."""
+
+    def fields(type: Any, name: str) -> Any:
+        if isinstance(type, Type):
+            return Var(name, type)
+        return tuple(fields(part, f"{name}[{n}]") for n, part in enumerate(type))
+
+    trees = [fields(unpacked(type_of(param)), param.name) for param in function.params]
+    body = substitute(function.body, dict(zip(function.params, map(as_expr, trees), strict=True)))
+    inputs, result = map_leaves(lambda _: "", (trees, unpacked(type_of(body))))
+    return Function(leaves(trees), body, function.ret_type), list(inputs), result

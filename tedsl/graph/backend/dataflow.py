@@ -1,0 +1,191 @@
+"""A fused function as a list of steps between buffers, with every size worked out."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tedsl import ir
+from tedsl.arith import simplify
+from tedsl.errors import ShapeError, TedslError
+from tedsl.graph.backend.groups import Group, Groups, label_of, placeholder_like, trace
+from tedsl.graph.backend.memory import elements
+from tedsl.graph.errors import GraphError
+from tedsl.graph.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
+from tedsl.graph.ir.nested import leaves, map_leaves
+from tedsl.graph.ir.traverse import post_order
+from tedsl.graph.ir.types import ANY, TensorType, size_variables, tensor_types
+from tedsl.ir import ZERO, Buffer, Check, Compare, Failure
+from tedsl.lang import compute
+from tedsl.lang.sizes import as_size
+from tedsl.lowering.arguments import bindings_of
+
+
+@dataclass(eq=False)
+class Step:
+    """One call of a group. `phase` counts the data-dependent shapes that it has to wait for."""
+
+    group: Group
+    inputs: list[Buffer]
+    sizes: list[ir.Expr]
+    outputs: list[Buffer]
+    phase: int
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return self.inputs if self.group.is_dynamic else [self.inputs[n] for n in self.group.read]
+
+    def specialized(self, node: ir.traverse.N) -> ir.traverse.N:
+        """Something of the group's, in the sizes of this call."""
+        return simplify(ir.substitute(node, dict(zip(self.group.sizes, self.sizes, strict=True))))
+
+
+class Dataflow:
+    """The steps of a function whose operators are all inside groups.
+
+    A step that only renames memory is left out: its output goes into `bases` instead.
+    If it `runs_once`, compiling costs more than running: groups that differ only in large static
+    sizes are made one where they can be, and get plain schedules.
+    """
+
+    def __init__(self, function: Function, runs_once: bool = False) -> None:
+        self.steps: list[Step] = []
+        self.constants: dict[Buffer, np.ndarray] = {}
+        self.bases: dict[Buffer, Buffer] = {}
+        """For each view, the buffer that was written."""
+        self.checks: dict[Check, None] = {}
+        self.phases: dict[Buffer, int] = {}
+        """The first phase that can read each buffer that is computed."""
+        self._groups, self._runs_once = Groups(runs_once), runs_once
+
+        self.params = _buffers_for(function.params)
+        self.origins = {binding.var: binding.buffer for binding in bindings_of(self.params)}
+        """For each size variable, the array from whose shape it is learnt."""
+        values: dict[Expr, Any] = dict(zip(function.params, self.params, strict=True))
+        for node in post_order(function.body, enter=lambda node: not isinstance(node, Function)):
+            if node not in values:
+                values[node] = self._value(node, values)
+        self.result = values[function.body]
+        self._check_result(function)
+
+    def _value(self, node: Expr, values: dict[Expr, Any]) -> Any:
+        match node:
+            case Constant(data):
+                buffer = Buffer("constant", tuple(map(ir.Const, data.shape)), data.dtype.name)
+                self.constants[buffer] = data
+                return buffer
+            case Tuple(fields):
+                return tuple(values[field] for field in fields)
+            case TupleGetItem(whole, index):
+                return values[whole][index]
+            case Call(Function() as group, args):
+                return self._call(group, [values[arg] for arg in args])
+            case Var(name):
+                raise GraphError(f"{name!r} is used, but is not a parameter of the function")
+        raise GraphError(f"a straight-line function cannot hold a {type(node).__name__}")
+
+    def _call(self, function: Function, operands: list[Any]) -> Any:
+        inputs = leaves(operands)
+        group, sizes = self._groups.get(function, operands)
+        variables = ir.find(ir.Var, *sizes)
+        for var in variables:
+            if var not in self.origins:
+                raise ShapeError(
+                    f"{label_of(function)} uses the size {var.name}, "
+                    "which the shapes of the arguments do not tell"
+                )
+        needed = [*inputs, *(self.origins[var] for var in variables)]
+        phase = max((self.phases.get(buffer, 0) for buffer in needed), default=0)
+        if group.is_dynamic:
+            # It becomes a kernel of its own, which has to learn the sizes from its arguments.
+            group, sizes = trace(function, operands, variables), list(variables)
+        step = Step(group, inputs, sizes, [], phase)
+        for tensor in group.outputs:
+            step.outputs.append(self._output(step, tensor.buffer))
+        if not group.is_dynamic:
+            self.require(map(step.specialized, group.requirements))
+        if group.pattern.view:
+            self._view(step.outputs[0], inputs[0])
+        elif step.outputs:
+            self.steps.append(self._widened(step, function, operands) if self._runs_once else step)
+        buffers = dict(zip([*group.inputs, *group.outputs], [*inputs, *step.outputs], strict=True))
+        return map_leaves(buffers.__getitem__, group.result)
+
+    def _output(self, step: Step, traced: Buffer) -> Buffer:
+        buffer, shape = Buffer(traced.name, (), traced.dtype), []
+        for axis, size in enumerate(traced.shape):
+            if ir.find(ir.DataSize, size):
+                size = ir.new_var(f"{traced.name}.shape[{axis}]", "size")
+                self.origins[size] = buffer
+            shape.append(size := step.specialized(size))
+            if not isinstance(size, ir.Const) or size.value < 0:
+                message = (f"{step.group.label}: axis {axis} would have the size ", size)
+                self.require([Check(Compare("le", ZERO, size), Failure("ShapeError", message))])
+        buffer.shape = tuple(shape)
+        self.phases[buffer] = step.phase + step.group.is_dynamic
+        return buffer
+
+    def _view(self, view: Buffer, source: Buffer) -> None:
+        self.bases[view] = self.base(source)
+        have, want = elements(source.shape), elements(view.shape)
+        message = (f"{view.name} reads ", want, f" elements of {source.name}, which has ", have)
+        self.require([Check(Compare("le", want, have), Failure("BoundsError", message))])
+
+    def _widened(self, step: Step, function: Function, operands: list[Any]) -> Step:
+        """The step through a group that takes its large sizes at run time, if one does the same."""
+        try:
+            group, sizes = self._groups.get(function, operands, any_size=True)
+        except TedslError:
+            return step
+        wide = Step(group, step.inputs, sizes, step.outputs, step.phase)
+        shapes = [tuple(map(wide.specialized, t.buffer.shape)) for t in group.outputs]
+        holds = all(wide.specialized(check.condition) is ir.TRUE for check in group.requirements)
+        same = shapes == [output.shape for output in step.outputs] and group.read == step.group.read
+        return wide if holds and same and not step.group.is_dynamic else step
+
+    def _check_result(self, function: Function) -> None:
+        """A declared type may say more than inference could, and then has to be tested."""
+        types = [] if function.ret_type is None else tensor_types(function.ret_type)
+        for type, buffer in zip(types, leaves(self.result), strict=False):
+            for axis, wanted in enumerate(type.shape):
+                if wanted is not ANY and all(v in self.origins for v in size_variables(wanted)):
+                    size = buffer.shape[axis]
+                    message = (f"a result of type {type} would have ", size, f" on axis {axis}")
+                    test = Compare("eq", size, as_size(wanted))
+                    self.require([Check(test, Failure("ShapeError", message))])
+
+    def require(self, checks: Iterable[Check]) -> None:
+        for check in checks:
+            if (condition := simplify(check.condition)) is not ir.TRUE:
+                self.checks[check.replace(condition=condition)] = None
+
+    def base(self, buffer: Buffer) -> Buffer:
+        return self.bases.get(buffer, buffer)
+
+    def copy(self, source: Buffer) -> Buffer:
+        """Add a step that copies a buffer."""
+        data, sizes = placeholder_like(source), ir.find(ir.Var, *source.shape)
+        copied = compute(data.shape, lambda *index: data[index], name=source.name)
+        output = Buffer(source.name, source.shape, source.dtype)
+        self.phases[output] = phase = self.phases.get(source, 0)
+        group = Group("copy", tuple(sizes), [data], copied)
+        self.steps.append(Step(group, [source], list(sizes), [output], phase))
+        return output
+
+
+def _buffers_for(params: Sequence[Var]) -> list[Buffer]:
+    """Buffers for the parameters, with a new variable for each size that is not learnt."""
+    buffers = []
+    for param in params:
+        if not isinstance(type := param.type_annotation, TensorType):
+            raise GraphError(f"the parameter {param.name!r} must be a tensor, but is {type}")
+        buffers.append(Buffer(param.name, tuple(map(as_size, type.shape)), type.dtype))
+    learnt = {binding.var for binding in bindings_of(buffers)}
+    whole: dict[ir.Expr, ir.Expr] = {}
+    for buffer in buffers:
+        for size in buffer.shape:
+            if not size.variables <= learnt:
+                whole.setdefault(size, ir.new_var(f"({size})", "size"))
+        buffer.shape = tuple(whole.get(size, size) for size in buffer.shape)
+    return buffers

@@ -1,0 +1,179 @@
+"""Turning a fused group into loops, once for all groups that differ only in the names of sizes."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import schedules
+from schedules import records
+from tedsl import ir, lowering, te
+from tedsl.graph.backend.access import Kind, Pattern, Use, pattern_of
+from tedsl.graph.ir.attrs import attr_key
+from tedsl.graph.ir.expr import Call, Expr, Function, Literal, Tuple, TupleGetItem
+from tedsl.graph.ir.nested import leaves, map_leaves
+from tedsl.graph.ir.traverse import post_order
+from tedsl.graph.ops.op import apply_op
+from tedsl.ir import Buffer, Check, Program
+from tedsl.lang import Tensor, Value, placeholder, producers_first
+from tedsl.target import Target
+
+# A size with more nodes than this is passed as one number, so that sizes do not grow without end.
+_PLAIN_SIZE = 16
+# Up to here, a size is likely to be a window or a tile, which an operator needs to know.
+_SMALL_SIZE = 8
+
+
+def label_of(function: Function) -> str:
+    """The names of a group's operators, in order."""
+    names = [node.op.__name__ for node in post_order(function.body) if isinstance(node, Call)]
+    return " + ".join(names) or "copy"
+
+
+def placeholder_like(buffer: Buffer, name: str | None = None) -> Tensor:
+    return placeholder(
+        [Value(size, "index") for size in buffer.shape], buffer.dtype, name or buffer.name
+    )
+
+
+@dataclass(eq=False)
+class Group:
+    """A fused group, traced through its operators' functions on the placeholders `inputs`."""
+
+    label: str
+    sizes: tuple[ir.Var, ...]
+    inputs: list[Tensor]
+    result: Any
+    runs_once: bool = False
+
+    @cached_property
+    def outputs(self) -> list[Tensor]:
+        """The distinct results that have to be computed: one may be an input itself."""
+        return [t for t in dict.fromkeys(leaves(self.result)) if t.op.definition]
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return pattern_of(self.inputs, self.outputs)
+
+    @cached_property
+    def read(self) -> list[int]:
+        """The positions of the inputs whose values matter."""
+        return [n for n, use in enumerate(self.pattern.uses) if use is not Use.SHAPE]
+
+    @cached_property
+    def is_dynamic(self) -> bool:
+        """Whether the shape of an output depends on data."""
+        return bool(ir.find(ir.DataSize, *(s for t in self.outputs for s in t.buffer.shape)))
+
+    @cached_property
+    def requirements(self) -> list[Check]:
+        """What the operators require of the sizes alone."""
+        stages = producers_first(tensor.op for tensor in self.outputs)
+        checks = (check for stage in stages for check in stage.requirements)
+        return [check for check in checks if not ir.find(ir.DataSize, check)]
+
+    def lower(self, args: Sequence[Any], cpu: Target, log: Any = None) -> Program:
+        """The group's finalized loops, whose parameters are `args` and then the outputs."""
+        plain = self.runs_once and self.pattern.kind <= Kind.MAP
+        s = _plain_schedule(self.outputs) if plain else schedule_group(self.outputs, cpu, log)
+        return lowering.finalize(lowering.lower(s, [*args, *self.outputs], self.label))
+
+
+def schedule_group(outputs: Sequence[Tensor], cpu: Target, log: Any = None) -> Any:
+    """The schedule of one group of a graph."""
+    return records.tuned(outputs, log, cpu) or schedules.auto(outputs, cpu)
+
+
+def _plain_schedule(outputs: Sequence[Tensor]) -> Any:
+    """Scalar loops. For one pass over a weight, faster ones cost more time than they save."""
+    s, stages = te.create_schedule(outputs), producers_first(tensor.op for tensor in outputs)
+    reads = Counter(
+        x.buffer for op in stages if op.definition for x in ir.loads(*op.definition.values)
+    )
+    for op in stages:
+        if (
+            op.definition
+            and op not in {t.op for t in outputs}
+            and sum(reads[b] for b in op.buffers) == 1
+        ):
+            s[op].compute_inline()
+    return s
+
+
+def trace(function: Function, operands: Sequence[Any], sizes: Sequence[ir.Var] = ()) -> Group:
+    """Run a group on placeholders like `operands`: a buffer or a tuple for each parameter."""
+    values: dict[Expr, Any] = {
+        param: map_leaves(placeholder_like, operand)
+        for param, operand in zip(function.params, operands, strict=True)
+    }
+    inputs = leaves(list(values.values()))
+    for node in post_order(function.body):
+        match node:
+            case Call(_, args):
+                values[node] = apply_op(node, [values.get(arg) for arg in args])
+            case Tuple(fields):
+                values[node] = tuple(values.get(field) for field in fields)
+            case TupleGetItem(whole, index):
+                values[node] = values[whole][index]
+    return Group(label_of(function), tuple(sizes), inputs, values[function.body])
+
+
+class Groups:
+    """The distinct groups of one region."""
+
+    def __init__(self, run_once: bool = False) -> None:
+        self._run_once = run_once
+        self._known: dict[Any, Group] = {}
+
+    def get(
+        self, function: Function, operands: Sequence[Any], any_size: bool = False
+    ) -> tuple[Group, list[ir.Expr]]:
+        """The group for this call, and the value that the call gives to each of its `sizes`.
+
+        With `any_size`, large static sizes are passed too, so that one group serves many shapes.
+        """
+        standing_for: dict[ir.Expr, ir.Var] = {}
+
+        def passed(size: ir.Expr) -> ir.Expr:
+            if isinstance(size, ir.Const):
+                plain = not any_size or size.value <= _SMALL_SIZE
+            else:
+                parts = list(ir.walk(size))
+                plain = len(parts) <= _PLAIN_SIZE and not any(type(p) is ir.Select for p in parts)
+            return size if plain else standing_for.setdefault(size, ir.new_var("size", "size"))
+
+        operands = map_leaves(
+            lambda b: Buffer(b.name, tuple(map(passed, b.shape)), b.dtype), operands
+        )
+        renamed: dict[ir.Var, ir.Expr] = {}
+        shapes = map_leaves(lambda b: (b.dtype, b.shape), operands)
+        key = map_leaves(lambda part: _renamed(part, renamed), (shapes, *_structure(function)))
+        if key not in self._known:
+            self._known[key] = trace(function, operands, list(renamed))
+            self._known[key].runs_once = self._run_once
+        meaning = {var: size for size, var in standing_for.items()}
+        return self._known[key], [meaning.get(var, var) for var in renamed]
+
+
+def _structure(function: Function) -> Iterator[Any]:
+    """A description of each node, which refers to the others by their numbers."""
+    numbers = {param: n for n, param in enumerate[Expr](function.params)}
+    for node in post_order(function.body):
+        numbers.setdefault(node, len(numbers))
+        children = [numbers[child] for child in node.children]
+        if isinstance(node, Call):
+            yield node.op, attr_key(node.attrs), children
+        elif isinstance(node, Literal):
+            yield Literal, attr_key(node.number)
+        else:
+            yield type(node), getattr(node, "index", numbers[node]), children
+
+
+def _renamed(part: Any, names: dict[ir.Var, ir.Expr]) -> Any:
+    """A part of a key, with sizes numbered in the order in which they first appear."""
+    if not isinstance(part, ir.Expr) or not part.variables:
+        return part
+    for var in ir.find(ir.Var, part):
+        names.setdefault(var, ir.Var("size", var.dtype, var.kind, -1 - len(names)))
+    return ir.substitute(part, names)

@@ -1,0 +1,1 @@
+"""What a graph is made of: values, types, patterns and modules, and walks over them."""

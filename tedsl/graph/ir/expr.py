@@ -1,0 +1,351 @@
+"""The nodes of a graph. They are never changed once made, and compare and hash by identity.
+
+A node used twice is computed once, in the innermost branch or function that holds all its uses.
+Every node has `children` and `with_children`, and works with `match`. A node has no truth value,
+so write `node is None`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tedsl.errors import DTypeError
+from tedsl.graph.errors import GraphError
+from tedsl.graph.ir.arrays import copied
+from tedsl.graph.ir.attrs import frozen_attrs
+from tedsl.graph.ir.types import GlobalTypeVar, TensorType, Type, TypeVar, as_type
+from tedsl.lang.sizes import check_name
+
+if TYPE_CHECKING:
+    from tedsl.graph.ir.module import Module
+    from tedsl.graph.ops.op import Op
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Expr, *other: Any) -> Any:
+        from tedsl.graph.ops.registry import get_op
+
+        return get_op(name)(*((*other, self) if reflected else (self, *other)))
+
+    return method
+
+
+class Expr:
+    """A graph value: a tensor, a tuple, a function, or a value of an algebraic data type."""
+
+    children: tuple[Expr, ...] = ()
+    cached_type: Type | None = None
+    """Kept by `type_of`, for a node whose type does not depend on where it is used."""
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        """A node like this one, with other `children`."""
+        return self
+
+    __array_ufunc__ = None  # Makes `array * value` come to us.
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __invert__, __abs__ = _operator("negative"), _operator("bitwise_not"), _operator("abs")
+    astype = _operator("cast")
+
+    @property
+    def checked_type(self) -> Type:
+        """The same as `graph.type_of(self)`."""
+        from tedsl.graph.typing.infer import type_of
+
+        return type_of(self)
+
+    def __call__(self, *args: Any) -> Call:
+        return Call(self, args)
+
+    def __len__(self) -> int:
+        from tedsl.graph.typing.infer import field_count
+
+        return field_count(self)
+
+    def __getitem__(self, index: int) -> Expr:
+        if not isinstance(index, int | np.integer):
+            raise DTypeError(
+                f"a tuple is indexed by an int, but got {index!r}; "
+                "for part of a tensor, use graph.take or graph.strided_slice"
+            )
+        return TupleGetItem(self, index + len(self) if index < 0 else index)
+
+    def __iter__(self) -> Iterator[Expr]:
+        return iter([self[index] for index in range(len(self))])
+
+    def __bool__(self) -> bool:
+        raise DTypeError(
+            "a graph value has no truth value until the graph runs, so Python's if, and, or and "
+            "not cannot use it; write graph.If(condition, a, b) or graph.where"
+        )
+
+    def __deepcopy__(self, memo: Any) -> Expr:
+        return self
+
+    def __repr__(self) -> str:
+        from tedsl.graph.text.printer import show_expr
+
+        return show_expr(self)
+
+
+class Var(Expr):
+    """A parameter, or a name bound by `Let` or a pattern. Two of one name are still two."""
+
+    __match_args__ = ("name", "type_annotation")
+
+    def __init__(self, name: str, type_annotation: Type | None = None) -> None:
+        self.name = self.name_hint = check_name(name)
+        self.type_annotation = None if type_annotation is None else as_type(type_annotation)
+
+
+class Constant(Expr):
+    """A tensor whose value is known: `data`, a read-only C-ordered copy. See `const`."""
+
+    __match_args__ = ("data",)
+
+    def __init__(self, data: Any) -> None:
+        self._hold(copied(data))
+
+    def _hold(self, data: np.ndarray) -> None:
+        self.cached_type = TensorType(np.shape(data), data.dtype)
+        self.data = np.asarray(data, self.cached_type.dtype, order="C").view()
+        self.data.flags.writeable = False
+
+
+def adopted(data: np.ndarray) -> Constant:
+    """A constant that holds this very array, to which nothing may write afterwards."""
+    constant = object.__new__(Constant)
+    constant._hold(data)
+    return constant
+
+
+class Literal(Constant):
+    """A Python number as an operand, like the 2 of `x * 2`. It is weak, as in NumPy.
+
+    The operator is given `number` itself and not a tensor, so a pass must leave a literal in its
+    call, and never turn it into a parameter. `data` is what `const(number)` would hold.
+    """
+
+    def __init__(self, number: bool | int | float) -> None:
+        self._hold(copied(number, "uint64" if _needs_uint64(number) else None))
+        self.number = number
+
+
+def _needs_uint64(number: float) -> bool:
+    return isinstance(number, int) and number >= 2**63
+
+
+class Tuple(Expr):
+    """Several values as one."""
+
+    __match_args__ = ("fields",)
+
+    def __init__(self, fields: Iterable[Any]) -> None:
+        self.fields = self.children = tuple(map(as_expr, fields))
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        return Tuple(children)
+
+
+class TupleGetItem(Expr):
+    """Field `index` of a tuple, counted from 0."""
+
+    __match_args__ = ("tuple_value", "index")
+
+    def __init__(self, tuple_value: Expr, index: int) -> None:
+        if not isinstance(index, int | np.integer) or index < 0:
+            raise DTypeError(f"the index of a field must be an int from 0 up, but got {index!r}")
+        self.tuple_value, self.index = as_expr(tuple_value), int(index)
+        self.children = (self.tuple_value,)
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        return TupleGetItem(children[0], self.index)
+
+
+class Call(Expr):
+    """A call to an operator, a constructor, or any value that is a function.
+
+    For an operator, `attrs` holds each argument that is not a graph value, defaults included, and
+    `args` holds the others, in the order of the signature. A list of tensors is one `Tuple`.
+    """
+
+    __match_args__ = ("op", "args", "attrs")
+
+    def __init__(
+        self, op: Op | Expr, args: Iterable[Any], attrs: Mapping[str, Any] | None = None
+    ) -> None:
+        self.op: Any = op
+        self.args = tuple(map(as_expr, args))
+        if isinstance(op, Expr):
+            if attrs:
+                raise GraphError("only a call to an operator can have attributes")
+            self.children = (op, *self.args)
+        elif hasattr(op, "complete_attrs"):
+            self.children, attrs = self.args, op.complete_attrs(len(self.args), attrs or {})
+        else:
+            raise DTypeError(f"cannot call {op!r}; graph.register_op makes a function an operator")
+        self.attrs = frozen_attrs(attrs)
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        if isinstance(self.op, Expr):
+            return Call(children[0], children[1:])
+        call = object.__new__(Call)
+        call.op, call.attrs = self.op, self.attrs
+        call.args = call.children = tuple(children)
+        return call
+
+    def with_attrs(self, **changes: Any) -> Call:
+        """This call to an operator, with some attributes changed."""
+        return Call(self.op, self.args, {**self.attrs, **changes})
+
+
+def is_op_call(node: Any, *names: str) -> bool:
+    """Whether a node is a call to an operator and, if names are given, to one of those."""
+    if not isinstance(node, Call) or isinstance(node.op, Expr):
+        return False
+    return not names or node.op.name in names
+
+
+class Function(Expr):
+    """A function, which may use the variables around it.
+
+    It is polymorphic in its `type_params`, and in each `te.var` that is a size of a parameter.
+    `attrs` are notes for passes and executors, such as that the body is one fused group.
+    """
+
+    __match_args__ = ("params", "body")
+
+    def __init__(
+        self,
+        params: Iterable[Var],
+        body: Any,
+        ret_type: Type | None = None,
+        type_params: Iterable[TypeVar] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.params = listed(params, Var, "the parameters of a function")
+        if len(set(self.params)) < len(self.params):
+            twice = next(p for n, p in enumerate(self.params) if p in self.params[:n])
+            raise GraphError(f"{twice.name!r} is listed twice among the parameters of a function")
+        self.body = as_expr(body)
+        self.ret_type = None if ret_type is None else as_type(ret_type)
+        self.type_params = listed(type_params or (), TypeVar, "the type parameters of a function")
+        self.attrs = frozen_attrs(attrs)
+        self.children = (*self.params, self.body)
+
+    def with_children(self, children: Sequence[Any]) -> Function:
+        return Function(children[:-1], children[-1], self.ret_type, self.type_params, self.attrs)
+
+    def with_body(self, body: Expr) -> Function:
+        return self.with_children((*self.params, body))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tedsl.graph.ir.module import Module
+
+        return operator.getitem, (Module.from_expr(self), "main")
+
+
+class Let(Expr):
+    """`body`, with `var` standing for `value`. If `value` is a `Function`, it may call `var`."""
+
+    __match_args__ = ("var", "value", "body")
+
+    def __init__(self, var: Var, value: Any, body: Any) -> None:
+        (self.var,) = listed([var], Var, "what Let binds")
+        self.value, self.body = as_expr(value), as_expr(body)
+        self.children = (self.var, self.value, self.body)
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        return Let(*children)
+
+
+class If(Expr):
+    """One of two values, chosen by a rank-0 bool. The other is not computed."""
+
+    __match_args__ = ("cond", "true_branch", "false_branch")
+
+    def __init__(self, cond: Any, true_branch: Any, false_branch: Any) -> None:
+        self.children = (as_expr(cond), as_expr(true_branch), as_expr(false_branch))
+        self.cond, self.true_branch, self.false_branch = self.children
+
+    def with_children(self, children: Sequence[Any]) -> Expr:
+        return If(*children)
+
+
+class GlobalVar(Expr):
+    """The name of a function of a module. `module` is the last that it was defined in."""
+
+    __match_args__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = self.name_hint = check_name(name)
+        self.module: Module | None = None
+
+
+def listed(items: Any, kind: type, role: str) -> tuple[Any, ...]:
+    """`items` as a tuple, once it is sure that each is a `kind`."""
+    if isinstance(items, Expr | str) or not isinstance(items, Iterable):
+        raise DTypeError(f"{role} must be a list, but got {type(items).__name__}")
+    items = tuple(items)
+    for item in items:
+        if not isinstance(item, kind):
+            raise DTypeError(f"{role}: expected a {kind.__name__}, but got {type(item).__name__}")
+    return items
+
+
+def var(
+    name: str, shape: Any = None, dtype: Any = "float32", type_annotation: Type | None = None
+) -> Var:
+    """A variable: a tensor of this shape and dtype, or a value of the type given as `shape`.
+
+    With no shape it is untyped, and gets its type, dtype included, from how it is used.
+
+    >>> from tedsl import graph
+    >>> graph.type_of(graph.var("x", (graph.Any(), 3)))
+    Tensor[(?, 3), float32]
+    """
+    if shape is None or isinstance(shape, Type | GlobalTypeVar):
+        return Var(name, type_annotation if shape is None else as_type(shape))
+    return Var(name, TensorType(shape, dtype))
+
+
+def const(value: Any, dtype: Any = None) -> Constant:
+    """A copy of an array, a number or nested lists of numbers, as a graph value.
+
+    Without `dtype`, NumPy values keep theirs, and Python numbers are 32-bit if they fit.
+
+    >>> from tedsl import graph
+    >>> graph.type_of(graph.const([1, 2])), graph.type_of(graph.const(2**40))
+    (Tensor[(2,), int32], Tensor[(), int64])
+    """
+    return adopted(copied(value.data if isinstance(value, Constant) else value, dtype))
+
+
+def as_expr(value: Any) -> Expr:
+    """A graph value as it is, a list or tuple as a `Tuple`, and a number or array as a constant."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, list | tuple):
+        return Tuple(value)
+    if isinstance(value, int | float | np.generic | np.ndarray):
+        return const(value)
+    given = type(value).__name__
+    hint = '; its main function is mod["main"]' if given == "Module" else ""
+    raise DTypeError(f"expected a graph value, a number or an array, but got {given}{hint}")

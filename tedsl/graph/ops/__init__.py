@@ -1,0 +1,1 @@
+"""Operators: topi's functions and users' own, called on graph values."""

@@ -1,0 +1,1 @@
+"""Lists, options and arrays of tensors, written in the graph language itself."""

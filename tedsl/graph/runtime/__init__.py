@@ -1,0 +1,1 @@
+"""Running built graphs: compiled regions, and the virtual machine for control flow."""

@@ -1,0 +1,106 @@
+"""What `graph.build` gives and `tedsl.load` makes again. It needs none of the passes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from tedsl.errors import DTypeError
+from tedsl.graph.ir.nested import leaves, map_leaves
+from tedsl.graph.runtime.region import KernelMaker, Region, fill
+from tedsl.runtime.archive import Storable
+
+
+class Executable(Storable):
+    """A compiled graph. Several threads may call it at once.
+
+    Give it an array for each parameter: by position, by name, or in one mapping from names. It
+    returns new arrays, in tuples as the graph's result is, or fills those that are given as `out`.
+    """
+
+    def __init__(
+        self,
+        run: Callable[..., Any],
+        names: Sequence[str],
+        inputs: Sequence[Any] | None = None,
+        result: Any = None,
+    ) -> None:
+        """If `run` is a `Region`, `inputs` and `result` show its tuples, with "" for each array.
+
+        Only `graph.build` and `tedsl.load` call this.
+        """
+        self.run, self.names, self._inputs, self._result = run, tuple(names), inputs, result
+        self._takes_tuples = any(inputs or ()) or () in (inputs or ())
+        self._gives_tuples = any(isinstance(field, tuple) for field in result or ())
+
+    def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        if named or len(args) != len(self.names) or (args and isinstance(args[0], Mapping)):
+            args = self._by_position(args, named)
+        if self._inputs is None:
+            result = self.run(*args)
+            if out is not None:
+                fill(_matched(out, map_leaves(lambda _: "", result), "out"), leaves(result))
+            return result if out is None else out
+        if self._takes_tuples:
+            args = tuple(leaves(list(map(_matched, args, self._inputs, self.names))))
+        if out is not None:
+            self.run(*args, out=_matched(out, self._result, "out"))
+            return out
+        if not self._gives_tuples:
+            return self.run(*args)
+        arrays = iter(self.run(*args))
+        return map_leaves(lambda _: next(arrays), self._result)
+
+    def _by_position(self, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        if len(args) == 1 and isinstance(args[0], Mapping):
+            if both := [name for name in named if name in args[0]]:
+                raise DTypeError(f"the graph got {both[0]!r} twice: in the mapping and by name")
+            named, args = {**args[0], **named}, args[1:]
+        rest = self.names[len(args) :]
+        if len(args) > len(self.names):
+            problem = f"got {len(args)} arguments"
+        elif stray := [name for name in named if name not in rest]:
+            twice = stray[0] in self.names
+            problem = f"got {stray[0]!r} {'twice' if twice else 'as well'}"
+        elif missing := [name for name in rest if name not in named]:
+            problem = f"got no {', '.join(map(repr, missing))}"
+            problem += '; pass that one as {"out": array}' if "out" in missing else ""
+        elif len(named) < len(rest):
+            problem = "two of them have one name; pass them by position"
+        else:
+            return (*args, *(named[name] for name in rest))
+        raise DTypeError(f"the graph takes the arguments ({', '.join(self.names)}), but {problem}")
+
+    def as_data(self) -> dict[str, Any]:
+        data = {"kind": "graph", "names": self.names}
+        if not isinstance(self.run, Region):
+            from tedsl.graph.runtime.saving import machine_as_data
+
+            return {**data, "machine": machine_as_data(self.run)}
+        return {**data, "region": self.run.as_data(), "tuples": [self._inputs, self._result]}
+
+    @classmethod
+    def from_data(
+        cls, data: Mapping[str, Any], make_kernel: KernelMaker, target: str = "llvm"
+    ) -> Self:
+        if "machine" in data:
+            from tedsl.graph.runtime.saving import machine_from_data
+
+            machine = machine_from_data(data["machine"], make_kernel, target)
+            return cls(machine, data["names"])
+        tuples = map_leaves(lambda _: "", data["tuples"])
+        return cls(Region.from_data(data["region"], make_kernel), data["names"], *tuples)
+
+    def __repr__(self) -> str:
+        return f"<Executable ({', '.join(self.names)})>"
+
+
+def _matched(value: Any, structure: Any, name: str) -> list[Any]:
+    """The arrays in a value that must have the tuples of `structure`."""
+    if not isinstance(structure, tuple):
+        if isinstance(value, tuple | list):
+            raise DTypeError(f"{name} must be one array, but got a {type(value).__name__}")
+        return [value]
+    if not isinstance(value, tuple | list) or len(value) != len(structure):
+        given = f"{len(value)}" if isinstance(value, tuple | list) else f"a {type(value).__name__}"
+        raise DTypeError(f"{name} must be a tuple of {len(structure)} values, but got {given}")
+    fields = enumerate(zip(value, structure, strict=True))
+    return [array for n, (field, part) in fields for array in _matched(field, part, f"{name}[{n}]")]

@@ -1,0 +1,216 @@
+"""From the functions of a typed module to routines: only those that main reaches."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tedsl import ir
+from tedsl.arith import solve
+from tedsl.graph.ir import expr as nodes
+from tedsl.graph.ir.data_types import Constructor
+from tedsl.graph.ir.expr import Call, Expr, Function
+from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.nested import leaves
+from tedsl.graph.ir.patterns import Match
+from tedsl.graph.ir.scopes import Scope, Scopes
+from tedsl.graph.ir.types import TensorType, TupleType, Type
+from tedsl.graph.runtime.natives import native_code
+from tedsl.graph.runtime.place import Place, as_type, call
+from tedsl.graph.runtime.steps import Block, Routine, Slot, Step
+from tedsl.graph.runtime.values import EMPTY, Data, cons, is_list
+from tedsl.graph.text.spelling import Spelling
+from tedsl.graph.typing.infer import module_types
+from tedsl.ir import Recursive, unwind
+from tedsl.lang import Value
+
+_DEEPEST_BRANCH = 40  # Python refuses source that is indented 100 times, and a match takes two.
+
+
+def plan(mod: Module) -> Routine:
+    """The routine of main. Those of the functions that it uses hang from its slots."""
+    types, globals_ = module_types(mod), dict[str, Slot]()
+    pending: list[str] = []
+
+    def global_slot(name: str) -> Slot:
+        if name not in globals_:
+            routine = Routine(f"@{name}")
+            globals_[name] = routine.itself = Slot(types[name][mod[name]], name, is_global=True)
+            routine.itself.routine = routine
+            pending.append(name)
+        return globals_[name]
+
+    main = global_slot("main").routine
+    for name in pending:
+        planner = _Planner(mod[name], types[name], global_slot)
+        unwind(planner.function(mod[name], globals_[name].routine, {}))
+    assert main
+    return main
+
+
+class _Planner:
+    """Plans one global function, and the closures in it."""
+
+    def __init__(self, root: Function, types: dict[Expr, Any], global_slot: Any) -> None:
+        self.scopes, self.types, self.global_slot = Scopes(root), types, global_slot
+        self.slots: dict[Expr, Slot] = {}
+
+    def slot(self, node: Expr) -> Slot:
+        if isinstance(node, nodes.GlobalVar):
+            return self.global_slot(node.name)
+        if isinstance(node, nodes.Constant) and node not in self.slots:
+            self.slots[node] = Slot(self.types[node], constant=node, is_global=True)
+        elif isinstance(node, Constructor) and node not in self.slots:
+            make: Any = partial(Data, node.name)
+            if is_list(node.data):
+                make = cons if node.inputs else lambda: EMPTY
+            routine = Routine(node.name, native=make)
+            self.slots[node] = Slot(self.types[node], routine=routine, is_global=True)
+        return self.slots[node]
+
+    def _with(self, bound: dict[Any, Slot], work: Recursive[Any]) -> Recursive[Any]:
+        """Do some work with variables bound; a binder further out may bind the same ones."""
+        outer = {variable: self.slots[variable] for variable in bound if variable in self.slots}
+        self.slots.update(bound)
+        result = yield work
+        self.slots.update(outer)
+        return result
+
+    def function(
+        self, function: Function, routine: Any, sizes: dict[ir.Var, Slot]
+    ) -> Recursive[None]:
+        routine.fails = str(function.attrs.get("fails", routine.fails))
+        if (native := function.attrs.get("native")) is not None:
+            routine.native = native_code(native, self.types[function])
+            return
+        routine.params = [Slot(self.types[p], p.name) for p in function.params]
+        place = Place(routine, [], dict(sizes))
+        _learn_sizes(place, leaves([_unpacked(place, slot) for slot in routine.params]))
+        bound = dict(zip(function.params, routine.params, strict=True))
+        work = self._block(self.scopes.inner[function][0], place, function.ret_type, routine.params)
+        routine.body = yield self._with(bound, work)
+        routine.body.free = [slot for slot in routine.body.free if slot is not routine.itself]
+
+    def _block(
+        self, scope: Scope, place: Place, returns: Any, bound: list[Slot]
+    ) -> Recursive[Block]:
+        return place.finished((yield self._scope(scope, place, returns)), bound)
+
+    def _scope(self, scope: Scope, place: Place, returns: Type | None) -> Recursive[Slot]:
+        """`returns` is the function's declared type, if the scope's result is the function's.
+
+        It is checked in the innermost branches, where that does not spoil a tail call.
+        """
+        for node in scope.nodes:
+            if node in self.scopes.inner:
+                is_result = node is scope.result and not isinstance(node, Function)
+                self.slots[node] = yield self._compound(node, place, returns if is_result else None)
+                if is_result:
+                    return self.slots[node]
+            else:
+                self.slots[node] = self._simple(node, place)
+        result = self.slot(scope.result)
+        return as_type(place, result, returns, "the result") if returns else result
+
+    def _simple(self, node: Expr, place: Place) -> Slot:
+        inputs, result = [self.slot(child) for child in node.children], self.types[node]
+        if isinstance(node, nodes.Tuple):
+            return place.add("tuple", inputs, Slot(result, fields=inputs))
+        if isinstance(node, nodes.TupleGetItem):
+            return _field(place, inputs[0], node.index)
+        assert isinstance(node, Call)
+        if isinstance(node.op, Expr):
+            return call(
+                place,
+                inputs[0],
+                inputs[1:],
+                result,
+                [Spelling().brief(child) for child in node.children],
+            )
+        operands = [_unpacked(place, slot) for slot in inputs]
+        step = Step("operator", leaves(operands), [], (node, operands, result))
+        step.sizes = place.sizes_in(*(slot.type for slot in step.inputs), *node.attrs.values())
+        place.steps.append(step)
+
+        def output(type: Type) -> Slot:
+            if isinstance(type, TupleType):
+                fields = list(map(output, type.fields))
+                return place.add("tuple", fields, Slot(type, fields=fields))
+            step.outputs.append(Slot(type, f"the result of {node.op.name}"))
+            return step.outputs[-1]
+
+        return output(result)
+
+    def _compound(self, node: Expr, place: Place, returns: Type | None) -> Recursive[Slot]:
+        inner, result = self.scopes.inner[node], Slot(self.types[node])
+        if isinstance(node, nodes.Let):
+            value = as_type(place, self.slot(node.value), self.types[node.var], repr(node.var))
+            return (yield self._with({node.var: value}, self._scope(inner[0], place, returns)))
+        if isinstance(node, Function) or place.depth >= _DEEPEST_BRANCH:
+            return (yield self._closure(node, place, returns))
+        step = Step(
+            "if" if isinstance(node, nodes.If) else "match",
+            [self.slot(node.children[0])],
+            [result],
+            [],
+        )
+        for n, scope in enumerate(inner):
+            bound: dict[Any, Slot] = {}
+            if isinstance(node, Match):
+                bound = {v: Slot(self.types[v], v.name) for v in node.clauses[n].variables}
+                step.detail.append((node.clauses[n].pattern, list(bound.values())))
+            branch = replace(place, steps=[], depth=place.depth + 1)
+            work = self._block(scope, branch, returns, list(bound.values()))
+            step.blocks.append((yield self._with(bound, work)))
+        place.steps.append(step)
+        return result
+
+    def _closure(self, node: Expr, place: Place, returns: Type | None) -> Recursive[Slot]:
+        """A function as a value; or a branch that lies too deep, as a call to a new function."""
+        routine = Routine(place.routine.where, place.routine.fails)
+        closure = Slot(self.types[node], routine=routine)
+        if isinstance(node, Function):
+            routine.itself = replace(closure)
+            names = dict.fromkeys(self.scopes.let_names.get(node, ()), routine.itself)
+            yield self._with(names, self.function(node, routine, place.sizes))
+        else:
+            inside = Place(routine, [], place.sizes)
+            routine.body = inside.finished((yield self._compound(node, inside, returns)), [])
+        place.add("closure", routine.body.free if routine.body else [], closure, routine)
+        return (
+            closure
+            if isinstance(node, Function)
+            else place.add("call", [closure], Slot(closure.type))
+        )
+
+
+def _field(place: Place, whole: Any, index: int) -> Slot:
+    if whole.fields is not None:
+        return whole.fields[index]
+    return place.add(
+        "field", [whole], Slot(whole.type.fields[index], f"{whole.name}[{index}]"), index
+    )
+
+
+def _unpacked(place: Place, slot: Slot) -> Any:
+    """A slot, or nested tuples of the slots of its fields."""
+    if not isinstance(slot.type, TupleType):
+        return slot
+    return tuple(_unpacked(place, _field(place, slot, n)) for n in range(len(slot.type.fields)))
+
+
+def _learn_sizes(place: Place, params: list[Slot]) -> None:
+    """Give each size variable that the parameters' shapes determine a slot."""
+    places = [
+        (slot, axis, size.raw)
+        for slot in params
+        if isinstance(slot.type, TensorType)
+        for axis, size in enumerate(slot.type.shape)
+        if isinstance(size, Value) and len(size.raw.variables) == 1
+    ]
+    learnt = set()
+    for slot, axis, size in sorted(places, key=lambda entry: not isinstance(entry[2], ir.Var)):
+        (variable,) = size.variables
+        match None if variable in learnt else solve(size, variable):
+            case ir.Const(offset), ir.Const(scale) if scale:
+                learnt.add(variable)
+                place.sizes[variable] = place.add("size", [slot], Slot(None), (axis, offset, scale))

@@ -1,0 +1,40 @@
+"""`tedsl.load`. The compiler is imported only if something has to be built again."""
+
+import os
+from functools import partial
+from typing import Any
+
+from tedsl.errors import FileError
+from tedsl.runtime import Kernel, archive
+from tedsl.runtime.kernel import runs_here
+
+
+def load(source: str | os.PathLike[str] | bytes, target: str | None = None) -> Any:
+    """The kernel or graph that `.save` wrote, given the file's path or its contents.
+
+    Machine code that this CPU or this release cannot run is compiled again, from the loops that
+    were saved with it. So is all of it, if a `target` is given. The file holds code that will be
+    run, so load only what you trust.
+    """
+    data = archive.read(source)
+    match data.get("kind"):
+        case "kernel":
+            return _kernel(data, target)
+        case "graph":
+            from tedsl.graph.runtime.executable import Executable
+
+            return Executable.from_data(data, partial(_kernel, target=target), target or "llvm")
+    raise FileError("this archive holds neither a kernel nor a graph")
+
+
+# Pickles name this function, and so must find it in every later release.
+load.__module__ = "tedsl"
+
+
+def _kernel(data: dict[str, Any], target: str | None) -> Kernel:
+    if data["program"] is None or (target is None and runs_here(data)):
+        return Kernel.from_data(data)
+    from tedsl.driver import compile_program
+    from tedsl.ir.serialize import from_json
+
+    return compile_program(from_json(data["program"]), target or "llvm")

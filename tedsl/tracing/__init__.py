@@ -1,0 +1,1 @@
+"""From a Python function of tensors to a compiled one: `jit`."""

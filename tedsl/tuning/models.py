@@ -1,0 +1,126 @@
+"""Tuning a graph: its fused groups one by one, each with time in proportion to its share."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import schedules
+from schedules.records import Log, computation_key
+from tedsl import graph, ir, te
+from tedsl.lang import Tensor
+from tedsl.target import Target
+from tedsl.tools import timing
+from tedsl.tools.agreement import require_same
+from tedsl.tools.census import evaluate
+from tedsl.tools.probes import Part, probed
+from tedsl.tools.profile import measure
+from tedsl.tools.reports import Report, Table, duration
+from tedsl.tuning.problem import Problem
+from tedsl.tuning.search import Search, Settings
+from tedsl.tuning.spaces import Neighbourhood
+from tedsl.tuning.summary import Tuning
+
+_LEAST_SECONDS = 8  # For one group. A shorter search spends most of its time starting and ending.
+
+
+@dataclass(frozen=True, repr=False)
+class GraphTuning(Report):
+    """Each group that was tuned, with its share of the time before, and the graph's two times."""
+
+    groups: Sequence[tuple[Tuning, float]]
+    seconds: float
+    default_seconds: float
+
+    @property
+    def speedup(self) -> float:
+        return self.default_seconds / self.seconds
+
+    def table(self) -> Table:
+        def cells(each: Any) -> list[str]:
+            return [duration(each.default_seconds), duration(each.seconds), f"{each.speedup:.2f}x"]
+
+        rows = [[x.name, f"{share:.0%}", str(len(x.trials)), *cells(x)] for x, share in self.groups]
+        rows.append(["the whole graph", "100%", "", *cells(self)])
+        return Table(["group", "share", "trials", "default", "tuned", "speedup"], rows)
+
+
+class _Onlooker(Log):
+    """An empty log that notes the computation of each group that it is asked about."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.computations: dict[ir.Buffer, Sequence[Tensor]] = {}
+
+    def schedule(self, outputs: Sequence[Tensor], cpu: Target) -> te.Schedule | None:
+        self.computations[outputs[0].buffer] = outputs
+        return None
+
+
+def _problem(part: Part, outputs: Sequence[Tensor], tolerance: float | None) -> Problem:
+    """A group on random floats. Its integers are zeros, which are valid as indices."""
+    assert part.program
+    rng = np.random.default_rng(0)
+
+    def value(param: ir.Buffer | ir.Var) -> Any:
+        if isinstance(param, ir.Var):
+            return int(part.sizes[param])
+        shape = [int(evaluate(size, part.sizes)) for size in param.shape]
+        return rng.uniform(0.1, 1, shape).astype(param.dtype)
+
+    params = part.program.params
+    inputs = [value(param) for param in params if param not in part.program.outputs]
+    name = f"{part.name} {part.shape}"
+    return Problem(name, [tensor.buffer for tensor in outputs], params, inputs, tolerance)
+
+
+def _hottest(call: Any, plain: Any, onlooker: _Onlooker) -> Iterator[tuple[Part, Any, float]]:
+    """Each distinct computation, by its longest use, with its outputs and share of the time."""
+    twin, probes = probed(plain)
+    whole, times = measure(partial(call, twin), probes)
+    alike = defaultdict(list)
+    for part in sorted(times, key=times.__getitem__, reverse=True):
+        if part.program and (outputs := onlooker.computations.get(part.program.outputs[0])):
+            alike[computation_key(outputs)].append((part, outputs, times[part] / whole))
+    totals = [(*uses[0][:2], sum(share for *_, share in uses)) for uses in alike.values()]
+    yield from sorted(totals, key=lambda each: -each[2])
+
+
+def tune_graph(
+    mod: Any, arrays: Sequence[Any], seconds: float, settings: Settings, tolerance: float | None
+) -> Any:
+    """The built graph, whose `tuning` tells what each group gained."""
+    deadline, onlooker = time.monotonic() + seconds, _Onlooker()
+    settings.log.records("")
+    settings.log.append()  # A bad log is refused before the long build.
+    plain = graph.build(mod, log=onlooker)
+    expected = plain(*arrays)
+    deadline -= min(seconds / 4, 1 + time.monotonic() - (deadline - seconds))  # For the last build.
+    waiting, done = list(_hottest(lambda run: run(*arrays), plain, onlooker)), list[Any]()
+    while waiting and ((left := deadline - time.monotonic()) > _LEAST_SECONDS / 2 or not done):
+        affordable = waiting[: int(left / _LEAST_SECONDS) + 1]
+        part, outputs, share = waiting.pop(0)
+        fair = left * share / (sum(each[2] for each in affordable) or 1)
+        problem = _problem(part, outputs, tolerance)
+        space = Neighbourhood(problem, schedules.auto(outputs), settings.rng)
+        kernel: Any = Search(problem, space, settings).run(
+            min(max(fair, _LEAST_SECONDS), max(left, 0))
+        )
+        done.append((kernel.tuning, share))
+
+    tuned = graph.build(mod, log=settings.log.path or settings.log)
+    require_same(
+        {"the default graph": expected, "the tuned one": tuned(*arrays)},
+        "the default graph",
+        tolerance,
+    )
+    before, after = timing.time_calls(
+        {run: partial(run, *arrays) for run in (plain, tuned)}
+    ).values()
+    best = tuned if after < before else plain
+    best.tuning = GraphTuning(done, min(before, after), before)
+    return best
