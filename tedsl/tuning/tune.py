@@ -81,7 +81,7 @@ def _check(fn: Any, executor: Any, template: Any) -> None:
     if isinstance(fn, graph.Module | graph.Expr):
         if template is not None:
             raise ArgumentError("a template schedules one function of tensors, not a graph")
-    elif not callable(fn) or isinstance(fn, Kernel | graph.executable.Executable):
+    elif not callable(fn) or isinstance(fn, Kernel | graph.Executable):
         raise DTypeError(
             "tune takes a function of tensors, or a graph that is not yet built, "
             f"but got {type(fn).__name__}"
