@@ -36,5 +36,7 @@ def _kernel(data: dict[str, Any], target: str | None) -> Kernel:
         return Kernel.from_data(data)
     from tedsl.driver import compile_program
     from tedsl.ir.serialize import from_json
+    from tedsl.target import parse_target
 
-    return compile_program(from_json(data["program"]), target or "llvm")
+    machine = parse_target(target or "llvm", data["signature"].get("arithmetic", ()))
+    return compile_program(from_json(data["program"]), machine)

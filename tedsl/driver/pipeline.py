@@ -76,4 +76,5 @@ def program_of(kernel: Kernel) -> Program:
 def target_of(kernel: Kernel) -> Cpu:
     """A target for which `program_of(kernel)` compiles to the same code."""
     signature = kernel.signature
-    return Cpu(signature.triple, signature.cpu, tuple(signature.features))
+    features, arithmetic = tuple(signature.features), tuple(signature.arithmetic)
+    return Cpu(signature.triple, signature.cpu, features, arithmetic=arithmetic)

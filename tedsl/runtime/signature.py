@@ -60,6 +60,8 @@ class Signature:
     imports: Sequence[str]
     brief_up_to: int
     """A call keeps the GIL if no array has more elements than this, and no integer is larger."""
+    arithmetic: Sequence[str] = ()
+    """The target's options that change results, such as "-fma=off"."""
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:

@@ -1,9 +1,26 @@
 """What the rest of the compiler may ask of any target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tedsl.errors import TargetError
 from tedsl.ir import dtypes
+
+ARITHMETIC_OPTIONS = {"fma": ("on", "off")}
+"""The options that change results, each with its values. The first is the default."""
+
+
+def arithmetic_of(options: Mapping[str, str]) -> tuple[str, ...]:
+    """Those of a target's options that change results, and are not at their defaults."""
+    chosen = []
+    for option, values in ARITHMETIC_OPTIONS.items():
+        value = options.get(option, values[0])
+        if value not in values:
+            raise TargetError(f"-{option} is {' or '.join(values)}, but got {value!r}")
+        if value != values[0]:
+            chosen.append(f"-{option}={value}")
+    return tuple(chosen)
 
 
 @dataclass(frozen=True)
@@ -16,6 +33,8 @@ class Target(ABC):
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 16 << 20
+    arithmetic: tuple[str, ...] = ()
+    """The options that change results, such as "-fma=off". A saved kernel keeps them."""
 
     @property
     @abstractmethod
@@ -27,7 +46,8 @@ class Target(ABC):
 
     @property
     @abstractmethod
-    def has_fma(self) -> bool: ...
+    def has_fma(self) -> bool:
+        """Whether its code may round a product and a sum once."""
 
     def lanes(self, dtype: str) -> int:
         """How many values one register holds. Arithmetic on float16 is done in float32."""

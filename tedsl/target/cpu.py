@@ -10,7 +10,7 @@ from difflib import get_close_matches
 
 from tedsl import host
 from tedsl.errors import TargetError
-from tedsl.target.base import Target
+from tedsl.target.base import ARITHMETIC_OPTIONS, Target, arithmetic_of
 
 # The features that can matter to our code, each with those that LLVM turns on along with it.
 _FEATURES = {
@@ -97,18 +97,17 @@ class Cpu(Target):
 
     @property
     def has_fma(self) -> bool:
-        return "fma" in self.features or not self.is_x86
+        return ("fma" in self.features or not self.is_x86) and "-fma=off" not in self.arithmetic
 
 
 def parse_cpu(words: Sequence[str]) -> Cpu:
     """The CPU that "llvm" means with these options."""
-    options = {}
+    options, known = {}, ["mcpu", "mtriple", "mattr", *ARITHMETIC_OPTIONS]
     for word in words:
         option, _, value = word.lstrip("-").partition("=")
-        if option not in ("mcpu", "mtriple", "mattr") or not value:
-            raise TargetError(
-                f"unknown target option {word!r}; the options are -mcpu=, -mtriple= and -mattr="
-            )
+        if option not in known or not value:
+            listed = ", ".join(f"-{name}=" for name in known)
+            raise TargetError(f"unknown target option {word!r}; the options are {listed}")
         options[option] = value
 
     here = _split_triple(host.triple())
@@ -131,7 +130,8 @@ def parse_cpu(words: Sequence[str]) -> Cpu:
             features = {f for f in features if feature not in _with_implied(arch, [f])}
         else:
             features |= _with_implied(arch, [feature])
-    return Cpu(f"{arch}-{system}", name, tuple(sorted(features | {cpus[baseline]})), **caches)
+    needed = tuple(sorted(features | {cpus[baseline]}))
+    return Cpu(f"{arch}-{system}", name, needed, **caches, arithmetic=arithmetic_of(options))
 
 
 def _split_triple(triple: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """From a target's text, such as "llvm -mcpu=x86-64-v3", to the target."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from tedsl.errors import DTypeError, TargetError
@@ -7,18 +8,18 @@ from tedsl.target.base import Target
 from tedsl.target.cpu import parse_cpu
 
 
-def parse_target(target: str | Target = "llvm") -> Target:
-    """The target that a kind and its options name."""
+def parse_target(target: str | Target = "llvm", arithmetic: Sequence[str] = ()) -> Target:
+    """The target that a kind and its options name. They override those of `arithmetic`."""
     if isinstance(target, Target):
         return target
     if not isinstance(target, str):
         raise DTypeError(f'a target is a string such as "llvm", but got {target!r}')
-    return _parse(target)
+    return _parse(target, *arithmetic)
 
 
 @cache
-def _parse(text: str) -> Target:
+def _parse(text: str, *defaults: str) -> Target:
     kind, *words = text.split() or [""]
     if kind != "llvm":
         raise TargetError(f'unknown target {text!r}; use "llvm" or, say, "llvm -mcpu=x86-64-v3"')
-    return parse_cpu(words)
+    return parse_cpu([*defaults, *words])

@@ -48,6 +48,7 @@ def test_a_target_tells_its_registers(target, lanes, registers, has_fma):
         ("llvm -mtriple=riscv64-linux-gnu", "unsupported triple"),
         ("llvm -mattr=+warp", "feature 'warp'"),
         ("llvm -O3", "unknown target option"),
+        ("llvm -fma=fast", "-fma is on or off, but got 'fast'"),
     ],
 )
 def test_an_unknown_target_is_refused(target, message):

@@ -59,6 +59,7 @@ def generate(program: Program, cpu: Cpu) -> tuple[str, dict[str, Any]]:
         "triple": cpu.triple,
         "cpu": cpu.name,
         "features": list(cpu.features),
+        **({"arithmetic": list(cpu.arithmetic)} if cpu.arithmetic else {}),
         "params": [describe(param) for param in program.params],
         "slots": [show(expr) for expr in slots],
         "bindings": [[slots[b.var], position[b.buffer], b.axis] for b in program.bindings],
