@@ -6,7 +6,7 @@ import os
 import platform
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cache, lru_cache
 from pathlib import Path
@@ -138,19 +138,30 @@ def tuned(outputs: Sequence[Tensor], log: Any, target: Any = "llvm") -> te.Sched
 def _parse(content: bytes, path: str) -> list[Record]:
     """Kept, since a graph asks for each of its groups."""
     try:
-        lines = content.decode("utf-8-sig").splitlines()
+        text = content.decode()
     except UnicodeDecodeError:
         raise FileError(f"{path} is not a tuning log: it is not UTF-8 text") from None
     records = []
-    for number, line in enumerate(map(str.strip, lines), 1):
-        try:
-            records.append(_record(json.loads(line), f"line {number} of {path}"))
-        except (ValueError, RecursionError):
-            # A kill in the middle of a write leaves the start of a line, which is no trial.
-            opens = _OPENING.startswith(line[: len(_OPENING)])
-            if line and not (opens and line.count("{") > line.count("}")):
-                raise FileError(f"line {number} of {path} is not a tuning record") from None
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        where = f"line {number} of {path}"
+        records += [_record(data, where) for data in _values(line, where)]
     return records
+
+
+def _values(line: str, where: str) -> Iterator[object]:
+    """Joining logs leaves a byte order mark before a record, or several records on one line."""
+    while line := line.lstrip("\ufeff").strip():
+        try:
+            value, end = json.JSONDecoder().raw_decode(line)
+        except (ValueError, RecursionError):
+            # A kill in the middle of a write leaves the start of a record, which is no trial.
+            torn = re.split(r'\ufeff|(?<!^)(?<!"choices": )\{"format": ', line)[0]
+            if not _OPENING.startswith(torn[: len(_OPENING)]) or torn.count("{") <= torn.count("}"):
+                raise FileError(f"{where} is not a tuning record") from None
+            end = len(torn)
+        else:
+            yield value
+        line = line[end:]
 
 
 def _record(data: Any, where: str) -> Record:

@@ -52,6 +52,15 @@ def test_a_log_reads_as_editors_and_kills_leave_it(tmp_path, content):
     assert "split(j, 8)" in steps_used(tmp_path, content)
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["plain", "bom"])
+@pytest.mark.parametrize("ending", ["\n", "", "\r\n", "\n" + HERE[:60], "\n" + HERE[:21]])
+def test_every_record_of_joined_logs_is_read(tmp_path, mark, ending):
+    (one := tmp_path / "one.jsonl").write_text(HERE)
+    (joined := tmp_path / "all.jsonl").write_bytes((3 * (mark + HERE.rstrip() + ending)).encode())
+    assert len(Log(one).records(KEY)) == 5
+    assert Log(joined).records(KEY) == 3 * Log(one).records(KEY)
+
+
 def test_a_record_after_a_torn_line_is_whole(tmp_path):
     (path := tmp_path / "log.jsonl").write_text(HERE + HERE[:40])
     before = Log(path).records(KEY)
