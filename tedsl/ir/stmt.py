@@ -46,10 +46,14 @@ class For(Stmt):
 
 
 class Store(Stmt):
-    """`targets = values`, as in Python: everything is evaluated before anything is written."""
+    """`targets = values`, as in Python: everything is evaluated before anything is written.
+
+    `stage` is the label of the stage that it is part of, for `explain` and `profile`.
+    """
 
     targets: tuple[Load, ...]
     values: tuple[Expr, ...]
+    stage: str = ""
 
 
 class Block(Stmt):

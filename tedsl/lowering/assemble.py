@@ -17,9 +17,11 @@ from tedsl.ir import (
     LoopKind,
     Node,
     Stmt,
+    Store,
     Var,
     block,
     loads,
+    rewrite,
     rewrite_reads,
     within,
 )
@@ -38,6 +40,15 @@ Depth = tuple[Operation | None, int]
 """A depth in a stage's nest, or with no stage, the root."""
 
 _TOP: Depth = (None, 0)
+
+
+def _labelled(stmt: Stmt, label: str) -> Stmt:
+    """Mark a stage's stores as its own. Those of the stages inside it are marked already."""
+
+    def rule(node: Node) -> Node | None:
+        return node.replace(stage=label) if isinstance(node, Store) and not node.stage else None
+
+    return rewrite(stmt, rule, lambda node: isinstance(node, Stmt))
 
 
 class Assembly:
@@ -68,10 +79,10 @@ class Assembly:
         self.scratch = {b: Buffer(b.name, at.shape(), b.dtype) for b, at in self.layouts.items()}
         self._unused = {self.scratch[buffer] for buffer in self.stored[_TOP]}
         self.statements: dict[Operation, Stmt] = {}
+        labels = state.labels()
         for op in (stage.op for stage in stages):
-            self.statements[op] = nest_statement(
-                self.nests[op], partial(self._guests, op), op in self.snug
-            )
+            stmt = nest_statement(self.nests[op], partial(self._guests, op), op in self.snug)
+            self.statements[op] = _labelled(stmt, labels[op])
 
     def _depth(self, site: Site) -> Depth:
         return (site.op, self.nests[site.op].depths[site.loop]) if site.op and site.loop else _TOP

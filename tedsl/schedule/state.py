@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -146,6 +147,18 @@ class State:
     def with_stage(self, stage: StageState) -> State:
         """This state with other loops or sites for one stage, whose definition is the same."""
         return State(self.outputs, {**self.stages, stage.op: stage}, self.readers)
+
+    def labels(self) -> dict[Operation, str]:
+        """Each stage's name, with a number if an earlier stage has it too."""
+        labelled: dict[str, Operation] = {}
+        uses = Counter[str]()
+        for op in self.stages:
+            label = op.name
+            while label in labelled:
+                uses[op.name] += 1
+                label = f"{op.name} #{uses[op.name] + 1}"
+            labelled[label] = op
+        return {op: label for label, op in labelled.items()}
 
     def site(self, stage: StageState) -> Site:
         """Where a stage is computed. For a step of a scan, the root is the loop over time."""

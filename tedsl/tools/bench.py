@@ -15,7 +15,7 @@ from tedsl.schedule import Schedule
 from tedsl.tools import options, timing
 from tedsl.tools.agreement import arrays_in, require_same
 from tedsl.tools.reports import (
-    Place,
+    FilePath,
     Report,
     Table,
     counted,
@@ -73,7 +73,7 @@ class Comparison(Report):
             columns["speedup"] = [f"{self._yardstick() / t:.2f}x" for t in times.values()]
         return Table(list(columns), list(zip(*columns.values(), strict=True)), [self.conditions])
 
-    def plot(self, path: Place | None = None) -> Any:
+    def plot(self, path: FilePath | None = None) -> Any:
         """A matplotlib figure with a bar for each side's speed, also saved if there is a path."""
         times = self.times
         with plotting(path, (7.5, 1.2 + 0.45 * len(times))) as axes:
@@ -111,7 +111,7 @@ class Sweep(Report):
         ]
         return Table(["size", *first.rounds, *["speedup"] * several], rows, [first.conditions])
 
-    def plot(self, path: Place | None = None) -> Any:
+    def plot(self, path: FilePath | None = None) -> Any:
         """A matplotlib figure with a line for each side, also saved if there is a path."""
         numeric = all(isinstance(size, Real) and float(size) > 0 for size in self.sizes)
         labels = [plot_label(str(size)) for size in self.sizes]

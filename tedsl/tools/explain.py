@@ -12,11 +12,11 @@ from tedsl.errors import ArgumentError, DTypeError
 from tedsl.lang import Operation
 from tedsl.runtime import get_num_threads
 from tedsl.target import Target, parse_target
-from tedsl.tools.census import census, elements, loops_over, stores, updates_itself
+from tedsl.tools.counts import elements, execution_counts, loops_over, stores, updates_itself
 from tedsl.tools.findings import Finding, findings, level_of
 from tedsl.tools.options import whole
 from tedsl.tools.reports import Report, Table, amount, counted
-from tedsl.tools.survey import Survey
+from tedsl.tools.stages import LoweredSchedule
 from tedsl.tracing.jit import Jit
 from tedsl.tracing.trace import arrays_among
 
@@ -94,14 +94,14 @@ def explain(
     program = lower(s, args)
     threads = get_num_threads() if threads is None else whole(threads, "threads", 1)
     values = _sizes(program, sizes or {})
-    survey = Survey(s, census(program.body, values), values, cpu, threads)
-    survey.recomputed = _recomputation(survey)
+    lowered = LoweredSchedule(s, execution_counts(program.body, values), values, cpu, threads)
+    lowered.recomputed = _recomputation(lowered)
     stages = [
         Placement(
-            survey.names[op],
-            _place(survey, op),
-            survey.recomputed.get(op),
-            scratch := survey.scratch.get(op, 0),
+            lowered.names[op],
+            _place(lowered, op),
+            lowered.recomputed.get(op),
+            scratch := lowered.scratch.get(op, 0),
             level_of(scratch, cpu) if scratch else "",
         )
         for op in s._state.stages
@@ -113,7 +113,7 @@ def explain(
         caches,
         ", ".join(f"{var.name} = {value}" for var, value in values.items()),
     ]
-    return Explanation(stages, findings(survey), "; ".join(filter(None, conditions)))
+    return Explanation(stages, findings(lowered), "; ".join(filter(None, conditions)))
 
 
 def _sizes(program: ir.Program, given: Mapping[Any, int]) -> dict[ir.Var, int]:
@@ -128,41 +128,41 @@ def _sizes(program: ir.Program, given: Mapping[Any, int]) -> dict[ir.Var, int]:
     return values
 
 
-def _place(survey: Survey, op: Operation) -> str:
-    state = survey.schedule._state
+def _place(lowered: LoweredSchedule, op: Operation) -> str:
+    state = lowered.schedule._state
     site = state.site(state.stages[op])
     if state.stages[op].inlined:
         return "inline"
-    return f"in {survey.names[site.op]}'s loop {site.loop.name}" if site.op else "at the root"
+    return f"in {lowered.names[site.op]}'s loop {site.loop.name}" if site.op else "at the root"
 
 
-def _recomputation(survey: Survey) -> dict[Operation, float]:
+def _recomputation(lowered: LoweredSchedule) -> dict[Operation, float]:
     """How many elements of each stage are computed, over how many it has.
 
     A stored one's are counted in the loops. An inlined one's are its readers' reads of it.
     """
     computed: dict[Operation, float] = defaultdict(float)
-    for visit, _ in stores(survey.visits):
+    for visit, _ in stores(lowered.visits):
         store: Any = visit.stmt
         if store.targets and not updates_itself(store):
-            op = survey.stage_of(visit)
+            op = lowered.stage_of(visit)
             if store.targets[0].buffer.name == op.buffers[0].name:
                 computed[op] += visit.runs
     factors, reads = {}, defaultdict[ir.Buffer, float](float)
-    for op, stage in reversed(survey.schedule._state.stages.items()):
+    for op, stage in reversed(lowered.schedule._state.stages.items()):
         definition, factor = stage.definition, 1.0
         nests = [
             (definition.axes, definition.values),
             *((f.axes, (f.value,)) for f in definition.fills),
         ]
         once = ir.block(loops_over(axes, ir.Store((), values)) for axes, values in nests)
-        size = elements(op.buffers[0].shape, survey.sizes)
+        size = elements(op.buffers[0].shape, lowered.sizes)
         if definition.kind != "scatter" and not stage.scan and 0 < size < float("inf"):
             count = max(reads[b] for b in op.buffers) if stage.inlined else computed[op]
             factor = factors[op] = count / size
-        for visit, contents in stores(census(once, survey.sizes)):
-            survey.plain_work[op] += visit.runs * contents.operations
-            survey.plain_flops[op] += visit.runs * contents.flops.total()
+        for visit, contents in stores(execution_counts(once, lowered.sizes)):
+            lowered.plain_work[op] += visit.runs * contents.operations
+            lowered.plain_flops[op] += visit.runs * contents.flops.total()
             for load in contents.accesses:
                 reads[load.buffer] += factor * visit.runs
     return factors

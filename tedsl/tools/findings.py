@@ -14,7 +14,7 @@ from tedsl.lang import Operation
 from tedsl.lang.definition import compares_indices
 from tedsl.lowering.passes import flatten
 from tedsl.target import Target
-from tedsl.tools.census import (
+from tedsl.tools.counts import (
     Contents,
     Values,
     Visit,
@@ -22,7 +22,7 @@ from tedsl.tools.census import (
     updates_itself,
 )
 from tedsl.tools.reports import amount, counted, quantity
-from tedsl.tools.survey import Survey
+from tedsl.tools.stages import LoweredSchedule
 
 _NOTABLE = 0.05  # Of all the work. Less is not worth a finding.
 _WORTH_THREADS = 200_000  # Simple operations, some tens of microseconds' worth.
@@ -50,14 +50,14 @@ def level_of(size: float, cpu: Target) -> str:
     return next(level for level, most in levels.items() if size <= most)
 
 
-def findings(survey: Survey) -> list[Finding]:
+def findings(lowered: LoweredSchedule) -> list[Finding]:
     """Like findings in a tile and in its edges are one, in the words of the largest."""
-    found = [*_recomputation(survey), *_large_scratch(survey), *_threads(survey)]
-    for visit, contents in survey.stores:
-        share = visit.runs * contents.operations / survey.work
+    found = [*_recomputation(lowered), *_large_scratch(lowered), *_threads(lowered)]
+    for visit, contents in lowered.stores:
+        share = visit.runs * contents.operations / lowered.work
         for check in (_vectors, _checks, _accumulators):
             if visit.loops and share > _NOTABLE / 50:
-                found += [replace(each, share=share) for each in check(survey, visit, contents)]
+                found += [replace(each, share=share) for each in check(lowered, visit, contents)]
     alike: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for each in sorted(found, key=lambda each: -each.share):
         alike[each.kind, each.stage].append(each)
@@ -65,11 +65,11 @@ def findings(survey: Survey) -> list[Finding]:
     return sorted((x for x in merged if x.share >= _NOTABLE), key=lambda each: -each.share)
 
 
-def _recomputation(survey: Survey) -> Iterator[Finding]:
-    for op, factor in survey.recomputed.items():
-        stage = survey.stages[op]
+def _recomputation(lowered: LoweredSchedule) -> Iterator[Finding]:
+    for op, factor in lowered.recomputed.items():
+        stage = lowered.stages[op]
         # An inlined copy costs nothing, however often it is read.
-        each = survey.plain_flops[op] if stage.inlined else survey.plain_work[op]
+        each = lowered.plain_flops[op] if stage.inlined else lowered.plain_work[op]
         if factor < 1.2 or not each:
             continue
         cost = f"each element is computed {factor:,.1f} times"
@@ -81,13 +81,13 @@ def _recomputation(survey: Survey) -> Iterator[Finding]:
                 step += ", or store_at one to reuse what overlaps"
         suggestion = f"s[{op.name}].compute_root(), or {step}"
         yield Finding(
-            "recompute", survey.names[op], cost, suggestion, (factor - 1) * each / survey.work
+            "recompute", lowered.names[op], cost, suggestion, (factor - 1) * each / lowered.work
         )
 
 
-def _large_scratch(survey: Survey) -> Iterator[Finding]:
-    state, cpu = survey.schedule._state, survey.cpu
-    for op, size in survey.scratch.items():
+def _large_scratch(lowered: LoweredSchedule) -> Iterator[Finding]:
+    state, cpu = lowered.schedule._state, lowered.cpu
+    for op, size in lowered.scratch.items():
         readers = state.readers.get(op.buffers[0], ())
         if size > cpu.l2_bytes and readers:
             reader = readers[-1]
@@ -101,25 +101,27 @@ def _large_scratch(survey: Survey) -> Iterator[Finding]:
                 f"tile {reader.name}, and s[{op.name}].compute_at(s[{reader.name}], a tile's loop)"
             )
             moved = 2 * size / dtypes.itemsize(op.buffers[0].dtype)
-            yield Finding("scratch", survey.names[op], cost, step, min(1, 4 * moved / survey.work))
+            yield Finding(
+                "scratch", lowered.names[op], cost, step, min(1, 4 * moved / lowered.work)
+            )
 
 
-def _threads(survey: Survey) -> Iterator[Finding]:
-    threads = survey.threads
+def _threads(lowered: LoweredSchedule) -> Iterator[Finding]:
+    threads = lowered.threads
     work: dict[int, float] = defaultdict(float)
     parts: dict[int, tuple[Any, Operation]] = {}
-    for visit, contents in survey.stores if threads > 1 else ():
+    for visit, contents in lowered.stores if threads > 1 else ():
         shared = (loop for loop in visit.loops if loop.stmt.kind is LoopKind.PARALLEL)
         if loop := next(shared, visit.loops[0] if visit.loops else None):
             work[id(loop)] += visit.runs * contents.operations
-            parts[id(loop)] = loop, survey.stage_of(visit)
+            parts[id(loop)] = loop, lowered.stage_of(visit)
     for key, (loop, op) in parts.items():
-        var, trips, share = loop.stmt.var, round(loop.trips), work[key] / survey.work
+        var, trips, share = loop.stmt.var, round(loop.trips), work[key] / lowered.work
         if loop.stmt.kind is not LoopKind.PARALLEL:
-            if work[key] >= _WORTH_THREADS and (free := survey.free_loops(op)):
+            if work[key] >= _WORTH_THREADS and (free := lowered.free_loops(op)):
                 cost = f"{quantity(work[key])} operations run on one of {threads} threads"
                 yield Finding(
-                    "serial", survey.names[op], cost, f"s[{op.name}].parallel({free[0]})", share
+                    "serial", lowered.names[op], cost, f"s[{op.name}].parallel({free[0]})", share
                 )
         elif (busy := trips / (threads * math.ceil(max(trips, 1) / threads))) < 0.8:
             cost = (
@@ -127,14 +129,14 @@ def _threads(survey: Survey) -> Iterator[Finding]:
                 f"threads, which keeps {busy:.0%} of them busy"
             )
             step = f"s[{op.name}].fuse it with the next loop, or split by a smaller factor"
-            yield Finding("short parallel", survey.names[op], cost, step, share)
+            yield Finding("short parallel", lowered.names[op], cost, step, share)
         elif work[key] / loop.runs < _WORTH_THREADS / 20:
             cost = (
                 f"the parallel loop {var.name} starts {counted(round(loop.runs), 'time')}, "
                 f"with only {quantity(work[key] / loop.runs)} operations to share"
             )
             yield Finding(
-                "fine parallel", survey.names[op], cost, "an outer parallel loop, or none", share
+                "fine parallel", lowered.names[op], cost, "an outer parallel loop, or none", share
             )
 
 
@@ -153,23 +155,23 @@ def _steps(load: ir.Load, loop: Any, values: Values) -> np.ndarray | None:
     return np.abs(np.diff(places)) if np.ndim(places) else np.zeros(1, int)
 
 
-def _vectors(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Finding]:
-    op = survey.stage_of(visit)
+def _vectors(lowered: LoweredSchedule, visit: Visit, contents: Contents) -> Iterator[Finding]:
+    op = lowered.stage_of(visit)
     loop = next((loop for loop in visit.loops if loop.stmt.kind is LoopKind.VECTOR), None)
     if loop is None:
-        if visit.runs >= 64 and (axis := _best_for_lanes(survey, op, visit, contents)):
-            lanes = survey.cpu.lanes(op.buffers[0].dtype)
+        if visit.runs >= 64 and (axis := _best_for_lanes(lowered, op, visit, contents)):
+            lanes = lowered.cpu.lanes(op.buffers[0].dtype)
             step = (
                 f"split {axis} by {lanes} or more, move the inner part innermost, and vectorize it"
             )
             cost = f"it runs one element at a time, where a vector holds {lanes}"
-            yield Finding("scalar", survey.names[op], cost, step)
+            yield Finding("scalar", lowered.names[op], cost, step)
         return
     lane, costs, ways = loop.stmt.var.name, [], []
     written_out = {each.stmt.var for each in visit.loops if each.stmt.kind in _WRITTEN_OUT}
     for load in contents.accesses:
         is_fixed = all(x.variables <= written_out and not x.reads for x in load.indices)
-        if is_fixed and load.buffer in survey.allocated_in:
+        if is_fixed and load.buffer in lowered.allocated_in:
             continue  # A tile in registers, which is shuffled there.
         name, is_write = load.buffer.name, load in visit.stmt.targets  # type: ignore[attr-defined]
         steps = _steps(load, loop, visit.values)
@@ -187,7 +189,7 @@ def _vectors(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Findi
         cost = f"the vector loop {lane} {' and '.join(dict.fromkeys(costs))}"
         step = ", or ".join(["vectorize a loop that runs along the last axis", *ways[:1]])
         yield Finding(
-            "gather", survey.names[op], f"{cost}: a gather or scatter, lane by lane", step
+            "gather", lowered.names[op], f"{cost}: a gather or scatter, lane by lane", step
         )
 
 
@@ -200,15 +202,17 @@ def _is_uneven(load: ir.Load, lane: ir.Var, written_out: set[ir.Var]) -> bool:
     )
 
 
-def _best_for_lanes(survey: Survey, op: Operation, visit: Visit, contents: Contents) -> str | None:
+def _best_for_lanes(
+    lowered: LoweredSchedule, op: Operation, visit: Visit, contents: Contents
+) -> str | None:
     """The stage's loop along which fewest accesses jump, if it may be vectorized."""
-    stage = survey.stages[op]
-    allowed = {*survey.free_loops(op), *(var.name for var in stage.reducing)}
+    stage = lowered.stages[op]
+    allowed = {*lowered.free_loops(op), *(var.name for var in stage.reducing)}
     allowed -= {var.name for var in stage.loops[:1] if stage.scan}  # That loop is the scan's.
-    around, own = visit.loops, {var.name for var in stage.loops}
-    while around and around[-1].stmt.var.name not in own:
-        around.pop()  # A reduction inside the formula.
-    loops = [x for x in around[-len(stage.loops) :] if x.stmt.var.name in allowed]
+    enclosing, own = visit.loops, {var.name for var in stage.loops}
+    while enclosing and enclosing[-1].stmt.var.name not in own:
+        enclosing.pop()  # A reduction inside the formula.
+    loops = [x for x in enclosing[-len(stage.loops) :] if x.stmt.var.name in allowed]
 
     def jumps(loop: Any) -> int:
         steps = (_steps(load, loop, visit.values) for load in contents.accesses)
@@ -218,8 +222,8 @@ def _best_for_lanes(survey: Survey, op: Operation, visit: Visit, contents: Conte
     return best and best.stmt.var.name
 
 
-def _checks(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Finding]:
-    name, loop = survey.names[survey.stage_of(visit)], visit.loops[-1].stmt.var
+def _checks(lowered: LoweredSchedule, visit: Visit, contents: Contents) -> Iterator[Finding]:
+    name, loop = lowered.names[lowered.stage_of(visit)], visit.loops[-1].stmt.var
 
     def checked(load: ir.Load) -> bool:
         return bool(ir.find(ir.Checked, *load.indices))
@@ -231,7 +235,7 @@ def _checks(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Findin
         if any(loop in check.condition.variables for check in checks):
             yield Finding("check", name, f"{cost} in every iteration of {loop.name}", step)
     tests: list[Any] = [n for n in contents.nodes if isinstance(n, ir.Select)]
-    tests += [each.stmt for each in visit.around if isinstance(each.stmt, ir.If)]
+    tests += [each.stmt for each in visit.enclosing if isinstance(each.stmt, ir.If)]
     for test in (test.condition for test in tests):
         if loop in test.variables and compares_indices(test) and not test.reads:
             cost = f"`{ir.show(test)[:100]}` is tested in every iteration of {loop.name}"
@@ -242,7 +246,7 @@ def _checks(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Findin
             return
 
 
-def _accumulators(survey: Survey, visit: Visit, contents: Contents) -> Iterator[Finding]:
+def _accumulators(lowered: LoweredSchedule, visit: Visit, contents: Contents) -> Iterator[Finding]:
     """Look at the sums that the unrolled and vector loops inside a reduction's loop keep."""
     store: Any = visit.stmt
     if not updates_itself(store):
@@ -252,11 +256,11 @@ def _accumulators(survey: Survey, visit: Visit, contents: Contents) -> Iterator[
         if loop.stmt.kind not in _WRITTEN_OUT:
             break
         tile.insert(0, loop)
-    apart = {*target.variables, *survey.allocated_in.get(target.buffer, ())}
+    apart = {*target.variables, *lowered.allocated_in.get(target.buffer, ())}
     if loop in tile or loop.stmt.var in apart:  # Its iterations add to sums of their own.
         return
     tile = [each for each in tile if each.stmt.var in target.variables]
-    cpu, name = survey.cpu, survey.names[survey.stage_of(visit)]
+    cpu, name = lowered.cpu, lowered.names[lowered.stage_of(visit)]
     lanes = cpu.lanes(target.dtype)
     registers = len(store.targets) * math.prod(_registers(tile, lanes))
     shape = " x ".join(f"{round(each.trips)} ({each.stmt.var.name})" for each in tile)

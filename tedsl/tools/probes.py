@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from tedsl.graph.runtime.machine import VirtualMachine
 from tedsl.graph.runtime.region import Region
 from tedsl.ir import Buffer, Invoke, Program, Stmt, Store, Timed
 from tedsl.runtime import Kernel
-from tedsl.tools.census import Cost, Values, Visit, census, cost_of, evaluate, owners, stores
+from tedsl.tools.counts import Cost, Values, Visit, cost_of, execution_counts, integer, stores
 
 # A stage inside another's loops is timed only if a run is long beside reading the clock.
 _LEAST_OPERATIONS = 2000
@@ -25,11 +25,11 @@ _LEAST_OPERATIONS = 2000
 
 @dataclass(eq=False)
 class Part:
-    """What one counter times: a fused group, a stage at the root, or one inside its `host`."""
+    """What one counter times: a fused group, a stage at the root, or one inside its `parent`."""
 
     number: int
     name: str
-    host: "Part | None" = None
+    parent: "Part | None" = None
     program: Program | None = None
     """A group's loops, and the `sizes` and output `shape` with which they last ran."""
     sizes: Values = field(default_factory=dict)
@@ -46,11 +46,10 @@ class _Timers:
     for i in ...: B[i] = ...        with timer(counters[1]): for i in ...: B[i] = ...
     """
 
-    def __init__(self, program: Program, whole: bool, guests: Collection[Any] | None) -> None:
-        """`guests` are the keys of the inner stages to time too, or None for all of them."""
-        self.parts: dict[Any, Part] = {}
-        self._name, self._whole, self._guests = program.name, whole, guests
-        self._owners = owners(program.body)
+    def __init__(self, program: Program, whole: bool, nested: Collection[Hashable] | None) -> None:
+        """`nested` are the keys of the inner stages to time too, or None for all of them."""
+        self.parts: dict[Hashable, Part] = {}
+        self._name, self._whole, self._nested = program.name, whole, nested
         self._counters = Buffer("counters", (), "int64")
         body = ir.unwind(self._at_root(program.body))
         self._counters.shape = (ir.Const(len(self.parts)),)
@@ -60,17 +59,17 @@ class _Timers:
     def _timed(self, part: Part, stmt: Stmt) -> Stmt:
         return Timed(ir.Load(self._counters, (ir.Const(part.number),)), stmt)
 
-    def _part(self, key: Any, name: str, host: Part | None = None) -> Part:
-        return self.parts.setdefault(key, Part(len(self.parts), name, host))
+    def _part(self, key: Hashable, name: str, parent: Part | None = None) -> Part:
+        return self.parts.setdefault(key, Part(len(self.parts), name, parent))
 
-    def _stage(self, stmt: Stmt) -> Buffer | None:
-        """What a statement computes is what it writes last."""
+    def _stage(self, stmt: Stmt) -> str | None:
+        """The stage of a statement's last store. Its earlier ones may be those of inner stages."""
         while not isinstance(stmt, Store):
             inner = [c for c in stmt.children if isinstance(c, Stmt) and c is not ir.NOTHING]
             if not inner:
                 return None
             stmt = inner[-1]
-        return self._owners[stmt.targets[0].buffer]
+        return stmt.stage or stmt.targets[0].buffer.name  # Programs saved by 0.1 have no labels.
 
     def _at_root(self, stmt: Stmt) -> ir.Recursive[Stmt]:
         if isinstance(stmt, ir.Block | ir.Let | ir.Allocate | ir.Views):
@@ -79,21 +78,21 @@ class _Timers:
             return self._timed(self._part((stmt.callee, stmt.scalars), stmt.callee.name), stmt)
         if (stage := self._stage(stmt)) is None:
             return stmt
-        host = self._part(None, self._name) if self._whole else self._part(stage, stage.name)
-        if self._guests is None or self._guests:
-            stmt = yield self._inside(stmt, stage, host)
-        return self._timed(host, stmt)
+        parent = self._part(None, self._name) if self._whole else self._part(stage, stage)
+        if self._nested is None or self._nested:
+            stmt = yield self._inside(stmt, stage, parent)
+        return self._timed(parent, stmt)
 
-    def _inside(self, stmt: Stmt, outer: Buffer, host: Part) -> ir.Recursive[Stmt]:
+    def _inside(self, stmt: Stmt, outer: str, parent: Part) -> ir.Recursive[Stmt]:
         stage = self._stage(stmt)
         if stage is None or getattr(stmt, "kind", None) is ir.LoopKind.VECTOR:
             return stmt
-        if stage is not outer and (self._guests is None or (outer, stage) in self._guests):
-            return self._timed(self._part((outer, stage), stage.name, host), stmt)
-        return (yield _with_inner(stmt, lambda inner: self._inside(inner, outer, host)))
+        if stage != outer and (self._nested is None or (outer, stage) in self._nested):
+            return self._timed(self._part((outer, stage), stage, parent), stmt)
+        return (yield _with_inner(stmt, lambda inner: self._inside(inner, outer, parent)))
 
 
-def _with_inner(stmt: Stmt, change: Callable[[Stmt], Any]) -> ir.Recursive[Stmt]:
+def _with_inner(stmt: Stmt, change: Callable[[Stmt], ir.Recursive[Stmt]]) -> ir.Recursive[Stmt]:
     changed = {}
     for child in stmt.children:
         if isinstance(child, Stmt):
@@ -105,7 +104,7 @@ def _by_counter(visits: Sequence[Visit]) -> dict[int, list[Visit]]:
     """The visits of each timer, and of all that it holds."""
     found = defaultdict(list)
     for visit in visits:
-        for stmt in (each.stmt for each in (*visit.around, visit)):
+        for stmt in (each.stmt for each in (*visit.enclosing, visit)):
             if isinstance(stmt, Timed):
                 found[stmt.counter.indices[0].value].append(visit)  # type: ignore[attr-defined]
     return found
@@ -115,10 +114,11 @@ def sizes_of(program: Program, args: Sequence[Any]) -> Values:
     """The sizes and scalars of a call with all of a program's arguments, or the inputs alone."""
     inputs = [param for param in program.params if param not in program.outputs]
     given = dict(zip(inputs if len(args) == len(inputs) else program.params, args, strict=True))
+    sizes: dict[ir.Var, np.generic | int]
     sizes = {p: np.dtype(p.dtype).type(x) for p, x in given.items() if isinstance(p, ir.Var)}
     for each in program.bindings:
         extent = ir.Const(int(given[each.buffer].shape[each.axis]))
-        sizes[each.var] = evaluate((extent - each.offset) // each.scale, sizes)[()]
+        sizes[each.var] = integer((extent - each.offset) // each.scale, sizes)
     return sizes
 
 
@@ -128,19 +128,21 @@ class Probe:
     While `counting`, a call also adds its arithmetic and memory to each part's cost.
     """
 
-    def __init__(self, kernel: Kernel, whole: bool = False, guests: Collection[Any] = ()) -> None:
-        timers = _Timers(program_of(kernel), whole, guests)
+    def __init__(
+        self, kernel: Kernel, whole: bool = False, nested: Collection[Hashable] = ()
+    ) -> None:
+        timers = _Timers(program_of(kernel), whole, nested)
         self.parts, self._program = list(timers.parts.values()), timers.program
         self.counters = np.zeros(len(self.parts), "int64")
         self.counting = False
         self._kernel = compile_program(self._program, target_of(kernel))
-        self._counts: dict[Any, list[tuple[Part, float, Cost]]] = {}
+        self._counts: dict[Hashable, list[tuple[Part, float, Cost]]] = {}
 
     def __call__(self, *args: Any) -> Any:
         if self.counting:
             sizes = sizes_of(self._program, (self.counters, *args))
             if (key := tuple(sizes.values())) not in self._counts:
-                held = _by_counter(census(self._program.body, sizes))
+                held = _by_counter(execution_counts(self._program.body, sizes))
                 self._counts[key] = [_count(self.parts[n], held[n]) for n in held]
             for part, calls, cost in self._counts[key]:
                 part.calls += calls
@@ -153,32 +155,32 @@ def _count(part: Part, visits: list[Visit]) -> tuple[Part, float, Cost]:
     if not invokes:
         return part, 1, cost_of(visits)
     # A group's own scratch is no traffic of the graph's, and every call does the same work.
-    call: Any = invokes[0].stmt
-    given = [evaluate(scalar, invokes[0].values) for scalar in call.scalars]
+    call = invokes[0].stmt
+    given = [integer(scalar, invokes[0].values) for scalar in call.scalars]
     sizes = dict(zip(call.callee.scalars, given, strict=True))
     part.program, part.sizes = call.callee, sizes
-    part.shape = "x".join(str(evaluate(size, sizes)) for size in call.callee.outputs[0].shape)
-    each, total = cost_of(census(call.callee.body, sizes)), Cost()
+    part.shape = "x".join(str(integer(size, sizes)) for size in call.callee.outputs[0].shape)
+    each, total = cost_of(execution_counts(call.callee.body, sizes)), Cost()
     for _ in invokes:
         total.add(each)
     return part, len(invokes), total
 
 
-def long_guests(kernel: Kernel, args: Sequence[Any]) -> list[Any]:
+def long_inner_stages(kernel: Kernel, args: Sequence[Any]) -> list[Hashable]:
     """The stages inside others' loops that can be timed without being slowed much."""
     program = program_of(kernel)
     timers = _Timers(program, False, None)
-    held = _by_counter(census(timers.program.body, sizes_of(program, args)))
+    held = _by_counter(execution_counts(timers.program.body, sizes_of(program, args)))
 
     def is_long(visits: list[Visit]) -> bool:
         runs = sum(visit.runs for visit in visits if isinstance(visit.stmt, Timed))
         operations = sum(visit.runs * contents.operations for visit, contents in stores(visits))
         return operations > _LEAST_OPERATIONS * runs
 
-    return [key for key, part in timers.parts.items() if part.host and is_long(held[part.number])]
+    return [key for key, part in timers.parts.items() if part.parent and is_long(held[part.number])]
 
 
-def probed(fn: Any) -> tuple[Callable[..., Any], list[Probe]]:
+def probed(fn: Kernel | Executable) -> tuple[Callable[..., Any], list[Probe]]:
     """A copy of a kernel or a built graph that runs on probes, and those probes."""
     if isinstance(fn, Kernel):
         probe = Probe(fn)

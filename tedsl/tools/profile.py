@@ -10,9 +10,9 @@ import numpy as np
 
 from tedsl.runtime import Kernel, get_num_threads
 from tedsl.tools import roofline, timing
-from tedsl.tools.probes import Part, Probe, long_guests, probed
+from tedsl.tools.probes import Part, Probe, long_inner_stages, probed
 from tedsl.tools.reports import (
-    Place,
+    FilePath,
     Report,
     Table,
     amount,
@@ -30,7 +30,7 @@ _FIGURES = "time", "share", "FLOPs", "GFLOP/s", "bytes", "GB/s", "roofline", "li
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageTime:
     """A stage of a kernel, or all `calls` of one fused group of a graph.
 
     `bytes` is what it must read and write at the least, and `roofline` is the share of its time
@@ -47,14 +47,14 @@ class Stage:
     calls: int = 1
     shape: str = ""
     is_guess: bool = False
-    inside: Sequence["Stage"] = ()
+    inside: Sequence["StageTime"] = ()
 
 
 @dataclass(frozen=True, repr=False)
 class Profile(Report):
     """The `stages` of a call that takes `seconds` in all."""
 
-    stages: Sequence[Stage]
+    stages: Sequence[StageTime]
     seconds: float
     threads: int
     peak: float
@@ -64,7 +64,7 @@ class Profile(Report):
         return sum(stage.flops for stage in self.stages)
 
     def table(self) -> Table:
-        def cells(stage: Stage, indent: str = "") -> list[str]:
+        def cells(stage: StageTime, indent: str = "") -> list[str]:
             about, seconds = "~" * stage.is_guess, max(stage.seconds, 1e-9)
             return [
                 indent + stage.name,
@@ -82,7 +82,7 @@ class Profile(Report):
         is_graph = any(stage.shape for stage in self.stages)
         rows = []
         for stage in self.stages:
-            rows += [cells(stage), *(cells(guest, "  of which ") for guest in stage.inside)]
+            rows += [cells(stage), *(cells(inner, "  of which ") for inner in stage.inside)]
         first = ["group", "output", "calls"] if is_graph else ["stage"]
         between = max(0, 1 - sum(stage.seconds for stage in self.stages) / self.seconds)
         notes = [
@@ -94,7 +94,7 @@ class Profile(Report):
             notes.append("~ depends on data: such a loop is counted once, and a branch as taken")
         return Table([*first, *_FIGURES], rows, notes, 1 + is_graph)
 
-    def plot(self, path: Place | None = None) -> Any:
+    def plot(self, path: FilePath | None = None) -> Any:
         """The roofline as a matplotlib figure, also saved if there is a path.
 
         Each stage that does arithmetic is a dot, whose area is its share of the time.
@@ -150,8 +150,8 @@ def profile(fn: Any, /, *arrays: Any, **named: Any) -> Profile:
     fn(*arrays, **named)  # A wrong argument is explained in the terms of the original.
     seconds, times = measure(partial(twin, *arrays, **named), probes)
     stages = [_stage(part, each) for part, each in times.items() if part.calls]
-    if isinstance(fn, Kernel) and (guests := long_guests(fn, arrays)):
-        stages = _with_guests(stages, Probe(fn, guests=guests), arrays)
+    if isinstance(fn, Kernel) and (nested := long_inner_stages(fn, arrays)):
+        stages = _with_inner_stages(stages, Probe(fn, nested=nested), arrays)
     dtype = _main_dtype([part for probe in probes for part in probe.parts])
     return Profile(stages, seconds, get_num_threads(), roofline.peak(dtype))
 
@@ -182,25 +182,27 @@ def _main_dtype(parts: Sequence[Part]) -> str:
     return "float64" if 2 * wide > sum(sum(p.cost.flops.values()) for p in parts) else "float32"
 
 
-def _stage(part: Part, seconds: float) -> Stage:
+def _stage(part: Part, seconds: float) -> StageTime:
     cost, flops = part.cost, sum(part.cost.flops.values())
     least = roofline.bound(flops / part.calls, cost.bytes / part.calls, _main_dtype([part]))
     share = part.calls * least.seconds / max(seconds, 1e-9)
     figures = seconds, flops, cost.bytes, share, least.limit
-    return Stage(part.name, *figures, round(part.calls), part.shape, cost.is_guess)
+    return StageTime(part.name, *figures, round(part.calls), part.shape, cost.is_guess)
 
 
-def _with_guests(stages: list[Stage], probe: Probe, arrays: Sequence[Any]) -> list[Stage]:
+def _with_inner_stages(
+    stages: list[StageTime], probe: Probe, arrays: Sequence[Any]
+) -> list[StageTime]:
     """Inner timers slow their loops, so they give only shares, in a run apart on one thread."""
     with timing.equal_threads(1):
         times = measure(partial(probe, *arrays), [probe])[1]
-    hosts, result = [part for part in times if part.calls and not part.host], []
-    for stage, host in zip(stages, hosts, strict=True):
-        scale = stage.seconds / max(times[host], 1e-9)
+    parents, result = [part for part in times if part.calls and not part.parent], []
+    for stage, parent in zip(stages, parents, strict=True):
+        scale = stage.seconds / max(times[parent], 1e-9)
         inside = [
-            Stage(part.name, scale * seconds, sum(part.cost.flops.values()))
+            StageTime(part.name, scale * seconds, sum(part.cost.flops.values()))
             for part, seconds in times.items()
-            if part.host is host
+            if part.parent is parent
         ]
         result.append(replace(stage, inside=inside))
     return result

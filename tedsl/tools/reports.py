@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from tedsl.errors import FileError, TedslError
 
-Place: TypeAlias = str | PathLike[str]
+FilePath: TypeAlias = str | PathLike[str]
 
 
 def _scaled(value: float, units: Sequence[str], step: int) -> str:
@@ -113,7 +113,7 @@ def time_axis(axes: Any) -> None:
 
 
 @contextmanager
-def plotting(path: Place | None, size: tuple[float, float] = (7.5, 4.5)) -> Iterator[Any]:
+def plotting(path: FilePath | None, size: tuple[float, float] = (7.5, 4.5)) -> Iterator[Any]:
     """Axes to draw on. Their figure is then saved, if there is a path."""
     try:
         from matplotlib import pyplot

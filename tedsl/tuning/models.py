@@ -5,18 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import schedules
 from schedules.records import Log, computation_key
-from tedsl import graph, ir, te
-from tedsl.lang import Tensor
-from tedsl.target import Target
+from tedsl import graph, ir
+from tedsl.lang import Output, Tensor
 from tedsl.tools import timing
 from tedsl.tools.agreement import require_same
-from tedsl.tools.census import evaluate
+from tedsl.tools.counts import integer
 from tedsl.tools.probes import Part, probed
 from tedsl.tools.profile import measure
 from tedsl.tools.reports import Report, Table, duration
@@ -41,7 +40,7 @@ class GraphTuning(Report):
         return self.default_seconds / self.seconds
 
     def table(self) -> Table:
-        def cells(each: Any) -> list[str]:
+        def cells(each: "Tuning | GraphTuning") -> list[str]:
             return [duration(each.default_seconds), duration(each.seconds), f"{each.speedup:.2f}x"]
 
         rows = [[x.name, f"{share:.0%}", str(len(x.trials)), *cells(x)] for x, share in self.groups]
@@ -49,27 +48,15 @@ class GraphTuning(Report):
         return Table(["group", "share", "trials", "default", "tuned", "speedup"], rows)
 
 
-class _Onlooker(Log):
-    """An empty log that notes the computation of each group that it is asked about."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.computations: dict[ir.Buffer, Sequence[Tensor]] = {}
-
-    def schedule(self, outputs: Sequence[Tensor], cpu: Target) -> te.Schedule | None:
-        self.computations[outputs[0].buffer] = outputs
-        return None
-
-
 def _problem(part: Part, outputs: Sequence[Tensor], tolerance: float | None) -> Problem:
     """A group on random floats. Its integers are zeros, which are valid as indices."""
     assert part.program
     rng = np.random.default_rng(0)
 
-    def value(param: ir.Buffer | ir.Var) -> Any:
+    def value(param: ir.Buffer | ir.Var) -> int | np.ndarray:
         if isinstance(param, ir.Var):
             return int(part.sizes[param])
-        shape = [int(evaluate(size, part.sizes)) for size in param.shape]
+        shape = [integer(size, part.sizes) for size in param.shape]
         return rng.uniform(0.1, 1, shape).astype(param.dtype)
 
     params = part.program.params
@@ -78,29 +65,37 @@ def _problem(part: Part, outputs: Sequence[Tensor], tolerance: float | None) -> 
     return Problem(name, [tensor.buffer for tensor in outputs], params, inputs, tolerance)
 
 
-def _hottest(call: Any, plain: Any, onlooker: _Onlooker) -> Iterator[tuple[Part, Any, float]]:
+def _hottest(
+    run: graph.Executable, arrays: Sequence[np.ndarray]
+) -> Iterator[tuple[Part, list[Tensor], float]]:
     """Each distinct computation, by its longest use, with its outputs and share of the time."""
-    twin, probes = probed(plain)
-    whole, times = measure(partial(call, twin), probes)
+    twin, probes = probed(run)
+    whole, times = measure(partial(twin, *arrays), probes)
     alike = defaultdict(list)
     for part in sorted(times, key=times.__getitem__, reverse=True):
-        if part.program and (outputs := onlooker.computations.get(part.program.outputs[0])):
+        if part.program:
+            outputs = [cast(Output, buffer).tensor for buffer in part.program.outputs]
             alike[computation_key(outputs)].append((part, outputs, times[part] / whole))
     totals = [(*uses[0][:2], sum(share for *_, share in uses)) for uses in alike.values()]
     yield from sorted(totals, key=lambda each: -each[2])
 
 
 def tune_graph(
-    mod: Any, arrays: Sequence[Any], seconds: float, settings: Settings, tolerance: float | None
-) -> Any:
+    mod: graph.Module | graph.Expr,
+    arrays: Sequence[np.ndarray],
+    seconds: float,
+    settings: Settings,
+    tolerance: float | None,
+) -> graph.Executable:
     """The built graph, whose `tuning` tells what each group gained."""
-    deadline, onlooker = time.monotonic() + seconds, _Onlooker()
+    deadline = time.monotonic() + seconds
     settings.log.records("")
     settings.log.append()  # A bad log is refused before the long build.
-    plain = graph.build(mod, log=onlooker)
+    # With a log in memory the build is not cached, so each group's loops still have their tensors.
+    plain = graph.build(mod, log=Log())
     expected = plain(*arrays)
     deadline -= min(seconds / 4, 1 + time.monotonic() - (deadline - seconds))  # For the last build.
-    waiting, done = list(_hottest(lambda run: run(*arrays), plain, onlooker)), list[Any]()
+    waiting, done = list(_hottest(plain, arrays)), list[tuple[Tuning, float]]()
     while waiting and ((left := deadline - time.monotonic()) > _LEAST_SECONDS / 2 or not done):
         affordable = waiting[: int(left / _LEAST_SECONDS) + 1]
         part, outputs, share = waiting.pop(0)
@@ -122,5 +117,5 @@ def tune_graph(
         {run: partial(run, *arrays) for run in (plain, tuned)}
     ).values()
     best = tuned if after < before else plain
-    best.tuning = GraphTuning(done, min(before, after), before)
+    best.tuning = GraphTuning(done, min(before, after), before)  # type: ignore[attr-defined]
     return best

@@ -106,7 +106,7 @@ class Neighbourhood:
         return self._rng.choice(items)
 
     def _resize(self, steps: list[Any]) -> None:
-        """Change a factor, and at times its equals, since a guest's loops mirror its host's."""
+        """Change a factor, and at times its equals, since a stage's loops mirror its reader's."""
         splits = [step for step in steps if step[0] in ("split", "tile")]
         places = [(step, n) for step in splits for n in range(2, len(step)) if type(step[n]) is int]
         step, n = self._one_of(places)
@@ -137,8 +137,8 @@ class Neighbourhood:
         serial = [loop for loop in stage.loops if loop.span.var not in own.kinds]
         match self._one_of([move for move in moves if move not in self._unjudged]):
             case "place":
-                hosts = (s[op] for op in state.stages if not state.stages[op].inlined)
-                sites = [(h, x) for h in hosts if h._op is not own.op for x in h.loops]
+                stored = (s[op] for op in state.stages if not state.stages[op].inlined)
+                sites = [(at, x) for at in stored if at._op is not own.op for x in at.loops]
                 if rng.random() < 0.75:
                     stage.compute_at(*self._one_of(sites))
                 else:

@@ -8,7 +8,7 @@ from typing import Any
 from schedules.records import Record
 from tedsl import te
 from tedsl.ir.printer import highlighted
-from tedsl.tools.reports import Place, Report, Table, counted, duration, plotting, time_axis
+from tedsl.tools.reports import FilePath, Report, Table, counted, duration, plotting, time_axis
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +60,7 @@ class Tuning(Report):
     def _repr_html_(self) -> str:
         return self.table().html() + highlighted(self.as_python())
 
-    def plot(self, path: Place | None = None) -> Any:
+    def plot(self, path: FilePath | None = None) -> Any:
         """A matplotlib figure of each trial's time and the best so far, by model of CPU."""
         with plotting(path) as axes:
             for n, cpu in enumerate(dict.fromkeys(each.cpu for each in self.trials)):

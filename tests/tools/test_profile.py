@@ -7,7 +7,7 @@ import tedsl
 import topi
 from tedsl import graph, te
 from tedsl.tools import roofline
-from tedsl.tools.census import census, cost_of
+from tedsl.tools.counts import cost_of, execution_counts
 from tedsl.tools.probes import probed
 
 RNG = np.random.default_rng(0)
@@ -47,7 +47,7 @@ def test_each_stage_has_its_flops_and_bytes(n):
     assert product.roofline == pytest.approx(product.flops / 1e11 / product.seconds)
 
 
-def test_a_stage_inside_a_loop_is_shown_under_its_host_with_its_recomputation():
+def test_a_stage_inside_a_loop_is_shown_under_its_parent_with_its_recomputation():
     a, b, e, c = two_stages(200)
     s = te.create_schedule(c)
     outer, inner = s[c].split(c.op.axis[1], 16)
@@ -55,9 +55,9 @@ def test_a_stage_inside_a_loop_is_shown_under_its_host_with_its_recomputation():
     s[c].parallel(outer)
     s[e].compute_at(s[c], outer)
     result = tedsl.profile(tedsl.build(s, [a, b, c]), *arrays(200))
-    ((host, (guest,)),) = [(stage, stage.inside) for stage in result.stages]
-    assert (guest.name, guest.flops) == ("E", 3 * 200 * 64)
-    assert host.flops == guest.flops + 2 * 200 * 64 * 48 and 0 < guest.seconds < host.seconds
+    ((parent, (inner,)),) = [(stage, stage.inside) for stage in result.stages]
+    assert (inner.name, inner.flops) == ("E", 3 * 200 * 64)
+    assert parent.flops == inner.flops + 2 * 200 * 64 * 48 and 0 < inner.seconds < parent.seconds
     assert "of which E" in str(result)
 
 
@@ -70,7 +70,7 @@ def test_a_triangle_is_counted_by_its_bounds(n):
         return te.sum(x[i, k], axis=k)
 
     y = te.compute((n,), row)
-    cost = cost_of(census(tedsl.lower(te.create_schedule(y), [x, y]).body, {}))
+    cost = cost_of(execution_counts(tedsl.lower(te.create_schedule(y), [x, y]).body, {}))
     assert cost.flops["float32"] == pytest.approx(n * (n + 1) / 2, rel=0.01 if n > 50 else 0)
 
 
@@ -78,7 +78,7 @@ def test_reductions_inside_an_expression_are_counted():
     x = te.placeholder((10, 20), name="x")
     k, j = te.reduce_axis((0, 20)), te.reduce_axis((0, 20))
     y = te.compute((10,), lambda i: te.sum(x[i, k], axis=k) / te.max(x[i, j], axis=j))
-    cost = cost_of(census(tedsl.lower(te.create_schedule(y), [x, y]).body, {}))
+    cost = cost_of(execution_counts(tedsl.lower(te.create_schedule(y), [x, y]).body, {}))
     assert cost.flops["float32"] == 10 * (20 + 20 + 1)
 
 
@@ -131,3 +131,11 @@ def test_mistakes_are_named():
     a, b, _, c = two_stages(8)
     with pytest.raises(tedsl.ShapeError, match=r"A.*\(8, 64\)"):
         tedsl.profile(tedsl.build(te.create_schedule(c), [a, b, c]), *arrays(9))
+
+
+def test_stages_with_one_name_have_a_row_each():
+    x = te.placeholder((100,), name="x")
+    y = te.compute(x.shape, lambda i: x[i] + 1)
+    z = te.compute(x.shape, lambda i: y[i] * y[i] + 1)
+    result = tedsl.profile(tedsl.build(te.create_schedule(z), [x, z]), np.ones(100, "float32"))
+    assert [(s.name, s.flops) for s in result.stages] == [("compute", 100), ("compute #2", 200)]

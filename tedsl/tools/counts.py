@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,15 +17,16 @@ from tedsl import ir
 from tedsl.ir import Expr, For, Node, Stmt, Store, Var, dtypes
 from tedsl.ir.evaluate import UFUNCS
 
-Values: TypeAlias = Mapping[Var, Any]
+S = TypeVar("S", bound=Stmt, covariant=True)
+Values: TypeAlias = Mapping[Var, np.ndarray | np.generic | int]
 _MOST_POINTS = 1 << 16  # Past this, a sample stands for the rest.
 
 
-def evaluate(expr: Expr, values: Values) -> Any:
+def evaluate(expr: Expr, values: Values) -> np.ndarray | None:
     """The value of an expression at many points at once; None if it depends on data."""
     if expr.reads or not expr.variables <= values.keys():
         return None
-    known: dict[Node, Any] = {}
+    known: dict[Node, np.ndarray] = {}
     with np.errstate(all="ignore"):
         for node in ir.walk(expr):
             operands = [known[child] for child in node.children]
@@ -48,6 +49,13 @@ def evaluate(expr: Expr, values: Values) -> Any:
     return known[expr]
 
 
+def integer(expr: Expr, sizes: Values) -> int:
+    """The value of an expression of the sizes alone."""
+    value = evaluate(expr, sizes)
+    assert value is not None
+    return int(value)
+
+
 def elements(shape: Sequence[Expr], values: Values) -> float:
     """The most elements that a shape has; infinitely many if that depends on data."""
     sizes = [evaluate(size, values) for size in shape]
@@ -55,12 +63,12 @@ def elements(shape: Sequence[Expr], values: Values) -> float:
 
 
 @dataclass(frozen=True)
-class Visit:
+class Visit(Generic[S]):
     """A statement in one place, which runs `runs` times in all, a vector's lanes counted singly."""
 
-    stmt: Stmt
+    stmt: S
     runs: float
-    around: tuple["Visit", ...]
+    enclosing: tuple["Visit", ...]
     """The loops, branches and timers that hold it, outermost first."""
     values: Values
     trips: float = 1
@@ -69,8 +77,8 @@ class Visit:
     """Whether data decides: a loop is then taken to run once, and a branch to be taken."""
 
     @property
-    def loops(self) -> list[Any]:
-        return [visit for visit in self.around if isinstance(visit.stmt, For)]
+    def loops(self) -> list["Visit[For]"]:
+        return [visit for visit in self.enclosing if isinstance(visit.stmt, For)]
 
 
 @dataclass(frozen=True)
@@ -79,13 +87,13 @@ class _Points:
 
     values: Values
     weights: np.ndarray
-    around: tuple[Visit, ...] = ()
+    enclosing: tuple[Visit, ...] = ()
 
     def chosen(self, index: np.ndarray) -> "_Points":
-        values = {var: x[index] if np.ndim(x) else x for var, x in self.values.items()}
-        return _Points(values, self.weights[index], self.around)
+        values = {var: np.asarray(x)[index] if np.ndim(x) else x for var, x in self.values.items()}
+        return _Points(values, self.weights[index], self.enclosing)
 
-    def spread(self, var: Var, start: Any, trips: np.ndarray) -> "_Points":
+    def spread(self, var: Var, start: np.ndarray, trips: np.ndarray) -> "_Points":
         """A point for each iteration of a loop, or for a sample of them."""
         ends = np.cumsum(trips)
         total = int(ends[-1])
@@ -96,10 +104,10 @@ class _Points:
         owner = np.searchsorted(ends, picks, side="right")
         inner = self.chosen(owner)
         values = {**inner.values, var: picks + (start + trips - ends)[owner]}
-        return _Points(values, inner.weights * (total / max(len(picks), 1)), self.around)
+        return _Points(values, inner.weights * (total / max(len(picks), 1)), self.enclosing)
 
 
-def census(body: Stmt, sizes: Values) -> list[Visit]:
+def execution_counts(body: Stmt, sizes: Values) -> list[Visit]:
     """A visit for each statement that runs, outer ones first.
 
     A reduction inside an expression is visited as loops around a store with no targets.
@@ -111,13 +119,15 @@ def census(body: Stmt, sizes: Values) -> list[Visit]:
         stmt, points = pending.pop()
         if not (runs := float(points.weights.sum())):
             continue
-        visit = Visit(stmt, runs, points.around, points.values)
+        visit = Visit(stmt, runs, points.enclosing, points.values)
         inner: list[tuple[Stmt, _Points]] = []
         match stmt:
             case For(var, start, stop, nested):
                 first, last = evaluate(start, points.values), evaluate(stop, points.values)
                 guess = first is None or last is None
-                trips = np.broadcast_to(1 if guess else last - first, points.weights.shape).clip(0)
+                if first is None or last is None:
+                    first, last = np.array(0), np.array(1)
+                trips = np.broadcast_to(last - first, points.weights.shape).clip(0)
                 visit = replace(visit, trips=float(points.weights @ trips) / runs, is_guess=guess)
                 if var in deciding and not guess:
                     inner = [(nested, points.spread(var, first, trips))]
@@ -125,7 +135,7 @@ def census(body: Stmt, sizes: Values) -> list[Visit]:
                     inner = [(nested, replace(points, weights=points.weights * trips))]
             case ir.If(condition, then, otherwise):
                 if (taken := evaluate(condition, points.values)) is None:
-                    visit, taken = replace(visit, is_guess=True), True
+                    visit, taken = replace(visit, is_guess=True), np.array(True)
                 taken = np.broadcast_to(taken, points.weights.shape)
                 inner = [(then, points.chosen(taken)), (otherwise, points.chosen(~taken))]
             case ir.Let(var, value, nested):
@@ -133,12 +143,15 @@ def census(body: Stmt, sizes: Values) -> list[Visit]:
                 values = points.values if bound is None else {**points.values, var: bound}
                 inner = [(nested, replace(points, values=values))]
             case Store():
-                inner = [(_as_loops(each), points) for each in _contents(stmt).reductions]
+                inner = [
+                    (_as_loops(each, stmt.stage), points) for each in _contents(stmt).reductions
+                ]
             case _:
                 inner = [(child, points) for child in stmt.children if isinstance(child, Stmt)]
         visits.append(visit)
-        around = (*points.around, visit) if isinstance(stmt, For | ir.If | ir.Timed) else None
-        pending += [(s, replace(p, around=around) if around else p) for s, p in inner[::-1]]
+        is_scope = isinstance(stmt, For | ir.If | ir.Timed)
+        enclosing = (*points.enclosing, visit) if is_scope else points.enclosing
+        pending += [(s, replace(p, enclosing=enclosing)) for s, p in inner[::-1]]
     return visits
 
 
@@ -157,8 +170,8 @@ def loops_over(ranges: Sequence[ir.Range], stmt: Stmt) -> Stmt:
     return stmt
 
 
-def _as_loops(reduction: ir.Reduction) -> Stmt:
-    step = Store((), (*reduction.sources, *reduction.step))
+def _as_loops(reduction: ir.Reduction, stage: str) -> Stmt:
+    step = Store((), (*reduction.sources, *reduction.step), stage)
     return loops_over(reduction.ranges, ir.If(reduction.where, step))
 
 
@@ -186,7 +199,7 @@ def _contents(store: Store) -> Contents:
     return Contents(nodes, list(reductions), accesses, Counter(filter(dtypes.is_float, kinds)))
 
 
-def stores(visits: Iterable[Visit]) -> list[tuple[Visit, Contents]]:
+def stores(visits: Iterable[Visit]) -> list[tuple[Visit[Store], Contents]]:
     return [(visit, _contents(visit.stmt)) for visit in visits if isinstance(visit.stmt, Store)]
 
 
@@ -223,23 +236,3 @@ def cost_of(visits: Sequence[Visit]) -> Cost:
 def updates_itself(store: Store) -> bool:
     """Whether a store is a step of a reduction."""
     return not set(store.targets).isdisjoint(ir.loads(*store.values))
-
-
-def owners(body: Stmt) -> dict[ir.Buffer, ir.Buffer]:
-    """For each buffer that is written, that of its stage: an accumulator is no stage itself.
-
-    They are in the order of their last stores.
-    """
-    found = ir.walk(body, enter=lambda node: isinstance(node, Stmt))
-    writes = [node for node in found if isinstance(node, Store) and node.targets]
-    lasts = {t.buffer: store.targets[0].buffer for store in writes[::-1] for t in store.targets}
-    owner = dict(reversed(lasts.items()))
-    totals = {t.buffer for store in writes if updates_itself(store) for t in store.targets}
-    for store in writes:
-        written = store.targets[0].buffer
-        for read in (load.buffer for load in ir.loads(*store.values) if written not in totals):
-            # Lowering calls it after the stage and the reducer, as in "C.sum".
-            stem = read.name.rpartition(".")[0]
-            if read in totals and stem and written.name.startswith(stem):
-                owner[read] = written
-    return owner
