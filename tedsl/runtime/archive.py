@@ -113,6 +113,13 @@ def read(source: Any) -> Any:
     return json.loads(bytes(index), object_hook=fetch)
 
 
+def is_archive(path: Path) -> bool:
+    """Whether a file starts as an archive does."""
+    with suppress(OSError, ValueError), open(path, "rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+    return False
+
+
 def _check_magic(start: bytes, name: str) -> None:
     if not start.startswith(_MAGIC):
         raise FileError(f"{name} is not a saved kernel or graph, or its start is damaged")

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tedsl
+from tedsl import graph, te
 from tedsl.cli.main import main
 from tests.frontend.onnx.helpers import model, normal, onnx
 
@@ -77,3 +79,25 @@ def test_a_mistake_is_explained_in_one_line(capsys, line, message):
     np.save("wide.npy", A.astype("float64"))
     assert run(line) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_saved_graph_runs_whatever_its_file_is_called(capsys):
+    a, b = graph.var("a", (graph.Any(), 3)), graph.var("b", (3,))
+    graph.build(graph.Function([a, b], graph.Tuple([a + b, graph.Tuple([-a])]))).save("net.onnx")
+    assert run("net.onnx -i a=a.npy b=b.npy -o out.npz --target llvm") == 0
+    with np.load("out.npz") as saved:
+        total, negated = saved.values()
+    np.testing.assert_array_equal(total, A + B)
+    np.testing.assert_array_equal(negated, -A)
+    assert run("net.onnx -i a=b.npy b=b.npy") == run("net.onnx --compare") == 1
+    assert "--compare needs an ONNX model" in capsys.readouterr().err
+
+
+def test_a_saved_kernel_runs_with_its_scalars(capsys):
+    x, scale = te.placeholder((3,), name="x"), te.scalar("scale", "float32")
+    y = te.compute(x.shape, lambda i: scale * x[i], name="y")
+    tedsl.build(te.create_schedule(y), [x, scale, y]).save("scale.tedsl")
+    np.save("two.npy", 2.0)
+    assert run("scale.tedsl -i x=b.npy scale=two.npy -o y.npy") == 0
+    assert capsys.readouterr().out.startswith("y: float32 (3,) [")
+    np.testing.assert_array_equal(np.load("y.npy"), 2 * B)
