@@ -34,6 +34,7 @@ class Comparison(Report):
     baseline: str | None
     conditions: str
     flops: float | None = None
+    is_trustworthy: bool = True
 
     @property
     def times(self) -> dict[str, float]:
@@ -71,7 +72,7 @@ class Comparison(Report):
             columns["GFLOP/s"] = [f"{self.flops / t / 1e9:.1f}" for t in times.values()]
         if len(times) > 1:
             columns["speedup"] = [f"{self._yardstick() / t:.2f}x" for t in times.values()]
-        return Table(list(columns), list(zip(*columns.values(), strict=True)), [self.conditions])
+        return Table(list(columns), list(zip(*columns.values(), strict=True)), _notes([self]))
 
     def plot(self, path: FilePath | None = None) -> Any:
         """A matplotlib figure with a bar for each side's speed, also saved if there is a path."""
@@ -109,7 +110,7 @@ class Sweep(Report):
             [str(size), *map(duration, each.times.values()), *[f"{each.speedup:.2f}x"] * several]
             for size, each in zip(self.sizes, self.results, strict=True)
         ]
-        return Table(["size", *first.rounds, *["speedup"] * several], rows, [first.conditions])
+        return Table(["size", *first.rounds, *["speedup"] * several], rows, _notes(self.results))
 
     def plot(self, path: FilePath | None = None) -> Any:
         """A matplotlib figure with a line for each side, also saved if there is a path."""
@@ -137,6 +138,11 @@ class Sweep(Report):
             axes.set_xlabel("size")
             axes.legend(frameon=False)
         return axes.figure
+
+
+def _notes(results: Sequence[Comparison]) -> list[str]:
+    is_trustworthy = all(result.is_trustworthy for result in results)
+    return [results[0].conditions, *([] if is_trustworthy else [f"These figures {timing.BUSY}"])]
 
 
 def bench(
@@ -180,9 +186,11 @@ def bench(
             _result_of(next(iter(sides.values())), given)  # A first call may compile.
         with timing.equal_threads(threads) as count:
             times = timing.time_rounds({n: partial(f, *given) for n, f in sides.items()}, method)
+            is_trustworthy = timing.is_trustworthy(times.values())
         conditions = f"median of {counted(rounds, 'round')} on {counted(count, 'thread')}"
         blas = f"; BLAS: {timing.blas_in_use()}" if baseline else ""
-        return Comparison(times, baseline, conditions + blas, float(work) if work else None)
+        work = float(work) if work else None
+        return Comparison(times, baseline, conditions + blas, work, is_trustworthy)
 
     if sizes is None:
         return compare(arrays, flops)

@@ -5,22 +5,28 @@ sides take turns in blocks of calls, not in single ones. Before each block the p
 it is idle, and then warms up. A side's time is the median over the rounds.
 """
 
+import hashlib
 import importlib.util
 import os
 import statistics
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Any, TypeVar
+from itertools import pairwise, repeat
+from typing import TypeVar
 
 from tedsl.runtime import get_num_threads, set_num_threads
 from tedsl.tools import BLAS_OVERRIDES, options
 
 K = TypeVar("K")
 _GLANCE, _PATIENCE = 0.008, 0.5
+_PROBE_SECONDS = 0.04  # Several of the scheduler's time slices.
+_LEAST_FREE, _MOST_DEVIATION = 0.8, 0.15
+
+BUSY = "cannot be trusted: the machine was busy, or the rounds disagreed"
 
 
 @dataclass(frozen=True)
@@ -48,14 +54,14 @@ def wait_until_idle() -> None:
             return
 
 
-def _seconds_per_call(call: Callable[[], Any], count: int) -> float:
+def _seconds_per_call(call: Callable[[], object], count: int) -> float:
     start = time.perf_counter()
     for _ in repeat(None, count):
         call()
     return (time.perf_counter() - start) / count
 
 
-def time_block(call: Callable[[], Any], method: Method = CAREFUL) -> float:
+def time_block(call: Callable[[], object], method: Method = CAREFUL) -> float:
     """The seconds per call in one block, whose length is learnt while warming up."""
     warm, count = time.perf_counter() + method.warm_up, 1
     each = _seconds_per_call(call, count)
@@ -66,7 +72,7 @@ def time_block(call: Callable[[], Any], method: Method = CAREFUL) -> float:
 
 
 def time_rounds(
-    calls: Mapping[K, Callable[[], Any]], method: Method = CAREFUL
+    calls: Mapping[K, Callable[[], object]], method: Method = CAREFUL
 ) -> dict[K, list[float]]:
     """Each side's seconds per call in each round."""
     rounds: dict[K, list[float]] = {side: [] for side in calls}
@@ -77,9 +83,39 @@ def time_rounds(
     return rounds
 
 
-def time_calls(calls: Mapping[K, Callable[[], Any]], method: Method = CAREFUL) -> dict[K, float]:
+def time_calls(calls: Mapping[K, Callable[[], object]], method: Method = CAREFUL) -> dict[K, float]:
     """Each side's median seconds per call."""
     return {side: statistics.median(each) for side, each in time_rounds(calls, method).items()}
+
+
+def _free_share() -> float:
+    """The share of a short while in which this thread had a core.
+
+    It repeats one small task, which releases the GIL. Waiting for a core stretches a few of the
+    repeats and leaves the others alone. A CPU clock would miss what a hypervisor takes.
+    """
+    data, marks = bytes(1 << 18), [time.perf_counter()]
+    while marks[-1] < marks[0] + _PROBE_SECONDS or len(marks) < 8:
+        hashlib.sha512(data)
+        marks.append(time.perf_counter())
+    repeats = [end - start for start, end in pairwise(marks)]
+    return statistics.quantiles(repeats)[0] / statistics.mean(repeats)
+
+
+def is_trustworthy(sides: Iterable[Sequence[float]]) -> bool:
+    """Whether the rounds just timed agree, and each of the present threads has a core to itself.
+
+    One thread that waits for its core stalls all the others, so on a busy machine a parallel
+    call can be 30 times slower in every round alike.
+    """
+    for rounds in sides:
+        median = statistics.median(rounds)
+        if statistics.median(abs(each - median) for each in rounds) > _MOST_DEVIATION * median:
+            return False
+    wait_until_idle()
+    with ThreadPoolExecutor(threads := get_num_threads()) as pool:
+        shares = [pool.submit(_free_share) for _ in range(threads)]
+    return min(share.result() for share in shares) >= _LEAST_FREE
 
 
 def controls_blas() -> bool:

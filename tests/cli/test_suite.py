@@ -1,9 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 
 from tedsl.cli import main as cli
 from tedsl.cli.suite import SUITE, Row, random_rows, select
-from tedsl.tools import roofline
+from tedsl.cli.suite.race import Measurement, SuiteReport
+from tedsl.tools import roofline, timing
 
 
 def shrunk(row):
@@ -80,3 +83,52 @@ def test_the_kernel_for_the_peak_does_all_its_arithmetic(dtype):
 def test_the_roofline_is_set_by_the_scarcer_resource():
     assert roofline.bound(1e12, 1e4) == roofline.Bound(1e12 / roofline.peak(), "arithmetic")
     assert roofline.bound(1, 1e4) == roofline.Bound(1e4 / roofline.bandwidth(1e4), "memory")
+
+
+class Clock(threading.local):
+    """Each reading is 1 ms after the last; with `wait`, every third is that much later still."""
+
+    def __init__(self, wait):
+        self.wait, self.readings = wait, 0
+
+    def perf_counter(self):
+        self.readings += 1
+        return self.readings * 1e-3 + self.readings // 3 * self.wait
+
+    def process_time(self):
+        return 0
+
+    def sleep(self, seconds):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("wait", "rounds", "expected"),
+    [
+        (0, [1.0, 1.02, 0.99, 3.0, 1.01], True),
+        (0, [1.0, 2.0, 0.7, 3.0, 1.4], False),
+        (3e-3, [32.0, 32.0, 32.1], False),
+    ],
+    ids=["one outlier", "rounds disagree", "steadily busy"],
+)
+def test_a_figure_is_trusted_if_rounds_agree_and_cores_are_free(
+    monkeypatch, wait, rounds, expected
+):
+    monkeypatch.setattr(timing, "time", Clock(wait))
+    assert timing.is_trustworthy([[1.0, 1.0], rounds]) is expected
+
+
+def test_the_command_says_when_the_machine_is_busy(monkeypatch, capsys):
+    monkeypatch.setattr(timing, "time", Clock(3e-3))
+    monkeypatch.setattr(roofline, "bound", lambda *work: roofline.Bound(1e-6, "memory"))
+    assert cli.main(["bench", "64x64x64", "--quick", "--threads", "1"]) == 0
+    out = capsys.readouterr().out
+    assert "cannot be trusted: the machine was busy" in out and "times NumPy" not in out
+
+
+def test_an_untrusted_row_is_marked_and_left_out_of_the_mean():
+    bound = roofline.Bound(1e-6, "memory")
+    rows = [("a", 2.0, True), ("b", 32.62, False), ("c", 8.0, True)]
+    text = str(SuiteReport([Measurement(name, 1, 1.0, t, 0, bound, ok) for name, t, ok in rows]))
+    assert "? 32.62x" in text
+    assert "4.00 times NumPy, as a geometric mean of 2 of the 3 rows" in text

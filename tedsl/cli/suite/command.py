@@ -7,7 +7,7 @@ import sys
 from rich.console import Console
 from rich.progress import track
 
-from tedsl.cli.suite.race import Race, run_row
+from tedsl.cli.suite.race import SuiteReport, run_row
 from tedsl.cli.suite.rows import SUITE, random_rows, select
 from tedsl.errors import ArgumentError
 from tedsl.runtime import get_num_threads
@@ -55,4 +55,8 @@ def main(args: argparse.Namespace) -> None:
         transient=True,
         disable=not sys.stderr.isatty(),
     )
-    print(Race([lap for row in shown for lap in run_row(row, threads, method, args.target)]))
+    print(
+        SuiteReport(
+            [result for row in shown for result in run_row(row, threads, method, args.target)]
+        )
+    )

@@ -12,7 +12,7 @@ from tedsl.tools.reports import Report, Table, counted, duration
 
 
 @dataclass(frozen=True)
-class Lap:
+class Measurement:
     """One row on one number of threads."""
 
     name: str
@@ -21,46 +21,60 @@ class Lap:
     numpy_seconds: float
     flops: int
     bound: roofline.Bound
+    is_trustworthy: bool
 
     @property
     def ratio(self) -> float:
         return self.numpy_seconds / self.seconds
 
 
-def run_row(row: Row, threads: Sequence[int], method: timing.Method, target: str) -> list[Lap]:
+def run_row(
+    row: Row, threads: Sequence[int], method: timing.Method, target: str
+) -> list[Measurement]:
     """Check a row against NumPy and time both, on each number of threads."""
-    work, laps = row.workload(), []
+    work, results = row.workload(), []
     calls = {row.name: work.call_of(work.compiled(target)), "NumPy": work.numpy_call()}
     for count in threads:
         with timing.equal_threads(count):
             require_same({side: work.result_of(call) for side, call in calls.items()}, "NumPy")
-            ours, numpys = timing.time_calls(calls, method).values()
+            rounds = timing.time_rounds(calls, method).values()
+            is_trustworthy = timing.is_trustworthy(rounds)
             bound = roofline.bound(work.flops, work.bytes, work.dtype)
-        laps.append(Lap(row.name, count, ours, numpys, work.flops, bound))
-    return laps
+        ours, numpys = map(statistics.median, rounds)
+        results.append(
+            Measurement(row.name, count, ours, numpys, work.flops, bound, is_trustworthy)
+        )
+    return results
 
 
 @dataclass(frozen=True, repr=False)
-class Race(Report):
-    laps: Sequence[Lap]
+class SuiteReport(Report):
+    results: Sequence[Measurement]
 
     def table(self) -> Table:
         rows = [
             [
-                lap.name,
-                str(lap.threads),
-                duration(lap.seconds),
-                f"{lap.flops / lap.seconds / 1e9:.1f}" if lap.flops else "",
-                f"{lap.bound.seconds / lap.seconds:.0%}",
-                duration(lap.numpy_seconds),
-                f"{lap.ratio:.2f}x",
+                result.name,
+                str(result.threads),
+                duration(result.seconds),
+                f"{result.flops / result.seconds / 1e9:.1f}" if result.flops else "",
+                f"{result.bound.seconds / result.seconds:.0%}",
+                duration(result.numpy_seconds),
+                f"{'' if result.is_trustworthy else '? '}{result.ratio:.2f}x",
             ]
-            for lap in sorted(self.laps, key=lambda lap: lap.threads)
+            for result in sorted(self.results, key=lambda result: result.threads)
         ]
-        notes = []
-        for count in sorted({lap.threads for lap in self.laps}):
-            mean = statistics.geometric_mean(x.ratio for x in self.laps if x.threads == count)
-            notes.append(f"{counted(count, 'thread')}: {mean:.2f} times NumPy, as a geometric mean")
+        notes = [self._mean(count) for count in sorted({result.threads for result in self.results})]
+        if not all(result.is_trustworthy for result in self.results):
+            notes.append(f"? {timing.BUSY}. Such a row is left out of the mean")
         notes.append(f"CPU: {parse_target().name}; BLAS: {timing.blas_in_use()}")
         headers = ["workload", "threads", "time", "GFLOP/s", "roofline", "NumPy", "ratio"]
         return Table(headers, rows, notes)
+
+    def _mean(self, threads: int) -> str:
+        results = [result for result in self.results if result.threads == threads]
+        if not (ratios := [result.ratio for result in results if result.is_trustworthy]):
+            return f"{counted(threads, 'thread')}: no row to take a mean of"
+        of = f" of {len(ratios)} of the {len(results)} rows" if len(ratios) < len(results) else ""
+        mean = statistics.geometric_mean(ratios)
+        return f"{counted(threads, 'thread')}: {mean:.2f} times NumPy, as a geometric mean{of}"
