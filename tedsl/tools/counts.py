@@ -184,19 +184,28 @@ class Contents:
     accesses: list[ir.Load]
     flops: Counter[str]
     """By dtype. Any operation on floats counts as one, even `exp`."""
+    integer_ops: int
+    """Those on data. Arithmetic on indices is left out."""
 
     @property
     def operations(self) -> int:
-        return self.flops.total() + len(self.accesses)
+        return self.flops.total() + self.integer_ops + len(self.accesses)
 
 
 @lru_cache(maxsize=256)
 def _contents(store: Store) -> Contents:
     nodes = list(ir.walk(store, enter=lambda n: not isinstance(n, ir.Reduction | ir.Failure)))
     reductions = dict.fromkeys(n.reduction for n in nodes if isinstance(n, ir.Reduced))
-    kinds = (n.a.dtype for n in nodes if isinstance(n, ir.Binary | ir.Compare | ir.Unary))
     accesses = [node for node in nodes if isinstance(node, ir.Load)]
-    return Contents(nodes, list(reductions), accesses, Counter(filter(dtypes.is_float, kinds)))
+    on_values = ir.walk(*store.values, enter=lambda n: not isinstance(n, ir.Reduction | ir.Load))
+    arithmetic = [n for n in on_values if isinstance(n, ir.Binary | ir.Compare | ir.Unary)]
+    flops = Counter(n.a.dtype for n in arithmetic if dtypes.is_float(n.a.dtype))
+    integer_ops = sum(dtypes.is_integer(n.a.dtype) and _is_data(n) for n in arithmetic)
+    return Contents(nodes, list(reductions), accesses, flops, integer_ops)
+
+
+def _is_data(node: Expr) -> bool:
+    return node.reads or any(var.kind == "data" for var in node.variables)
 
 
 def stores(visits: Iterable[Visit]) -> list[tuple[Visit[Store], Contents]]:
@@ -208,12 +217,14 @@ class Cost:
     """The arithmetic of some statements, and the memory that they must touch at the least."""
 
     flops: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    integer_ops: float = 0
     bytes: float = 0
     is_guess: bool = False
 
     def add(self, other: "Cost") -> None:
         for dtype, count in other.flops.items():
             self.flops[dtype] += count
+        self.integer_ops += other.integer_ops
         self.bytes += other.bytes
         self.is_guess |= other.is_guess
 
@@ -226,6 +237,7 @@ def cost_of(visits: Sequence[Visit]) -> Cost:
     for visit, contents in stores(visits):
         for dtype, count in contents.flops.items():
             cost.flops[dtype] += count * visit.runs
+        cost.integer_ops += contents.integer_ops * visit.runs
         for buffer in (load.buffer for load in contents.accesses if load.buffer not in own):
             touched[buffer] = touched.get(buffer, (0.0,))[0] + visit.runs, visit.values
     for buffer, (accesses, values) in touched.items():

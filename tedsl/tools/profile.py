@@ -26,7 +26,6 @@ from tedsl.tracing.jit import Jit
 from tedsl.tracing.trace import arrays_among
 
 _MOST_LABELS = 10
-_FIGURES = "time", "share", "FLOPs", "GFLOP/s", "bytes", "GB/s", "roofline", "limit"
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,11 @@ class StageTime:
     shape: str = ""
     is_guess: bool = False
     inside: Sequence["StageTime"] = ()
+    integer_ops: float = 0
+
+    @property
+    def operations(self) -> float:
+        return self.flops + self.integer_ops
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,9 +67,21 @@ class Profile(Report):
     def flops(self) -> float:
         return sum(stage.flops for stage in self.stages)
 
+    @property
+    def integer_ops(self) -> float:
+        return sum(stage.integer_ops for stage in self.stages)
+
+    def by_time(self) -> "Profile":
+        """This profile with the longest stages first."""
+        return replace(self, stages=sorted(self.stages, key=lambda stage: -stage.seconds))
+
     def table(self) -> Table:
         def cells(stage: StageTime, indent: str = "") -> list[str]:
             about, seconds = "~" * stage.is_guess, max(stage.seconds, 1e-9)
+            integers = (
+                about + quantity(stage.integer_ops),
+                f"{stage.integer_ops / seconds / 1e9:.1f}",
+            )
             return [
                 indent + stage.name,
                 *[stage.shape, str(stage.calls)] * is_graph,
@@ -73,6 +89,7 @@ class Profile(Report):
                 f"{stage.seconds / self.seconds:.0%}",
                 about + quantity(stage.flops),
                 f"{stage.flops / seconds / 1e9:.1f}",
+                *(integers if self.integer_ops else ()),
                 about + amount(stage.bytes) if stage.limit else "",
                 f"{stage.bytes / seconds / 1e9:.1f}" if stage.limit else "",
                 f"{stage.roofline:.0%}" if stage.limit else "",
@@ -83,7 +100,10 @@ class Profile(Report):
         rows = []
         for stage in self.stages:
             rows += [cells(stage), *(cells(inner, "  of which ") for inner in stage.inside)]
-        first = ["group", "output", "calls"] if is_graph else ["stage"]
+        headers = ["group", "output", "calls"] if is_graph else ["stage"]
+        headers += ["time", "share", "FLOPs", "GFLOP/s"]
+        headers += ["int ops", "GOP/s"] if self.integer_ops else []
+        headers += ["bytes", "GB/s", "roofline", "limit"]
         between = max(0, 1 - sum(stage.seconds for stage in self.stages) / self.seconds)
         notes = [
             f"{duration(self.seconds)} a call on {counted(self.threads, 'thread')}, "
@@ -92,16 +112,16 @@ class Profile(Report):
         ]
         if any(stage.is_guess for stage in self.stages):
             notes.append("~ depends on data: such a loop is counted once, and a branch as taken")
-        return Table([*first, *_FIGURES], rows, notes, 1 + is_graph)
+        return Table(headers, rows, notes, 1 + is_graph)
 
     def plot(self, path: FilePath | None = None) -> Any:
         """The roofline as a matplotlib figure, also saved if there is a path.
 
         Each stage that does arithmetic is a dot, whose area is its share of the time.
         """
-        shown = [stage for stage in self.stages if stage.flops and stage.bytes and stage.seconds]
-        shown.sort(key=lambda stage: -stage.seconds)
-        xs, ys = [s.flops / s.bytes for s in shown], [s.flops / s.seconds / 1e9 for s in shown]
+        shown = [s for s in self.by_time().stages if s.operations and s.bytes and s.seconds]
+        xs = [stage.operations / stage.bytes for stage in shown]
+        ys = [stage.operations / stage.seconds / 1e9 for stage in shown]
         with timing.equal_threads(self.threads):
             slopes = {level: speed / 1e9 for level, speed in roofline.bandwidths().items()}
         peak, left = self.peak / 1e9, min([0.1, *xs]) / 2
@@ -184,10 +204,13 @@ def _main_dtype(parts: Sequence[Part]) -> str:
 
 def _stage(part: Part, seconds: float) -> StageTime:
     cost, flops = part.cost, sum(part.cost.flops.values())
-    least = roofline.bound(flops / part.calls, cost.bytes / part.calls, _main_dtype([part]))
+    operations = flops + cost.integer_ops
+    least = roofline.bound(operations / part.calls, cost.bytes / part.calls, _main_dtype([part]))
     share = part.calls * least.seconds / max(seconds, 1e-9)
     figures = seconds, flops, cost.bytes, share, least.limit
-    return StageTime(part.name, *figures, round(part.calls), part.shape, cost.is_guess)
+    return StageTime(
+        part.name, *figures, round(part.calls), part.shape, cost.is_guess, (), cost.integer_ops
+    )
 
 
 def _with_inner_stages(
@@ -200,7 +223,12 @@ def _with_inner_stages(
     for stage, parent in zip(stages, parents, strict=True):
         scale = stage.seconds / max(times[parent], 1e-9)
         inside = [
-            StageTime(part.name, scale * seconds, sum(part.cost.flops.values()))
+            StageTime(
+                part.name,
+                scale * seconds,
+                sum(part.cost.flops.values()),
+                integer_ops=part.cost.integer_ops,
+            )
             for part, seconds in times.items()
             if part.parent is parent
         ]

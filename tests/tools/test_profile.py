@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from tedsl import graph, te
 from tedsl.tools import roofline
 from tedsl.tools.counts import cost_of, execution_counts
 from tedsl.tools.probes import probed
+from tedsl.tools.profile import Profile, StageTime
 
 RNG = np.random.default_rng(0)
 
@@ -139,3 +141,33 @@ def test_stages_with_one_name_have_a_row_each():
     z = te.compute(x.shape, lambda i: y[i] * y[i] + 1)
     result = tedsl.profile(tedsl.build(te.create_schedule(z), [x, z]), np.ones(100, "float32"))
     assert [(s.name, s.flops) for s in result.stages] == [("compute", 100), ("compute #2", 200)]
+
+
+def test_integer_work_on_data_is_counted_and_arithmetic_on_indices_is_not():
+    a, b = te.placeholder((6, 40), "int8", name="a"), te.placeholder((20, 7), "int8", name="b")
+    k = te.reduce_axis((0, 20))
+    c = te.compute((6, 7), lambda i, j: te.sum(a[i, 2 * k + 1].astype("int32") * b[k, j], axis=k))
+    kernel = tedsl.build(te.create_schedule(c), [a, b, c])
+    result = tedsl.profile(kernel, np.ones((6, 40), "int8"), np.ones((20, 7), "int8"))
+    assert (result.flops, result.integer_ops) == (0, 2 * 6 * 7 * 20)
+    assert "int ops" in str(result) and "1.68k" in str(result)
+
+
+def test_rows_can_be_sorted_by_time():
+    stages = [StageTime(name, seconds, 0) for name, seconds in [("a", 1), ("b", 3), ("c", 2)]]
+    lines = str(Profile(stages, 6, 1, 1e9).by_time()).splitlines()
+    assert [line.split()[0] for line in lines[2:5]] == ["b", "c", "a"]
+
+
+@pytest.mark.parametrize("name", ["kernel", "graph"])
+def test_programs_that_were_saved_without_labels_are_profiled(name):
+    (path,) = Path(__file__).parents[1].rglob(f"{name}_v1.tedsl")
+    x = np.ones((3, 4), "float32")
+    args = (x, np.array([2, 0], "int32"), 2.0) if name == "kernel" else (x,)
+    result = tedsl.profile(tedsl.load(path), *args)
+    if name == "kernel":
+        assert [(s.name, s.flops) for s in result.stages] == [("scaled", 2 * 12), ("y", 2 * 4)]
+    else:
+        assert any(
+            "dense" in stage.name and stage.flops >= 2 * 3 * 4 * 2 for stage in result.stages
+        )
