@@ -11,12 +11,18 @@ import zlib
 from collections.abc import Iterator
 from functools import reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from tedsl.ir import Binary, Cast, Const, DataSize, Expr, Node, Select, Unary, Var, dtypes, walk
 
 Monomial = tuple[Expr, ...]
 MOST_TERMS = 64
 _TYPICAL_INDEX = 2.0**30
+
+# What has been worked out about a node, for as long as the node lives.
+_orders: WeakKeyDictionary[Node, tuple[int, int]] = WeakKeyDictionary()
+_polynomials: WeakKeyDictionary[Node, Polynomial] = WeakKeyDictionary()
+_reaches: WeakKeyDictionary[Node, tuple[float, float]] = WeakKeyDictionary()
 
 
 class Polynomial:
@@ -135,16 +141,16 @@ def _place_in_sum(term: tuple[Monomial, int]) -> tuple[Any, ...]:
 
 def order(expr: Expr) -> tuple[int, int]:
     """A sort key that is the same in every process, so that generated code is too."""
-    if "_order" not in expr.__dict__:
-        for node in walk(expr, enter=lambda n: "_order" not in n.__dict__):
-            keys = [child.__dict__["_order"] for child in node.children]
+    if (known := _orders.get(expr)) is None:
+        for node in walk(expr, enter=lambda n: n not in _orders):
+            keys = [_orders[child] for child in node.children]
             # Loop indices go before sizes, and within each kind the older variable goes first.
             age = node.serial + (node.kind == "size") * 2**60 if isinstance(node, Var) else -1
             words = [f for f in node.__dict__.values() if type(f) is str]
             value = node.value if isinstance(node, Const) else None
             digest = zlib.crc32(ascii((words, value, [key[1] for key in keys])).encode())
-            node.__dict__["_order"] = (max([age, *(key[0] for key in keys)]), digest)
-    return expr.__dict__["_order"]
+            _orders[node] = (max([age, *(key[0] for key in keys)]), digest)
+    return known or _orders[expr]
 
 
 def is_arithmetic(node: Node) -> bool:
@@ -173,16 +179,17 @@ def polynomial(expr: Expr) -> Polynomial:
         return Polynomial.number(expr.value)
     if not is_arithmetic(expr):
         return Polynomial.atom(expr)
-    if "_polynomial" not in expr.__dict__:
-        for node in walk(expr, enter=_lacks_polynomial):
-            assert isinstance(node, Binary | Unary)
-            operands = [polynomial(child) for child in node.children if isinstance(child, Expr)]
-            node.__dict__["_polynomial"] = combine(node.op, *operands)
-    return expr.__dict__["_polynomial"]
-
-
-def _lacks_polynomial(node: Node) -> bool:
-    return is_arithmetic(node) and "_polynomial" not in node.__dict__
+    if known := _polynomials.get(expr):
+        return known
+    found: dict[Node, Polynomial] = {}
+    for node in walk(expr, enter=lambda n: is_arithmetic(n) and n not in _polynomials):
+        assert isinstance(node, Binary | Unary)
+        operands = [found.get(x) or polynomial(x) for x in node.children if isinstance(x, Expr)]
+        found[node] = combine(node.op, *operands)
+        # A value must not keep its key alive, as a recurrence's load or a lone atom could.
+        if not node.reads and not found[node].lone_atom:
+            _polynomials[node] = found[node]
+    return found.get(expr) or _polynomials[expr]
 
 
 def exact(expr: Expr) -> Polynomial:
@@ -222,14 +229,14 @@ def is_unbounded(start: Expr, stop: Expr) -> bool:
 
 def _reach(expr: Expr) -> tuple[float, float]:
     """How far below and above zero an int64 expression can go."""
-    if "_reach" not in expr.__dict__:
+    if (known := _reaches.get(expr)) is None:
         for node in walk(expr, enter=_lacks_reach):
-            node.__dict__["_reach"] = _reach_from_operands(node)
-    return expr.__dict__["_reach"]
+            _reaches[node] = _reach_from_operands(node)
+    return known or _reaches[expr]
 
 
 def _lacks_reach(node: Node) -> bool:
-    return isinstance(node, Expr) and node.dtype == dtypes.INDEX and "_reach" not in node.__dict__
+    return isinstance(node, Expr) and node.dtype == dtypes.INDEX and node not in _reaches
 
 
 def _reach_from_operands(node: Node) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 from tedsl.arith.division import divide, extreme, recombine
 from tedsl.arith.facts import Facts, negated
@@ -42,6 +43,8 @@ from tedsl.ir.traverse import N
 _MOST_CONDITIONS = 24  # Deeper nests of selects learn nothing more, and so share their work.
 _MOST_WAYS = 8  # Sibling selects can reach one node under exponentially many conditions.
 
+_settled: WeakSet[Node] = WeakSet()  # The nodes that no facts can simplify.
+
 
 def simplify(node: N, facts: Facts | None = None) -> N:
     """An equal, simpler expression, given `facts`."""
@@ -55,7 +58,7 @@ def _at_once(node: Any, facts: Facts) -> Any:
         return node
     if isinstance(node, Var):
         return facts.values.get(node, node)
-    if "_settled" in node.__dict__ and node.variables.isdisjoint(facts.values):
+    if node in _settled and node.variables.isdisjoint(facts.values):
         return node
     return facts.memo.get(node)
 
@@ -64,7 +67,7 @@ def _visit(node: Any, facts: Facts) -> Recursive[Any]:
     if (result := _at_once(node, facts)) is None:
         result = facts.memo[node] = _plain_sum(node, facts) or (yield _simplified(node, facts))
         if _is_settled(result):
-            result.__dict__["_settled"] = True
+            _settled.add(result)
     return result
 
 
@@ -74,7 +77,7 @@ def _is_settled(node: Node) -> bool:
         return all(isinstance(atom, Var) for atom in polynomial(node).atoms())
     if not isinstance(node, Load | Store | Cast | Binary | Unary):
         return False
-    parts = (isinstance(x, Const | Var) or "_settled" in x.__dict__ for x in node.children)
+    parts = (isinstance(x, Const | Var) or x in _settled for x in node.children)
     return not (isinstance(node, Expr) and _is_index_operation(node)) and all(parts)
 
 

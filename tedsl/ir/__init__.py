@@ -62,3 +62,6 @@ from tedsl.ir.traverse import (
     unwind,
     walk,
 )
+
+# The printer imports every class of node, so none of them can import it.
+Node.__repr__ = show  # type: ignore[assignment,method-assign]

@@ -1,31 +1,60 @@
-"""Element types. A dtype is its NumPy name, as a plain string."""
+"""Element types. A dtype is its NumPy name, as a plain string, and one row of `TABLE`."""
 
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl.errors import DTypeError
 
+
+class DType(NamedTuple):
+    """What the compiler knows about an element type."""
+
+    kind: Literal["bool", "signed", "unsigned", "float"]
+    itemsize: int
+    fraction: int = 0
+    """How many bits of a float's significand are stored."""
+    computed_in: str | None = None
+    """For a float that is only a storage format, the dtype that does its arithmetic."""
+
+
+TABLE = {
+    "bool": DType("bool", 1),
+    "int8": DType("signed", 1),
+    "int16": DType("signed", 2),
+    "int32": DType("signed", 4),
+    "int64": DType("signed", 8),
+    "uint8": DType("unsigned", 1),
+    "uint16": DType("unsigned", 2),
+    "uint32": DType("unsigned", 4),
+    "uint64": DType("unsigned", 8),
+    "float16": DType("float", 2, fraction=10, computed_in="float32"),
+    "float32": DType("float", 4, fraction=23),
+    "float64": DType("float", 8, fraction=52),
+}
+
 BOOL = "bool"
 INDEX = "int64"
-SIGNED = ("int8", "int16", "int32", "int64")
-UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
-FLOATS = ("float16", "float32", "float64")
-ALL = (BOOL, *SIGNED, *UNSIGNED, *FLOATS)
+ALL = tuple(TABLE)
+SIGNED = tuple(name for name in ALL if TABLE[name].kind == "signed")
+UNSIGNED = tuple(name for name in ALL if TABLE[name].kind == "unsigned")
+FLOATS = tuple(name for name in ALL if TABLE[name].kind == "float")
 SIZE_LIMIT = 2**48
 """Every size is below this, so that sums of sizes and indices cannot wrap."""
 
-_ITEMSIZE = {name: np.dtype(name).itemsize for name in ALL}
 _LIMITS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in SIGNED + UNSIGNED}
 
 
-def canonical(dtype: Any) -> str:
+def canonical(dtype: DTypeLike | None) -> str:
     """The name of a dtype given as a string, a NumPy dtype or a scalar type."""
+    if isinstance(dtype, str) and dtype in TABLE:
+        return str(dtype)
     try:
         name = None if dtype is None else np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):
         name = None
-    if name is None or name not in ALL:
+    if name is None or name not in TABLE:
         raise DTypeError(f"unsupported dtype {dtype!r}; the dtypes are {', '.join(ALL)}")
     return name
 
@@ -38,8 +67,18 @@ def is_integer(dtype: str) -> bool:
     return dtype in _LIMITS
 
 
+def is_narrow_float(dtype: str) -> bool:
+    """Whether it is a float that is computed in a wider one, and then rounded."""
+    return TABLE[dtype].computed_in is not None
+
+
+def computed_in(dtype: str) -> str:
+    """The dtype of the registers that hold it, and of long sums: its own, unless it is narrow."""
+    return TABLE[dtype].computed_in or dtype
+
+
 def itemsize(dtype: str) -> int:
-    return _ITEMSIZE[dtype]
+    return TABLE[dtype].itemsize
 
 
 def limits(dtype: str) -> tuple[int, int]:
@@ -54,4 +93,4 @@ def promote(*dtypes: str) -> str:
 
 def to_float(dtype: str) -> str:
     """The dtype of `np.exp` on this one: the narrowest float that holds it."""
-    return promote(dtype, "float16")
+    return dtype if is_float(dtype) else promote(dtype, "float16")

@@ -118,8 +118,3 @@ class Node(_Summary, metaclass=_Interning):
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
-
-    def __repr__(self) -> str:
-        from tedsl.ir.printer import show
-
-        return show(self)

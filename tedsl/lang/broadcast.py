@@ -6,8 +6,10 @@ from typing import Any
 from tedsl.arith import simplify
 from tedsl.errors import ShapeError
 from tedsl.ir import ONE, ZERO, Compare, Const, Expr, Select, any_of
-from tedsl.lang.compute import compute
-from tedsl.lang.sizes import as_shape, decided, require
+from tedsl.lang import functions
+from tedsl.lang.compute import compute, keeping_requirements
+from tedsl.lang.requirements import require
+from tedsl.lang.sizes import as_shape, decided
 from tedsl.lang.tensor import Tensor
 from tedsl.lang.value import Value, as_index, size_value
 
@@ -63,3 +65,9 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str = "eleme
         return operand
 
     return compute(shape, lambda *index: function(*(element(x, index) for x in operands)), name)
+
+
+@keeping_requirements
+def compare(a: Tensor, b: object, equal: bool) -> Tensor:
+    """`a == b` if `equal`, and otherwise `a != b`, element by element."""
+    return (functions.equal if equal else functions.not_equal)(a, b)

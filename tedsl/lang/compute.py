@@ -8,7 +8,8 @@ from typing import Any, TypeVar, cast
 from tedsl.errors import DefinitionError, DTypeError
 from tedsl.ir import ZERO, Expr, Load, Range, dtypes, new_var
 from tedsl.lang.definition import Definition, Write, buffers_read
-from tedsl.lang.sizes import as_shape, check_name, claim_requirements, requirements
+from tedsl.lang.requirements import claim_requirements, requirements
+from tedsl.lang.sizes import as_shape, check_name
 from tedsl.lang.tensor import Operation, Output, Tensor
 from tedsl.lang.value import Axis, as_value
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from tedsl.errors import DefinitionError
 from tedsl.ir import (
     TRUE,
     ZERO,
@@ -176,3 +177,9 @@ def in_bounds(load: Load) -> Expr:
     """Whether a load lies inside its buffer."""
     sizes = zip(load.indices, load.buffer.shape, strict=True)
     return all_of(*(within(index, ZERO, size) for index, size in sizes))
+
+
+def check_fixed(expr: Expr, role: str) -> None:
+    """Refuse an expression that changes during a call."""
+    if loops := sorted(v.name for v in expr.variables if v.kind == "index"):
+        raise DefinitionError(f"{role} cannot depend on a loop index, but `{expr}` uses {loops[0]}")

@@ -29,9 +29,11 @@ from tedsl.ir import (
 from tedsl.lang import functions
 from tedsl.lang.compute import axes_for, checked
 from tedsl.lang.definition import Definition, Fill, Write, accesses, domain, earlier, in_bounds
-from tedsl.lang.sizes import as_shape, check_name, claim_requirements, require
+from tedsl.lang.promotion import promoted
+from tedsl.lang.requirements import claim_requirements, require
+from tedsl.lang.sizes import as_shape, check_name
 from tedsl.lang.tensor import Operation, Output, Tensor, producers_first
-from tedsl.lang.value import Axis, Value, as_index, as_value, promoted
+from tedsl.lang.value import Axis, Value, as_index, as_value
 
 _COMBINERS = {"add": functions.add, "max": functions.maximum, "min": functions.minimum}
 

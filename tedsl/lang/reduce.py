@@ -9,8 +9,9 @@ from tedsl.arith.polynomial import is_unbounded
 from tedsl.errors import DefinitionError, DTypeError
 from tedsl.ir import TRUE, Expr, Range, Reduced, Reduction, Var, dtypes, find, new_var, rename_bound
 from tedsl.lang import functions
+from tedsl.lang.promotion import common_type, promoted
 from tedsl.lang.sizes import check_name
-from tedsl.lang.value import Axis, Value, as_index, as_value, common_type, const, promoted
+from tedsl.lang.value import Axis, Value, as_index, as_value, const
 
 
 class ReduceAxis(Axis):

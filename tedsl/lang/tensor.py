@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +13,18 @@ import numpy as np
 from tedsl.errors import BoundsError, DTypeError, ShapeError
 from tedsl.ir import Buffer, Check, Expr, Load
 from tedsl.lang.definition import Definition, buffers_read, main_reduction
-from tedsl.lang.value import Axis, Operand, Value, as_index, size_value
+from tedsl.lang.value import Array, Axis, Operand, Value, as_index, size_value
+
+# NumPy's syntax on a tensor defines new tensors, so it is written above this file. This table of
+# the modules that hold it is the one link upwards.
+_SYNTAX = {
+    "elementwise": "tedsl.lang.broadcast",
+    "compare": "tedsl.lang.broadcast",
+}
+
+
+def _syntax(name: str) -> Callable[..., Any]:
+    return getattr(import_module(_SYNTAX[name]), name)
 
 
 class Output(Buffer):
@@ -98,13 +111,16 @@ class Operation:
         return f"{self.definition.kind if self.definition else 'placeholder'}({self.name!r})"
 
 
-class Tensor(Operand):
+class Tensor(Array):
     """An array whose contents are defined, not yet computed. Index it to read an element."""
 
     def __init__(self, buffer: Output) -> None:
         self.buffer = buffer
-        self.shape: tuple[Any, ...] = tuple(map(size_value, buffer.shape))
+
+    @cached_property
+    def shape(self) -> tuple[Any, ...]:
         """A Python int for each static size, and an expression for each other one."""
+        return tuple(map(size_value, self.buffer.shape))
 
     @property
     def name(self) -> str:
@@ -127,6 +143,9 @@ class Tensor(Operand):
 
     def __call__(self, *indices: Any) -> Any:
         return self[indices]
+
+    def _elementwise(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Tensor:
+        return _syntax("elementwise")(function, *operands, name=function.__name__)
 
     def __matmul__(self, other: Any) -> Any:
         raise DTypeError(f"@ is not defined for the tensor {self.name}; use topi.matmul(a, b)")
@@ -161,13 +180,13 @@ class Tensor(Operand):
         return self
 
     def __eq__(self, other: Any) -> Any:
-        return _Identity(self is other) if self._is_lookup(other) else super().__eq__(other)
+        return _Comparison(self, other, True) if self._is_lookup(other) else super().__eq__(other)
 
     def __ne__(self, other: Any) -> Any:
-        return _Identity(self is not other) if self._is_lookup(other) else super().__ne__(other)
+        return _Comparison(self, other, False) if self._is_lookup(other) else super().__ne__(other)
 
     def _is_lookup(self, other: Any) -> bool:
-        """Whether `==` comes from something like `tensor in tensors` and not from arithmetic."""
+        """Whether `==` may come from something like `tensor in tensors`, and not arithmetic."""
         if isinstance(other, Tensor):
             return bool(self.ndim or other.ndim)
         return not isinstance(other, Operand | int | float) and not hasattr(other, "dtype")
@@ -176,17 +195,24 @@ class Tensor(Operand):
         return f"Tensor({self.name!r}, {self.shape}, {self.dtype})"
 
 
-class _Identity:
-    """Whether two tensors are one. It is not a bool, so that it cannot slip into a formula."""
+class _Comparison(Tensor):
+    """`a == b` or `a != b`: element by element, but as a truth value, whether the two are one.
 
-    def __init__(self, truth: bool) -> None:
-        self.truth = truth
+    It is defined when it is first used as a tensor, since a search of a list compares any shapes.
+    """
+
+    def __init__(self, a: Tensor, b: object, equal: bool) -> None:
+        self._operands, self._equal = (a, b), equal
+
+    @cached_property
+    def buffer(self) -> Output:  # type: ignore[override]
+        buffer: Output = _syntax("compare")(*self._operands, self._equal).buffer
+        buffer.tensor = self
+        return buffer
 
     def __bool__(self) -> bool:
-        return self.truth
-
-    def __repr__(self) -> str:
-        return f"<{self.truth}: == on two tensors asks if they are one; topi.equal compares values>"
+        a, b = self._operands
+        return (a is b) == self._equal
 
 
 class _Row(Operand):

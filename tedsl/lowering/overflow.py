@@ -21,7 +21,7 @@ from tedsl.ir import (
     dtypes,
     walk,
 )
-from tedsl.lang.sizes import sizes_text
+from tedsl.lang.requirements import sizes_text
 from tedsl.lowering.bounds import facts_around, inner_ranges
 from tedsl.lowering.nest import Nest
 from tedsl.schedule.state import ROOT, StageState

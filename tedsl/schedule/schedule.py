@@ -8,7 +8,7 @@ from typing import Any
 from tedsl.errors import ScheduleError
 from tedsl.ir.printer import highlighted
 from tedsl.lang import Axis, Operation, Output, Tensor, producers_first
-from tedsl.lang.sizes import claim_requirements
+from tedsl.lang.requirements import claim_requirements
 from tedsl.schedule import new_stages, record
 from tedsl.schedule.dependences import dependences
 from tedsl.schedule.legality import free_loops
