@@ -1,5 +1,6 @@
 """tedsl: write a computation, schedule it, compile it for this CPU."""
 
+import sys
 from importlib import import_module
 from time import time as _time
 from typing import Any
@@ -15,9 +16,11 @@ from tedsl.errors import (
     TargetError,
     TedslError,
 )
+from tedsl.moved import MovedModules
 
 __version__ = "0.1.0"
 _IMPORTED_AT = _time()  # The cache trusts no source file that has changed since.
+sys.meta_path.append(MovedModules())
 
 # Loaded on first use, so that running a saved kernel does not import the compiler.
 _HOMES = {
