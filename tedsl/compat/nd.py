@@ -89,7 +89,7 @@ def array(arr: Any, device: Any = None, *, ctx: Any = None) -> NDArray:
 
 def empty(shape: Any, dtype: Any = "float32", device: Any = None, *, ctx: Any = None) -> NDArray:
     """It starts on a cache line, as TVM's arrays do."""
-    from tedsl.graph.backend.memory import aligned_empty
+    from tedsl.runtime.aligned import aligned_empty
 
     return NDArray(aligned_empty([int(size) for size in shape], np.dtype(dtype).name))
 

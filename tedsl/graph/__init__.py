@@ -1,22 +1,25 @@
 """Graphs of operators, with control flow and data types, and their compiler.
 
-types, expr, module               the IR, with data_types and patterns
-traverse, equality, scopes        walking, rewriting and comparing it
-op, registry, weight_shapes       operators, bound to their functions in topi
-infer                             type_of and infer_type
-text                              str(mod) and parse
-prelude, tensor_arrays            lists, options and arrays of tensors
-passes, compiler, building        build; caching keeps its result, an executable
-vm                                the executor for control flow
-onnx                              from_onnx
+Each layer imports only those below it in this list.
+
+prelude     lists, options and arrays of tensors
+driver      build, and its cache
+vm          the executor for control flow
+passes      simplifying, folding, layouts and fusion
+backend     from fused groups to native code
+text        str(mod), parse and to_dot
+typing      type_of and infer_type
+ops         operators, bound to their functions in topi
+runtime     executables
+ir          nodes, types and modules; walking and comparing them
 """
 
 from importlib import import_module
 from typing import Any as _Anything
 
-from tedsl.graph.errors import GraphError, MatchError, ParseError, TypeCheckError
+import tedsl.graph.lazy as _lazy
+from tedsl.graph.errors import GraphError, MatchError, ParseError, TypeCheckError, UnsupportedError
 from tedsl.graph.ir.data_types import Constructor, TypeData
-from tedsl.graph.ir.equality import structural_equal
 from tedsl.graph.ir.expr import (
     Call,
     Constant,
@@ -31,7 +34,7 @@ from tedsl.graph.ir.expr import (
     const,
     var,
 )
-from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.module import Module, structural_equal
 from tedsl.graph.ir.patterns import (
     Clause,
     Match,
@@ -54,19 +57,6 @@ from tedsl.graph.ir.types import (
 from tedsl.graph.ops.op import Op
 from tedsl.graph.ops.registry import family_member, get_op, operator_names, register_op
 
-# Loaded on first use.
-_HOMES = {
-    "Data": "runtime.values",
-    "Executable": "runtime.executable",
-    "Prelude": "prelude.lists",
-    "StaticTensorArrayOps": "prelude.tensor_arrays",
-    "UnsupportedError": "errors",
-    "build": "backend.building",
-    "from_onnx": "onnx",
-    "get_tensor_array_shape": "prelude.tensor_arrays",
-    "parse": "text.parser",
-    "type_of": "typing.infer",
-}
 _MODULES = ("image", "nn", "passes", "vision")
 
 __all__ = [
@@ -101,6 +91,7 @@ __all__ = [
     "TypeCheckError",
     "TypeData",
     "TypeVar",
+    "UnsupportedError",
     "Var",
     "const",
     "free_vars",
@@ -109,7 +100,7 @@ __all__ = [
     "register_op",
     "structural_equal",
     "var",
-    *_HOMES,
+    *_lazy.PUBLIC,
     *_MODULES,
     *operator_names(),
 ]
@@ -118,8 +109,8 @@ __all__ = [
 def __getattr__(name: str) -> _Anything:
     if name in _MODULES:
         return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _lazy.PUBLIC:
+        return _lazy.lookup(name)
     return family_member("", name)
 
 

@@ -13,8 +13,8 @@ from tedsl import ir
 from tedsl.driver import compile_program, program_of, target_of
 from tedsl.errors import DTypeError
 from tedsl.graph.runtime.executable import Executable
-from tedsl.graph.runtime.machine import VirtualMachine
 from tedsl.graph.runtime.region import Region
+from tedsl.graph.vm.machine import VirtualMachine
 from tedsl.ir import Buffer, Invoke, Program, Stmt, Store, Timed
 from tedsl.runtime import Kernel
 from tedsl.tools.counts import Cost, Values, Visit, cost_of, execution_counts, integer, stores

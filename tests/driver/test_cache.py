@@ -11,7 +11,7 @@ import tedsl
 import topi
 from tedsl import graph, te
 from tedsl.driver import cache, pipeline
-from tedsl.graph.backend import regions
+from tedsl.graph.driver import regions
 from tedsl.graph.ops import registry
 from tests.runtime.examples import (
     EXAMPLES,
@@ -202,7 +202,7 @@ def test_another_process_finds_a_graph_until_the_source_is_edited(tmp_path):
     script = """
         import sys, numpy as np
         from tedsl import graph
-        from tedsl.graph.backend import regions
+        from tedsl.graph.driver import regions
         x = graph.var("x", ())
         function, assemble = graph.Function([x], graph.negative(x)), regions.assemble
         regions.assemble = lambda *args: print("compiled") or assemble(*args)

@@ -16,7 +16,7 @@ import numpy as np
 from tedsl.driver import cache
 from tedsl.errors import TedslError
 from tedsl.graph.ir.expr import Constant, Function, Var, adopted
-from tedsl.graph.ir.identity import digest_of, hashes
+from tedsl.graph.ir.fingerprint import digest_of, hashes
 from tedsl.graph.ir.module import Module
 from tedsl.graph.ir.traverse import post_order, substitute
 from tedsl.graph.text.parser import parse

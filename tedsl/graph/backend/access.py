@@ -34,14 +34,14 @@ from tedsl.lang.definition import Definition
 _ABOUT_ONCE = 1.5
 
 
-class Use(enum.IntEnum):
+class Indexing(enum.IntEnum):
     """How the elements of an input are read. Along a chain of stages, the largest counts."""
 
     SHAPE = 0
     """Not at all."""
-    SAME = 1
+    ELEMENTWISE = 1
     """Each by the output element with the same index."""
-    MOVED = 2
+    INJECTIVE = 2
     """Each about once, from somewhere else: a transpose, a slice, a sum."""
     BROADCAST = 3
     """Each by all output elements along some axes."""
@@ -64,11 +64,11 @@ class Kind(enum.IntEnum):
 
 
 @dataclass(frozen=True)
-class Pattern:
+class OpPattern:
     """What fusion and layouts need to know about a computation."""
 
     kind: Kind
-    uses: tuple[Use, ...]
+    uses: tuple[Indexing, ...]
     rows: frozenset[tuple[int, int]] = frozenset()
     """The typical number and length of the rows of each reduction."""
     view: bool = False
@@ -81,39 +81,39 @@ class Pattern:
     """Whether an output's size is a choice between sizes, as when two unknown ones broadcast."""
 
 
-def pattern_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Pattern:
+def pattern_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> OpPattern:
     """Classify the stages between placeholders and outputs."""
     stages = [op for op in producers_first(t.op for t in outputs) if op.definition]
-    uses: dict[Buffer, Use] = {tensor.buffer: Use.SAME for tensor in outputs}
+    uses: dict[Buffer, Indexing] = {tensor.buffer: Indexing.ELEMENTWISE for tensor in outputs}
     kind, rows = Kind.MOVE, set()
     for op in reversed(stages):
         assert op.definition
         if op.definition.kind != "compute" or find(DataSize, op.definition, *op.requirements):
             kind = Kind.OPAQUE
         if kind is Kind.OPAQUE:
-            uses.update(dict.fromkeys(op.inputs, Use.REUSED))
+            uses.update(dict.fromkeys(op.inputs, Indexing.REUSED))
             continue
-        own = max(uses.get(buffer, Use.SHAPE) for buffer in op.buffers)
+        own = max(uses.get(buffer, Indexing.SHAPE) for buffer in op.buffers)
         kind = max(kind, Kind.MOVE if all(map(_is_copy, op.definition.values)) else Kind.MAP)
         seen: dict[Buffer, tuple[Expr, ...]] = {}
         for load, ranges in _reads(op.definition):
             use = _use(load, op.definition.axes, ranges)
             if not ranges and seen.setdefault(load.buffer, load.indices) != load.indices:
-                use = Use.REUSED
-            if use is Use.REUSED and any(r.var in load.variables for r in ranges):
+                use = Indexing.REUSED
+            if use is Indexing.REUSED and any(r.var in load.variables for r in ranges):
                 kind = Kind.CONTRACTION
-            uses[load.buffer] = max(uses.get(load.buffer, Use.SHAPE), use, own)
+            uses[load.buffer] = max(uses.get(load.buffer, Indexing.SHAPE), use, own)
         for reduction in find(Reduction, op.definition):
             kind = max(kind, Kind.REDUCTION)
             rows.add((_volume(op.definition.axes), _volume(reduction.ranges)))
 
-    found = tuple(uses.get(tensor.buffer, Use.SHAPE) for tensor in inputs)
+    found = tuple(uses.get(tensor.buffer, Indexing.SHAPE) for tensor in inputs)
     if kind is Kind.MOVE and sum(map(bool, found)) > 1:
         kind = Kind.MAP
-    moves = kind is Kind.MOVE and len(outputs) == 1 and found[:1] > (Use.SHAPE,)
+    moves = kind is Kind.MOVE and len(outputs) == 1 and found[:1] > (Indexing.SHAPE,)
     definitions = [op.definition for op in stages if op.definition]
     apart = len(outputs) > 1 and len({t.op for t in outputs}) == len(outputs)
-    return Pattern(
+    return OpPattern(
         kind,
         found,
         frozenset(rows),
@@ -155,18 +155,18 @@ def _long_indices(load: Load) -> list[Expr]:
     return [i for i, size in zip(load.indices, load.buffer.shape, strict=True) if size is not ONE]
 
 
-def _use(load: Load, axes: tuple[Range, ...], ranges: tuple[Range, ...]) -> Use:
+def _use(load: Load, axes: tuple[Range, ...], ranges: tuple[Range, ...]) -> Indexing:
     loops, indices = _long((*axes, *ranges)), _long_indices(load)
     sizes = [size for size in load.buffer.shape if size is not ONE]
     if indices == loops and sizes == [a.stop for a in axes if a.stop is not ONE]:
-        return Use.SAME
+        return Indexing.ELEMENTWISE
     if not load.variables.issuperset(loops):
         in_reduction = any(r.var in load.variables for r in ranges)
-        return Use.REUSED if in_reduction else Use.BROADCAST
+        return Indexing.REUSED if in_reduction else Indexing.BROADCAST
     if not ranges:
-        return Use.MOVED
+        return Indexing.INJECTIVE
     once = _volume((*axes, *ranges)) <= _ABOUT_ONCE * typical(elements(load.buffer.shape))
-    return Use.MOVED if once else Use.REUSED
+    return Indexing.INJECTIVE if once else Indexing.REUSED
 
 
 def _is_copy(value: Expr) -> bool:

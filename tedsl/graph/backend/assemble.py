@@ -21,19 +21,18 @@ from tedsl.driver import compile_program
 from tedsl.graph.backend.dataflow import Dataflow, Step
 from tedsl.graph.backend.groups import Group, placeholder_like
 from tedsl.graph.backend.memory import (
-    ALIGNMENT,
     Lifetime,
-    aligned_empty,
     elements,
     padded_bytes,
     plan_arena,
 )
 from tedsl.graph.backend.progress import Progress
-from tedsl.graph.ir.nested import leaves
 from tedsl.graph.runtime.region import FORMAT, Region
 from tedsl.ir import ZERO, Allocate, Buffer, Check, Invoke, Program, Stmt, View, Views
 from tedsl.lang import Value
+from tedsl.lang.nested import leaves
 from tedsl.lowering.arguments import bindings_of
+from tedsl.runtime.aligned import ALIGNMENT, aligned_empty
 from tedsl.target import Target
 
 # Each argument of a kernel is checked at each call, so constants below this size share one.

@@ -13,11 +13,11 @@ from tedsl.graph.backend.groups import Group, Groups, label_of, placeholder_like
 from tedsl.graph.backend.memory import elements
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
-from tedsl.graph.ir.nested import leaves, map_leaves
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import ANY, TensorType, size_variables, tensor_types
 from tedsl.ir import ZERO, Buffer, Check, Compare, Failure
 from tedsl.lang import compute
+from tedsl.lang.nested import leaves, map_leaves
 from tedsl.lang.sizes import as_size
 from tedsl.lowering.arguments import bindings_of
 

@@ -1,7 +1,7 @@
 """Turning a fused group into loops, once for all groups that differ only in the names of sizes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,14 +9,14 @@ from typing import Any
 import schedules
 from schedules import records
 from tedsl import ir, lowering, te
-from tedsl.graph.backend.access import Kind, Pattern, Use, pattern_of
-from tedsl.graph.ir.attrs import attr_key
-from tedsl.graph.ir.expr import Call, Expr, Function, Literal, Tuple, TupleGetItem
-from tedsl.graph.ir.nested import leaves, map_leaves
+from tedsl.graph.backend.access import Indexing, Kind, OpPattern, pattern_of
+from tedsl.graph.ir.expr import Call, Expr, Function, Tuple, TupleGetItem
+from tedsl.graph.ir.fingerprint import Fingerprinter
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ops.op import apply_op
 from tedsl.ir import Buffer, Check, Program
 from tedsl.lang import Tensor, Value, placeholder, producers_first
+from tedsl.lang.nested import leaves, map_leaves
 from tedsl.target import Target
 
 # A size with more nodes than this is passed as one number, so that sizes do not grow without end.
@@ -53,13 +53,13 @@ class Group:
         return [t for t in dict.fromkeys(leaves(self.result)) if t.op.definition]
 
     @cached_property
-    def pattern(self) -> Pattern:
+    def pattern(self) -> OpPattern:
         return pattern_of(self.inputs, self.outputs)
 
     @cached_property
     def read(self) -> list[int]:
         """The positions of the inputs whose values matter."""
-        return [n for n, use in enumerate(self.pattern.uses) if use is not Use.SHAPE]
+        return [n for n, use in enumerate(self.pattern.uses) if use is not Indexing.SHAPE]
 
     @cached_property
     def is_dynamic(self) -> bool:
@@ -146,34 +146,11 @@ class Groups:
         operands = map_leaves(
             lambda b: Buffer(b.name, tuple(map(passed, b.shape)), b.dtype), operands
         )
-        renamed: dict[ir.Var, ir.Expr] = {}
-        shapes = map_leaves(lambda b: (b.dtype, b.shape), operands)
-        key = map_leaves(lambda part: _renamed(part, renamed), (shapes, *_structure(function)))
+        described = Fingerprinter()
+        shapes = map_leaves(lambda b: (b.dtype, *map(described.size, b.shape)), tuple(operands))
+        key = shapes, described.expr(function.body, function.params), *described.operators
         if key not in self._known:
-            self._known[key] = trace(function, operands, list(renamed))
+            self._known[key] = trace(function, operands, list(described.sizes))
             self._known[key].runs_once = self._run_once
         meaning = {var: size for size, var in standing_for.items()}
-        return self._known[key], [meaning.get(var, var) for var in renamed]
-
-
-def _structure(function: Function) -> Iterator[Any]:
-    """A description of each node, which refers to the others by their numbers."""
-    numbers = {param: n for n, param in enumerate[Expr](function.params)}
-    for node in post_order(function.body):
-        numbers.setdefault(node, len(numbers))
-        children = [numbers[child] for child in node.children]
-        if isinstance(node, Call):
-            yield node.op, attr_key(node.attrs), children
-        elif isinstance(node, Literal):
-            yield Literal, attr_key(node.number)
-        else:
-            yield type(node), getattr(node, "index", numbers[node]), children
-
-
-def _renamed(part: Any, names: dict[ir.Var, ir.Expr]) -> Any:
-    """A part of a key, with sizes numbered in the order in which they first appear."""
-    if not isinstance(part, ir.Expr) or not part.variables:
-        return part
-    for var in ir.find(ir.Var, part):
-        names.setdefault(var, ir.Var("size", var.dtype, var.kind, -1 - len(names)))
-    return ir.substitute(part, names)
+        return self._known[key], [meaning.get(var, var) for var in described.sizes]

@@ -2,33 +2,15 @@
 
 import bisect
 import heapq
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 
-import numpy as np
-
 from tedsl.arith import simplify
 from tedsl.ir import ONE, ZERO, Binary, Const, Expr, dtypes, substitute
+from tedsl.runtime.aligned import ALIGNMENT, aligned_empty  # noqa: F401
 
-ALIGNMENT = 64
 _TYPICAL_SIZE = Const(64)
-
-
-def aligned_empty(shape: Sequence[int], dtype: str) -> np.ndarray:
-    """Like `np.empty`, but starting on a cache line."""
-    memory = np.empty(math.prod(shape) * dtypes.itemsize(dtype) + ALIGNMENT, "uint8")
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
-
-
-def aligned(array: np.ndarray, copy: bool = False) -> np.ndarray:
-    """A C-ordered array that starts on a cache line: the one given, if it is one."""
-    if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0 and not copy:
-        return array
-    result = aligned_empty(array.shape, array.dtype.name)
-    result[...] = array
-    return result
 
 
 @lru_cache(maxsize=256)
@@ -65,7 +47,7 @@ def plan_arena(lifetimes: Sequence[Lifetime]) -> tuple[list[Expr], Expr]:
     The arena is a row of slots, each as large as the largest buffer that it ever holds. The plan
     is therefore right for every value of a symbolic size; a guess only picks the slots.
     """
-    tenants: list[dict[Expr, None]] = []
+    held_sizes: list[dict[Expr, None]] = []
     slots = [0] * len(lifetimes)
     free: list[tuple[int, int]] = []  # (typical size, slot), sorted
     taken: list[tuple[int, int, int]] = []  # A heap of (last step, typical size, slot)
@@ -77,13 +59,13 @@ def plan_arena(lifetimes: Sequence[Lifetime]) -> tuple[list[Expr], Expr]:
             # The smallest slot that is large enough, or else the one that has to grow least.
             held, slots[n] = free.pop(min(bisect.bisect(free, (wanted, -1)), len(free) - 1))
         else:
-            held, slots[n] = 0, len(tenants)
-            tenants.append({})
-        tenants[slots[n]][buffer.size] = None
+            held, slots[n] = 0, len(held_sizes)
+            held_sizes.append({})
+        held_sizes[slots[n]][buffer.size] = None
         heapq.heappush(taken, (buffer.last, max(held, wanted), slots[n]))
 
     starts: list[Expr] = [ZERO]
-    for sizes in tenants:
+    for sizes in held_sizes:
         largest = reduce(lambda a, b: simplify(Binary("max", a, b)), sizes)
         starts.append(simplify(starts[-1] + largest))
     return [starts[slot] for slot in slots], starts[-1]

@@ -6,8 +6,8 @@ import numpy as np
 
 from tedsl import lang
 from tedsl.errors import DTypeError
-from tedsl.graph.backend.memory import aligned_empty
 from tedsl.ir import dtypes
+from tedsl.runtime.aligned import aligned_empty
 
 
 def copied(value: Any, dtype: Any = None) -> np.ndarray:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.arrays import copied
 from tedsl.graph.ir.attrs import frozen_attrs
 from tedsl.graph.ir.types import GlobalTypeVar, TensorType, Type, TypeVar, as_type
+from tedsl.graph.lazy import lookup
 from tedsl.lang.sizes import check_name
 
 if TYPE_CHECKING:
@@ -27,9 +28,7 @@ if TYPE_CHECKING:
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: Expr, *other: Any) -> Any:
-        from tedsl.graph.ops.registry import get_op
-
-        return get_op(name)(*((*other, self) if reflected else (self, *other)))
+        return lookup("get_op")(name)(*((*other, self) if reflected else (self, *other)))
 
     return method
 
@@ -67,17 +66,13 @@ class Expr:
     @property
     def checked_type(self) -> Type:
         """The same as `graph.type_of(self)`."""
-        from tedsl.graph.typing.infer import type_of
-
-        return type_of(self)
+        return lookup("type_of")(self)
 
     def __call__(self, *args: Any) -> Call:
         return Call(self, args)
 
     def __len__(self) -> int:
-        from tedsl.graph.typing.infer import field_count
-
-        return field_count(self)
+        return lookup("field_count")(self)
 
     def __getitem__(self, index: int) -> Expr:
         if not isinstance(index, int | np.integer):
@@ -100,9 +95,7 @@ class Expr:
         return self
 
     def __repr__(self) -> str:
-        from tedsl.graph.text.printer import show_expr
-
-        return show_expr(self)
+        return lookup("show_expr")(self)
 
 
 class Var(Expr):
@@ -216,7 +209,7 @@ class Call(Expr):
         return Call(self.op, self.args, {**self.attrs, **changes})
 
 
-def is_op_call(node: Any, *names: str) -> bool:
+def is_op_call(node: object, *names: str) -> TypeGuard[Call]:
     """Whether a node is a call to an operator and, if names are given, to one of those."""
     if not isinstance(node, Call) or isinstance(node.op, Expr):
         return False
@@ -257,9 +250,15 @@ class Function(Expr):
         return self.with_children((*self.params, body))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tedsl.graph.ir.module import Module
+        return operator.getitem, (lookup("Module").from_expr(self), "main")
 
-        return operator.getitem, (Module.from_expr(self), "main")
+
+GROUP = {"Primitive": 1}
+"""The attributes of a function that is one fused group."""
+
+
+def is_group_call(node: Expr) -> TypeGuard[Call]:
+    return isinstance(node, Call) and isinstance(node.op, Function) and "Primitive" in node.op.attrs
 
 
 class Let(Expr):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 from tedsl.errors import DTypeError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.data_types import Constructor, TypeData
 from tedsl.graph.ir.expr import Expr, Function, GlobalVar, Var, as_expr
+from tedsl.graph.ir.fingerprint import Fingerprinter
 from tedsl.graph.ir.patterns import Match, PatternConstructor
 from tedsl.graph.ir.traverse import free_vars, post_order
 from tedsl.graph.ir.types import GlobalTypeVar, Type, TypeCall, walk_type
+from tedsl.graph.lazy import lookup
 
 
 class Module:
@@ -42,8 +44,6 @@ class Module:
 
         The global functions that it uses come along.
         """
-        from tedsl.graph.ir.equality import structural_equal
-
         main = as_expr(expr)
         main = main if isinstance(main, Function) else Function(free_vars(main), main)
         mod, pending = cls(), [main]
@@ -139,33 +139,40 @@ class Module:
 
     def to_dot(self) -> str:
         """A drawing of the module, in Graphviz's language."""
-        from tedsl.graph.text.dot import to_dot
-
-        return to_dot(self)
+        return lookup("to_dot")(self)
 
     def __eq__(self, other: object) -> bool:
-        from tedsl.graph.ir.equality import structural_equal
-
         return isinstance(other, Module) and structural_equal(self, other)
 
     def __str__(self) -> str:
-        from tedsl.graph.text.printer import show_module
-
-        return show_module(self)
+        return lookup("show_module")(self)
 
     def __repr__(self) -> str:
-        from tedsl.graph.text.printer import show_module
-
-        return show_module(self, with_data=False)
+        return lookup("show_module")(self, with_data=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tedsl.graph.text.parser import parse
-
-        return parse, (str(self),)
+        return lookup("parse"), (str(self),)
 
 
 def as_module(program: Module | Expr) -> Module:
     return program if isinstance(program, Module) else Module.from_expr(program)
+
+
+def structural_equal(a: Expr | Module, b: Expr | Module) -> bool:
+    """Whether two values or modules are the same, up to the names of what they bind.
+
+    They must share nodes alike, but for constants, which count by value. Free variables must be
+    the same objects. Global functions and data types are told by name.
+    """
+    return _fingerprint(a) == _fingerprint(b)
+
+
+def _fingerprint(item: Expr | Module) -> Hashable:
+    if not isinstance(item, Module):
+        return Fingerprinter().expr(as_expr(item))
+    types = {(name, Fingerprinter().data(data)) for name, data in data_types(item).items()}
+    functions = {(name, Fingerprinter().expr(f)) for name, f in item.functions.items()}
+    return frozenset(types), frozenset(functions)
 
 
 def data_types(mod: Module) -> dict[str, TypeData]:

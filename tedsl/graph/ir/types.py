@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 from tedsl import ir
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.graph.errors import TypeCheckError
+from tedsl.graph.lazy import lookup
 from tedsl.lang import Value
 from tedsl.lang.sizes import MOST_AXES, as_size, check_name
 from tedsl.lang.value import size_value
@@ -87,9 +88,7 @@ class Type:
         return hash((self.head(), self.parts))
 
     def __repr__(self) -> str:
-        from tedsl.graph.text.spelling import Spelling
-
-        return Spelling().type(self)
+        return lookup("Spelling")().type(self)
 
 
 def as_type(value: typing.Any) -> Type:
@@ -232,6 +231,11 @@ def map_sizes(root: Type, change: Callable[[Value], typing.Any]) -> Type:
         )
 
     return map_type(root, rule)
+
+
+def unpacked(root: Type) -> typing.Any:
+    """A type with Python's tuples in the place of tuple types."""
+    return tuple(map(unpacked, root.fields)) if isinstance(root, TupleType) else root
 
 
 def tensor_types(root: Type) -> list[TensorType]:

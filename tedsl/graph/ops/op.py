@@ -14,6 +14,7 @@ from typing import Any
 
 from tedsl.errors import DTypeError
 from tedsl.graph.ir.expr import Call, Expr, Literal, Tuple
+from tedsl.graph.lazy import lookup
 from tedsl.graph.ops.parameters import Parameter, parameters_of
 from tedsl.lang import Tensor, keeping_requirements
 
@@ -104,9 +105,7 @@ class Op:
         return self  # With this, help() shows an operator as a function, with its signature.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tedsl.graph.ops.registry import get_op
-
-        return get_op, (self.name,)
+        return lookup("get_op"), (self.name,)
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"

@@ -9,9 +9,10 @@ import numpy as np
 
 from tedsl.errors import DTypeError, TedslError
 from tedsl.graph.ir.expr import Expr, Literal, Tuple, const
+from tedsl.graph.lazy import lookup
 from tedsl.lang import Tensor, Value
 from topi.signature import checked_argument as conform
-from topi.signature import roles
+from topi.signature import is_operator, roles
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,7 @@ class Parameter:
         if isinstance(value, Expr):
             return value
         if isinstance(value, Value):
-            from tedsl.graph.ops.registry import get_op
-
-            return get_op("full")(value, (), value.dtype)
+            return lookup("get_op")("full")(value, (), value.dtype)
         if not isinstance(value, np.ndarray | np.generic | int | float):
             advice = "; te tensors go to topi's operators" if isinstance(value, Tensor) else ""
             raise self._error(f"must be a graph value, but got {value!r}{advice}")
@@ -76,8 +75,8 @@ class Parameter:
 
 def parameters_of(function: Callable[..., Any], op: str) -> dict[str, Parameter]:
     """The parameters of a function of tensors. A `**kwargs` is left out."""
-    # Only topi's annotations are sure to mean what topi's checks take them to mean.
-    checked = inspect.isfunction(function) and str(function.__module__).startswith("topi.")
+    # Only `topi.signature.operator` gives annotations their meaning.
+    checked = is_operator(function)
     role, hints = (roles(function), get_type_hints(function)) if checked else ({}, {})
     return {
         name: Parameter(

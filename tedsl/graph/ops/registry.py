@@ -8,6 +8,8 @@ from typing import Any
 
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.graph.errors import GraphError
+from tedsl.graph.ir.expr import Function, is_op_call
+from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ops.op import Op
 from tedsl.graph.ops.weight_shapes import WEIGHT_RULES
 from tedsl.lang.sizes import check_name
@@ -43,8 +45,10 @@ def _builtin(name: str) -> Op | None:
     return Op(name, function, WEIGHT_RULES.get(name))
 
 
-def is_built_in(op: Op) -> bool:
-    return _builtin(op.name) is op
+def has_users_ops(*functions: Function) -> bool:
+    """What a user's function does may depend on globals or files, so no name can stand for it."""
+    operators = {node.op for node in post_order(*functions) if is_op_call(node)}
+    return any(_builtin(op.name) is not op for op in operators)
 
 
 def get_op(name: str) -> Op:

@@ -8,25 +8,22 @@ from tedsl.graph.ir.expr import Call, Expr, Tuple, TupleGetItem, is_op_call
 from tedsl.graph.ir.traverse import post_order, rebuilt
 from tedsl.graph.ir.types import tensor_types
 from tedsl.graph.ops.registry import get_op
-from tedsl.graph.passes.common import graph_pass
+from tedsl.graph.passes.common import GraphPass
 from tedsl.graph.passes.layout_rules import (
-    WINOGRAD,
-    WINOGRAD_WEIGHT,
-    Placed,
+    LaidOut,
     Transforms,
     check_divides,
-    declared_layouts,
-    has_layouts,
     rule_for,
 )
 from tedsl.graph.passes.target_hooks import target_hooks
 from tedsl.graph.typing.infer import type_of
+from tedsl.graph.typing.layouts import WINOGRAD, WINOGRAD_WEIGHT, declared_layouts, has_layouts
 from tedsl.target import Target, parse_target
 
 Hook = Callable[[Mapping[str, Any], list[Expr], list[Any], Any], Expr | None]
 
 
-@graph_pass
+@GraphPass
 def alter_op_layout(
     function: Expr, hooks: Mapping[str, Hook] | None = None, target: str | Target = "llvm"
 ) -> Expr:
@@ -55,11 +52,11 @@ class _Rewriter:
     def __init__(self, hooks: Mapping[str, Hook]) -> None:
         self.hooks, self.transforms = hooks, Transforms()
         self.placed: dict[Expr, Any] = {}
-        """For each old node a `Placed`, or a tuple of them for one that makes a tuple."""
+        """For each old node a `LaidOut`, or a tuple of them for one that makes a tuple."""
         self._tuples: dict[Any, Expr] = {}
 
     def restored(self, placed: Any) -> Expr:
-        if isinstance(placed, Placed):
+        if isinstance(placed, LaidOut):
             return self.transforms.restored(placed)
         if placed not in self._tuples:
             self._tuples[placed] = Tuple(map(self.restored, placed))
@@ -75,9 +72,9 @@ class _Rewriter:
             result = self._replaced(node, children) if node.op.name in self.hooks else None
             if result := result or self._followed(node, children):
                 return result
-        return Placed(rebuilt(node, [self.restored(child) for child in children]))
+        return LaidOut(rebuilt(node, [self.restored(child) for child in children]))
 
-    def _followed(self, call: Call, args: list[Any]) -> Placed | None:
+    def _followed(self, call: Call, args: list[Any]) -> LaidOut | None:
         try:
             result = rule_for(call)(call, args, self.transforms)
             return result if result and type_of(self.restored(result)) == type_of(call) else None
@@ -85,7 +82,7 @@ class _Rewriter:
             # A user's operator that was written for one rank may fail in any of these ways.
             return None
 
-    def _replaced(self, call: Call, args: list[Any]) -> Placed | None:
+    def _replaced(self, call: Call, args: list[Any]) -> LaidOut | None:
         inputs, wanted = [self.restored(arg) for arg in args], type_of(call)
         tinfos = [type_of(arg) for arg in call.args]
         new: Any = self.hooks[call.op.name](dict(call.attrs), list(inputs), tinfos, wanted)
@@ -97,7 +94,7 @@ class _Rewriter:
                 f"{len(inputs)} inputs, but gave {new!r}"
             )
         given = zip(new.args, inputs, args, strict=True)
-        operands = [arg if operand is same else Placed(operand) for operand, same, arg in given]
+        operands = [arg if operand is same else LaidOut(operand) for operand, same, arg in given]
         try:
             result = self._laid_out(call, new, operands)
             found = type_of(self.restored(result))
@@ -107,13 +104,13 @@ class _Rewriter:
             raise ArgumentError(f"the hook for {call.op.name} turns a {wanted} into a {found}")
         return result if found == wanted else None
 
-    def _laid_out(self, call: Call, new: Call, operands: list[Any]) -> Placed:
+    def _laid_out(self, call: Call, new: Call, operands: list[Any]) -> LaidOut:
         """A hook's call, with each operand brought from the old call's layout to its own."""
         if not (has_layouts(call) and has_layouts(new)):
-            return Placed(new)
+            return LaidOut(new)
         (labels, original), (needs, current) = declared_layouts(call), declared_layouts(new)
         if new.op.name == WINOGRAD and call.op.name != WINOGRAD:
             labels[1:] = [WINOGRAD_WEIGHT]
         check_divides(call, original, current)
         moved = list(map(self.transforms.into, operands, labels, needs))
-        return Placed(new.with_children([*moved, *new.args[len(moved) :]]), original, current)
+        return LaidOut(new.with_children([*moved, *new.args[len(moved) :]]), original, current)

@@ -5,16 +5,15 @@ from typing import Any
 from tedsl import graph
 from tedsl.errors import TedslError
 from tedsl.graph.ir.expr import Call, Constant, Expr, Tuple, is_op_call
-from tedsl.graph.ir.nested import unpacked
 from tedsl.graph.ir.traverse import rewrite
-from tedsl.graph.ir.types import TensorType, same_size
-from tedsl.graph.passes.common import graph_pass, projected, tensor_type
-from tedsl.graph.typing.infer import type_of
+from tedsl.graph.ir.types import TensorType, same_size, unpacked
+from tedsl.graph.passes.common import GraphPass, projected
+from tedsl.graph.typing.infer import tensor_type, type_of
 from tedsl.ir import dtypes
 from topi.shapes import accumulator
 
 
-@graph_pass
+@GraphPass
 def canonicalize_ops(function: Expr) -> Expr:
     """Write operators in their plainest form. This holds for training too.
 
@@ -87,7 +86,7 @@ def _with_fixed_sizes(call: Call) -> Expr | None:
     return result if isinstance(old, TensorType) and old.dtype == new.dtype else None
 
 
-@graph_pass
+@GraphPass
 def simplify_inference(function: Expr) -> Expr:
     """Drop what matters only in training.
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import wraps
-from typing import Any, cast
+from functools import update_wrapper
+from typing import Any, Concatenate, Generic, ParamSpec, Self, cast
 from weakref import WeakKeyDictionary
 
 from tedsl.errors import DTypeError
-from tedsl.graph.backend.access import Pattern, Use, formula_of, pattern_of
+from tedsl.graph.backend.access import Indexing, OpPattern, formula_of, pattern_of
 from tedsl.graph.ir.expr import (
     Call,
     Constant,
@@ -19,37 +19,42 @@ from tedsl.graph.ir.expr import (
     is_op_call,
 )
 from tedsl.graph.ir.module import Module
-from tedsl.graph.ir.nested import leaves
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import TensorType, size_variables
 from tedsl.graph.ops.relation import Trace, trace_of
 from tedsl.graph.typing.infer import infer_type, type_of
 from tedsl.lang import Tensor
+from tedsl.lang.nested import leaves
 
-GROUP = {"Primitive": 1}
-"""The attributes of a function that is one fused group."""
-_patterns: WeakKeyDictionary[Trace, Pattern] = WeakKeyDictionary()
+P = ParamSpec("P")
+_patterns: WeakKeyDictionary[Trace, OpPattern] = WeakKeyDictionary()
 
 
-def graph_pass(change: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a change to a typed function into a pass, which also takes a module or a bare value."""
+class GraphPass(Generic[P]):
+    """A change to a typed function, made into a pass that also takes a module or a bare value."""
 
-    @wraps(change)
-    def run(program: Any, *args: Any, **kwargs: Any) -> Any:
+    def __init__(self, on_typed: Callable[Concatenate[Expr, P], Expr]) -> None:
+        self.on_typed = on_typed
+        """The change itself, for a caller that has inferred the types already."""
+        self.__name__ = on_typed.__name__
+        update_wrapper(self, on_typed)
+
+    def __call__(self, program: Any, *args: P.args, **kwargs: P.kwargs) -> Any:
         if not isinstance(program, Module | Expr):
             raise DTypeError(
-                f"{change.__name__} takes a module or a function, but got {type(program).__name__}"
+                f"{self.__name__} takes a module or a function, but got {type(program).__name__}"
             )
-        typed = infer_type(cast(Any, program))
-        if isinstance(typed, Module):
-            return typed.map_functions(lambda function: change(function, *args, **kwargs))
-        return change(typed, *args, **kwargs)
+        if isinstance(program, Expr):
+            return self.on_typed(infer_type(program), *args, **kwargs)
+        return infer_type(program).map_functions(
+            lambda function: cast(Function, self.on_typed(function, *args, **kwargs))
+        )
 
-    return run
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        return self  # With this, help() shows a pass as a function, with its signature.
 
-
-def is_group_call(node: Expr) -> bool:
-    return isinstance(node, Call) and isinstance(node.op, Function) and "Primitive" in node.op.attrs
+    def __reduce__(self) -> str:
+        return self.__name__
 
 
 def projected(node: Expr) -> Expr | None:
@@ -57,13 +62,6 @@ def projected(node: Expr) -> Expr | None:
     if isinstance(node, TupleGetItem) and isinstance(node.tuple_value, Tuple):
         return node.tuple_value.fields[node.index]
     return None
-
-
-def tensor_type(node: Expr) -> TensorType:
-    """The type of a node that is known to be a tensor."""
-    found = type_of(node)
-    assert isinstance(found, TensorType)
-    return found
 
 
 def operands_of(call: Call) -> list[Expr]:
@@ -99,14 +97,14 @@ def _placeholders(args: Iterable[Expr], given: Iterable[Any]) -> Iterator[list[T
             yield [] if isinstance(arg, Literal) else leaves(value)
 
 
-def pattern(call: Call) -> Pattern:
+def pattern(call: Call) -> OpPattern:
     """How a call reads each of `operands_of(call)`."""
     trace = _trace(call)
     inputs = list(_placeholders(call.args, trace.operands))
     if trace not in _patterns:
         _patterns[trace] = pattern_of(leaves(inputs), leaves(trace.result))
     uses = iter(_patterns[trace].uses)
-    by_operand = [max([next(uses) for _ in tensors], default=Use.SHAPE) for tensors in inputs]
+    by_operand = [max([next(uses) for _ in tensors], default=Indexing.SHAPE) for tensors in inputs]
     return replace(_patterns[trace], uses=tuple(by_operand))
 
 

@@ -6,13 +6,13 @@ from tedsl.graph.ir.attrs import attr_key
 from tedsl.graph.ir.expr import Constant, Expr, Let, Literal, Tuple, TupleGetItem, is_op_call
 from tedsl.graph.ir.scopes import Scope, Scopes
 from tedsl.graph.ir.traverse import post_order, rebuilt, rewrite, rewrite_pairs
-from tedsl.graph.passes.common import graph_pass, projected
+from tedsl.graph.passes.common import GraphPass, projected
 
 # Larger constants are seldom equal, and comparing them would mean reading every weight.
 _COMPARED_BYTES = 256
 
 
-@graph_pass
+@GraphPass
 def eliminate_common_subexpressions(function: Expr) -> Expr:
     """Make one node of equal calls to an operator.
 
@@ -46,7 +46,7 @@ def eliminate_common_subexpressions(function: Expr) -> Expr:
     return rewrite_pairs(function, rule)
 
 
-@graph_pass
+@GraphPass
 def eliminate_dead_code(function: Expr) -> Expr:
     """Drop each `Let` whose variable no result needs, and the fields of a tuple that none reads.
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from tedsl import graph
 from tedsl.errors import TedslError
-from tedsl.graph.backend.access import Kind, Use
+from tedsl.graph.backend.access import Indexing, Kind
 from tedsl.graph.backend.assemble import assemble
 from tedsl.graph.backend.dataflow import Dataflow
-from tedsl.graph.backend.memory import aligned_empty
 from tedsl.graph.ir.expr import (
     Call,
     Constant,
@@ -21,22 +20,22 @@ from tedsl.graph.ir.expr import (
     as_expr,
     is_op_call,
 )
-from tedsl.graph.ir.nested import map_leaves, unpacked
 from tedsl.graph.ir.traverse import post_order, rewrite, substitute
-from tedsl.graph.ir.types import ANY, TensorType, tensor_types
+from tedsl.graph.ir.types import ANY, TensorType, tensor_types, unpacked
 from tedsl.graph.passes.common import (
     Constants,
-    graph_pass,
+    GraphPass,
     operands_of,
     pattern,
     projected,
-    tensor_type,
     with_operands,
 )
 from tedsl.graph.passes.fuse import fuse_ops
-from tedsl.graph.typing.infer import type_of
+from tedsl.graph.typing.infer import tensor_type, type_of
+from tedsl.lang.nested import map_leaves
+from tedsl.runtime.aligned import aligned_empty
 from tedsl.runtime.mapped import release
-from tedsl.target import parse_target
+from tedsl.target import Target, parse_target
 
 # A result with more elements than this, and this many times those of its operands, is a fill or a
 # broadcast: cheaper to compute where it is used than to fetch from memory.
@@ -44,16 +43,18 @@ _SMALL, _GROWTH = 4096, 16
 _BATCH_BYTES, _MOST_BATCHES = 16 << 20, 8
 
 
-@graph_pass
-def fold_constants(function: Expr) -> Expr:
+@GraphPass
+def fold_constants(function: Expr, target: str | Target = "llvm") -> Expr:
     """Replace each value that needs no argument by a constant.
 
         x * sqrt(const(4.0))        ->      x * const(2.0)
         shape_of(exp(x))            ->      const([2, 3])
 
-    They are computed by a few programs, in which a kernel serves weights of every size.
+    They are computed by a few programs, in which a kernel serves weights of every size. They run
+    on this machine, with the arithmetic of `target`.
     """
     function = rewrite(function, _without_kernel)
+    host = parse_target("llvm", parse_target(target).arithmetic)
     constants, wanted, values = Constants(), {function}, []
     for node in reversed(list(post_order(function))):
         if node not in wanted:
@@ -64,7 +65,7 @@ def fold_constants(function: Expr) -> Expr:
             wanted.update(node.children)
     known: dict[Expr, Expr] = {}
     for batch in _batches(values[::-1]):
-        known |= _evaluated(batch)
+        known |= _evaluated(batch, host)
         for node in post_order(*batch):
             if isinstance(node, Constant):
                 release(node.data)
@@ -92,7 +93,9 @@ def _without_kernel(node: Any) -> Expr | None:
         return projected(node)
     how, operands = pattern(node), operands_of(node)
     read = {
-        operand for operand, use in zip(operands, how.uses, strict=True) if use is not Use.SHAPE
+        operand
+        for operand, use in zip(operands, how.uses, strict=True)
+        if use is not Indexing.SHAPE
     }
 
     if how.view and isinstance(source := next(iter(read)), Constant):
@@ -128,18 +131,18 @@ def _expands(node: Expr) -> bool:
     return count(node) > max(_SMALL, _GROWTH * count(*read))
 
 
-def _evaluated(values: list[Expr]) -> dict[Expr, Expr]:
+def _evaluated(values: list[Expr], host: Target) -> dict[Expr, Expr]:
     """The constant for each value. One that fails is left to fail if it is ever reached."""
     types = [type_of(value) for value in values]
     try:
         flow = Dataflow(fuse_ops(Function([], Tuple(values))), runs_once=True)
-        region, out = assemble(flow, parse_target()), None
+        region, out = assemble(flow, host), None
         if all(map(_is_static, tensors := [t for type in types for t in tensor_types(type)])):
             out = [aligned_empty(type.shape, type.dtype) for type in tensors]
         arrays = iter(region(out=out))
     except TedslError:
         half = len(values) // 2
-        return _evaluated(values[:half]) | _evaluated(values[half:]) if half else {}
+        return _evaluated(values[:half], host) | _evaluated(values[half:], host) if half else {}
     return {
         value: as_expr(map_leaves(lambda _: adopted(next(arrays)), unpacked(type)))
         for value, type in zip(values, types, strict=True)

@@ -10,17 +10,19 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tedsl.graph.backend.access import Kind, Pattern, Use
-from tedsl.graph.ir.expr import Call, Expr, Function, TupleGetItem, Var, is_op_call
-from tedsl.graph.ir.traverse import rebuilt, rewrite, substitute, users
-from tedsl.graph.passes.common import (
+from tedsl.graph.backend.access import Indexing, Kind, OpPattern
+from tedsl.graph.ir.expr import (
     GROUP,
-    graph_pass,
+    Call,
+    Expr,
+    Function,
+    TupleGetItem,
+    Var,
     is_group_call,
-    operands_of,
-    pattern,
-    with_operands,
+    is_op_call,
 )
+from tedsl.graph.ir.traverse import rebuilt, rewrite, substitute, users
+from tedsl.graph.passes.common import GraphPass, operands_of, pattern, with_operands
 from tedsl.graph.typing.infer import type_of
 
 LARGEST_GROUP = 64
@@ -30,13 +32,13 @@ _MOST_FIELDS = 16  # Each field that is fused apart traces the whole call again.
 
 
 @dataclass(eq=False)
-class _Unit:
+class _Node:
     """A call to an operator, or one field of such a call."""
 
     node: Expr
     call: Call
-    pattern: Pattern
-    consumers: list[tuple[_Unit, Use]]
+    pattern: OpPattern
+    consumers: list[tuple[_Node, Indexing]]
     group: _Group = field(init=False)
     keeps_rows: bool = True
     """Whether it reaches its group's root by element-wise steps and cheap transposes alone."""
@@ -44,12 +46,14 @@ class _Unit:
     @property
     def is_elementwise(self) -> bool:
         uses = set(self.pattern.uses)
-        plain = Use.SAME in uses and uses.isdisjoint([Use.MOVED, Use.REUSED])
+        plain = Indexing.ELEMENTWISE in uses and uses.isdisjoint(
+            [Indexing.INJECTIVE, Indexing.REUSED]
+        )
         return plain and self.pattern.kind <= Kind.MAP and not self.pattern.view
 
 
 class _Group:
-    def __init__(self, root: _Unit) -> None:
+    def __init__(self, root: _Node) -> None:
         self.root, self.units = root, [root]
         self.kind, self.rows = root.pattern.kind, root.pattern.rows
         self.joins = int(root.pattern.joins)
@@ -68,14 +72,16 @@ class _Group:
             unit.group, unit.keeps_rows = self, keeps_rows
 
 
-def _keeps_rows(edges: list[tuple[_Unit, Use]]) -> bool:
+def _keeps_rows(edges: list[tuple[_Node, Indexing]]) -> bool:
     return all(
-        c.keeps_rows and not c.pattern.view and (use is Use.SAME or c.pattern.keeps_rows)
+        c.keeps_rows
+        and not c.pattern.view
+        and (use is Indexing.ELEMENTWISE or c.pattern.keeps_rows)
         for c, use in edges
     )
 
 
-@graph_pass
+@GraphPass
 def fuse_ops(function: Expr, largest: int = LARGEST_GROUP) -> Expr:
     """Put every operator in a group: a call to a function marked Primitive, which is one kernel.
 
@@ -99,7 +105,7 @@ def fuse_ops(function: Expr, largest: int = LARGEST_GROUP) -> Expr:
                 if group.has_room_for(unit.group, largest) and may_join(unit, group):
                     group.absorb(unit.group)
 
-    members: dict[_Group, list[_Unit]] = defaultdict(list)
+    members: dict[_Group, list[_Node]] = defaultdict(list)
     done: dict[Expr, Expr] = {}
     for node in uses:
         if node not in units:
@@ -120,29 +126,29 @@ def open_groups(function: Expr) -> Expr:
     """Put the body of each group in the place of its call, so that a graph can be fused again."""
 
     def rule(node: Expr) -> Expr | None:
-        if not (isinstance(node, Call) and is_group_call(node)):
+        if not is_group_call(node):
             return None
         return substitute(node.op.body, dict(zip(node.op.params, node.args, strict=True)))
 
     return rewrite(function, rule)
 
 
-def _units(uses: dict[Expr, list[Expr]]) -> tuple[dict[Expr, _Unit], set[Expr]]:
+def _units(uses: dict[Expr, list[Expr]]) -> tuple[dict[Expr, _Node], set[Expr]]:
     """The units, consumers first, and the nodes that must go on existing as values of their own."""
     depth: dict[Expr, int] = {}
     for node in uses:
         depth[node] = 1 + max((depth[child] for child in node.children), default=0)
     # Of two contractions that meet in one tail, the one that is ready last should get it.
     order = sorted(uses, key=depth.__getitem__)[::-1]
-    units: dict[Expr, _Unit] = {}
-    consumers: dict[Expr, list[tuple[_Unit, Use]]] = defaultdict(list)
+    units: dict[Expr, _Node] = {}
+    consumers: dict[Expr, list[tuple[_Node, Indexing]]] = defaultdict(list)
     shared = {order[0]}
     for node in order:
         if node not in shared and node not in consumers:
             continue
         call = node.tuple_value if isinstance(node, TupleGetItem) else node
-        if isinstance(call, Call) and is_op_call(call) and (call is node or _splits(call, uses)):
-            units[node] = unit = _Unit(node, call, pattern(call), consumers[node])
+        if is_op_call(call) and (call is node or _splits(call, uses)):
+            units[node] = unit = _Node(node, call, pattern(call), consumers[node])
             _Group(unit)
             for operand, use in zip(operands_of(call), unit.pattern.uses, strict=True):
                 consumers[operand].append((unit, use))
@@ -157,17 +163,17 @@ def _splits(call: Call, uses: dict[Expr, list[Expr]]) -> bool:
     return len(uses[call]) == 1 or (few and pattern(call).separable)
 
 
-def _is_tail(unit: _Unit, group: _Group) -> bool:
-    if not all(use is Use.SAME and c.is_elementwise for c, use in unit.consumers):
+def _is_tail(unit: _Node, group: _Group) -> bool:
+    if not all(use is Indexing.ELEMENTWISE and c.is_elementwise for c, use in unit.consumers):
         return False
     if group.kind <= Kind.MAP:
         return unit.is_elementwise or unit.pattern.kind is Kind.CONTRACTION
     # The group has its contraction, and another one should keep its own tail.
-    calls = [x for x in operands_of(unit.call) if isinstance(x, Call) and is_op_call(x)]
+    calls = [x for x in operands_of(unit.call) if is_op_call(x)]
     return unit.is_elementwise and all(pattern(x).kind is not Kind.CONTRACTION for x in calls)
 
 
-def _is_worth_fusing(unit: _Unit, group: _Group) -> bool:
+def _is_worth_fusing(unit: _Node, group: _Group) -> bool:
     producer = unit.group
     if Kind.OPAQUE in (producer.kind, group.kind) or group.root.pattern.view:
         return False
@@ -176,12 +182,12 @@ def _is_worth_fusing(unit: _Unit, group: _Group) -> bool:
         return producer.kind is Kind.MOVE and not unit.pattern.view
     if producer.kind is Kind.CONTRACTION:
         return group.kind <= Kind.MAP and _keeps_rows(unit.consumers)
-    if any(use is Use.REUSED for _, use in unit.consumers):
+    if any(use is Indexing.REUSED for _, use in unit.consumers):
         return producer.kind is Kind.MOVE
     return not producer.rows or not group.rows or producer.rows == group.rows
 
 
-def _group_call(units: list[_Unit], done: dict[Expr, Expr]) -> Call:
+def _group_call(units: list[_Node], done: dict[Expr, Expr]) -> Call:
     """The call that stands for a group. `done` has the new form of everything before it."""
     inner: dict[Expr, Expr] = {}
     params: dict[Expr, Var] = {}

@@ -12,16 +12,15 @@ from tedsl import graph
 from tedsl.errors import ShapeError
 from tedsl.graph.ir.expr import Call, Expr
 from tedsl.graph.ir.types import ANY, same_size
-from tedsl.graph.passes.common import formula, tensor_type
+from tedsl.graph.passes.common import formula
+from tedsl.graph.typing.infer import tensor_type
+from tedsl.graph.typing.layouts import declared_layouts, has_layouts
 from tedsl.lang import decided
 from topi.layout import Layout
 
-WINOGRAD = "nn.contrib_conv2d_winograd_without_weight_transform"
-WINOGRAD_WEIGHT = Layout("HWOI")
-
 
 @dataclass(frozen=True, eq=False)
-class Placed:
+class LaidOut:
     """`value` holds, in the layout `current`, what was written in the layout `original`.
 
     Both are None while the layout is unknown.
@@ -51,12 +50,12 @@ class Transforms:
             self._made[value, source, target] = node
         return self._made[value, source, target]
 
-    def restored(self, placed: Placed) -> Expr:
+    def restored(self, placed: LaidOut) -> Expr:
         if placed.current is None or placed.original is None:
             return placed.value
         return self.between(placed.value, placed.current, placed.original)
 
-    def into(self, placed: Placed, label: Layout, needed: Layout) -> Expr:
+    def into(self, placed: LaidOut, label: Layout, needed: Layout) -> Expr:
         """The value in the layout `needed`, for a consumer that took it to be in `label`."""
         if placed.current is not None and placed.original == label:
             return self.between(placed.value, placed.current, needed)
@@ -77,33 +76,8 @@ def check_divides(value: Expr, source: Layout, target: Layout) -> None:
             raise ShapeError(f"{factor} may not divide the axis {axis} of {source}")
 
 
-def has_layouts(call: Call) -> bool:
-    """Whether a call is to a built-in operator whose attributes name its layouts."""
-    built_in = call.op.name.startswith(("nn.", "image."))
-    return built_in and not call.attrs.keys().isdisjoint(["data_layout", "layout"])
-
-
-def declared_layouts(call: Call) -> tuple[list[Layout], Layout]:
-    """The layouts that the attributes give to the first operands, and to the result."""
-    attrs = call.attrs
-    if "layout" in attrs:
-        return [Layout(attrs["layout"])], Layout(attrs["layout"])
-    data, kernel = Layout(attrs["data_layout"]), Layout(attrs["kernel_layout"])
-    result = Layout(attrs["out_layout"] or data.name)
-    if call.op.name == WINOGRAD and kernel.name == "OIHW":
-        kernel = WINOGRAD_WEIGHT
-    elif call.op.name.endswith("_nchwc"):
-        if kernel.name == "OIHW":
-            inner = 1 if "depthwise" in call.op.name else data.factors.get("C", 1)
-            blocks = tensor_type(call.args[1]).shape[4:] or (inner, result.factors.get("C", 1))
-            kernel = Layout("OIHW{}i{}o".format(*blocks))
-        if not attrs["out_layout"] and "O" in kernel.factors:
-            result = Layout(f"NCHW{kernel.factors['O']}c")
-    return [data, kernel], result
-
-
-Rule = Callable[[Call, list[Any], Transforms], Placed | None]
-"""From a call as it was written, and a `Placed` or a tuple of them for each argument."""
+Rule = Callable[[Call, list[Any], Transforms], LaidOut | None]
+"""From a call as it was written, and a `LaidOut` or a tuple of them for each argument."""
 
 
 def rule_for(call: Call) -> Rule:
@@ -112,13 +86,13 @@ def rule_for(call: Call) -> Rule:
     return {"concatenate": _concatenate, "nn.pad": _pad}.get(call.op.name, _elementwise)
 
 
-def _convolution(call: Call, args: list[Any], transforms: Transforms) -> Placed:
+def _convolution(call: Call, args: list[Any], transforms: Transforms) -> LaidOut:
     layouts, result = declared_layouts(call)
     operands = [transforms.into(x, layout, layout) for x, layout in zip(args, layouts, strict=True)]
-    return Placed(call.with_children(operands), result, result)
+    return LaidOut(call.with_children(operands), result, result)
 
 
-def _window(call: Call, args: list[Any], transforms: Transforms) -> Placed | None:
+def _window(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
     """Pooling and resampling follow their input, unless it splits an axis that they work along."""
     (data, *others), layout = args, Layout(call.attrs["layout"])
     if any(isinstance(other, tuple) for other in others):
@@ -126,10 +100,10 @@ def _window(call: Call, args: list[Any], transforms: Transforms) -> Placed | Non
     follows = data.original == layout and data.current.factors.keys().isdisjoint("DHW")
     current = data.current if follows else layout
     operands = [transforms.into(data, layout, current), *map(transforms.restored, others)]
-    return Placed(Call(call.op, operands, {**call.attrs, "layout": current.name}), layout, current)
+    return LaidOut(Call(call.op, operands, {**call.attrs, "layout": current.name}), layout, current)
 
 
-def _concatenate(call: Call, args: list[Any], transforms: Transforms) -> Placed | None:
+def _concatenate(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
     (parts,), axis = args, call.attrs["axis"]
     if not isinstance(parts, tuple) or axis is None:
         return None
@@ -137,10 +111,10 @@ def _concatenate(call: Call, args: list[Any], transforms: Transforms) -> Placed 
     if others or original is None or (letter := original.axes[axis]).islower():
         return None
     joined = graph.concatenate([part.value for part in parts], current.axes.index(letter))
-    return Placed(joined, original, current)
+    return LaidOut(joined, original, current)
 
 
-def _pad(call: Call, args: list[Any], transforms: Transforms) -> Placed | None:
+def _pad(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
     data, *others = args
     if data.original is None or "pad_width" not in call.attrs:
         return None
@@ -150,12 +124,12 @@ def _pad(call: Call, args: list[Any], transforms: Transforms) -> Placed | None:
         return None
     attrs = {**call.attrs, "pad_width": [widths.get(axis, (0, 0)) for axis in data.current.axes]}
     padded = Call(call.op, [data.value, *map(transforms.restored, others)], attrs)
-    return Placed(padded, data.original, data.current)
+    return LaidOut(padded, data.original, data.current)
 
 
-def _elementwise(call: Call, args: list[Any], transforms: Transforms) -> Placed | None:
+def _elementwise(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
     """Whatever works on one element of each operand follows the one with the most primal axes."""
-    if not all(isinstance(arg, Placed) for arg in args) or not any(x.original for x in args):
+    if not all(isinstance(arg, LaidOut) for arg in args) or not any(x.original for x in args):
         return None
     if (arithmetic := formula(call)) is None:
         return None
@@ -174,11 +148,11 @@ def _elementwise(call: Call, args: list[Any], transforms: Transforms) -> Placed 
     result = Call(call.op, operands, call.attrs)
     # An operator may also use the shape, to divide by the number of channels, say.
     same = formula(result) is arithmetic
-    return Placed(result, leader.original, leader.current) if same else None
+    return LaidOut(result, leader.original, leader.current) if same else None
 
 
 def _aligned(
-    other: Placed,
+    other: LaidOut,
     shape: tuple[Any, ...],
     leader: Any,
     leader_shape: tuple[Any, ...],
@@ -214,7 +188,7 @@ def _aligned(
         for axes, layout in ((label, original), (suffixes[frozenset(label.upper())], current))
     )
     if missing:
-        other = Placed(transforms.expanded(transforms.restored(other), missing))
+        other = LaidOut(transforms.expanded(transforms.restored(other), missing))
     return transforms.into(other, source, target)
 
 

@@ -1,13 +1,12 @@
 """The passes that `graph.build` runs, in order."""
 
-from inspect import unwrap
 from typing import Any
 
 from tedsl.errors import ArgumentError
 from tedsl.graph.ir.expr import Expr
 from tedsl.graph.passes.alter_layout import alter_op_layout
 from tedsl.graph.passes.canonical import canonicalize_ops, simplify_inference
-from tedsl.graph.passes.common import graph_pass
+from tedsl.graph.passes.common import GraphPass
 from tedsl.graph.passes.eliminate import eliminate_common_subexpressions, eliminate_dead_code
 from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.fuse import LARGEST_GROUP, fuse_ops, open_groups
@@ -20,7 +19,7 @@ def check_opt_level(opt_level: int) -> None:
         raise ArgumentError(f"opt_level must be 0, 1, 2 or 3, but got {opt_level!r}")
 
 
-@graph_pass
+@GraphPass
 def optimize(function: Expr, target: str | Target = "llvm", opt_level: int = 3) -> Expr:
     """The graph as `graph.build` compiles it, with every operator inside a group.
 
@@ -29,7 +28,6 @@ def optimize(function: Expr, target: str | Target = "llvm", opt_level: int = 3) 
     """
     check_opt_level(opt_level)
     passes: list[tuple[Any, ...]] = [
-        (0, open_groups),
         (1, eliminate_dead_code),
         (2, simplify_inference),
         (2, canonicalize_ops),
@@ -38,10 +36,11 @@ def optimize(function: Expr, target: str | Target = "llvm", opt_level: int = 3) 
         (3, alter_op_layout, None, parse_target(target)),
         (2, eliminate_common_subexpressions),
         # Folding once, at the end, takes each weight to its final form in a single kernel.
-        (2, fold_constants),
+        (2, fold_constants, target),
         (0, fuse_ops, LARGEST_GROUP if opt_level else 1),
     ]
+    function = open_groups(function)
     for level, change, *options in passes:
         if level <= opt_level:
-            function = unwrap(change)(function, *options)  # The types are inferred already.
+            function = change.on_typed(function, *options)
     return function

@@ -1,7 +1,6 @@
 """Folding a constant scale for each channel into the weights of the layer next to it."""
 
 from dataclasses import dataclass
-from inspect import unwrap
 from typing import Any, cast
 
 import numpy as np
@@ -10,10 +9,10 @@ from tedsl import graph
 from tedsl.graph.ir.expr import Call, Constant, Expr, Literal, Tuple, const, is_op_call
 from tedsl.graph.ir.traverse import post_order, rewrite_pairs, substitute, users
 from tedsl.graph.ir.types import same_size
-from tedsl.graph.passes.common import Constants, graph_pass, tensor_type
+from tedsl.graph.passes.common import Constants, GraphPass
 from tedsl.graph.passes.fold import fold_constants
-from tedsl.graph.passes.layout_rules import declared_layouts
-from tedsl.graph.typing.infer import type_of
+from tedsl.graph.typing.infer import tensor_type, type_of
+from tedsl.graph.typing.layouts import declared_layouts
 
 _CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
 
@@ -34,7 +33,7 @@ class _Layer:
     bias: Expr | None = None
 
 
-@graph_pass
+@GraphPass
 def fold_scales(function: Expr) -> Expr:
     """Move constant scales into the constant weights of convolutions, `nn.dense` and `matmul`.
 
@@ -80,7 +79,7 @@ def _with_known_scales(function: Expr, constants: Constants) -> Expr:
     scales = list(dict.fromkeys(x for p in products for x in p.children if is_computed_vector(x)))
     if not scales or not any(map(_channels, nodes)):
         return function
-    known = unwrap(fold_constants)(Tuple(scales))
+    known = fold_constants.on_typed(Tuple(scales))
     return substitute(function, dict(zip(scales, known.fields, strict=True)))
 
 

@@ -10,7 +10,7 @@ from tedsl.graph.ir.expr import Call, Expr, Var
 from tedsl.graph.ir.types import TensorType
 from tedsl.graph.ops.registry import get_op
 from tedsl.graph.passes.common import Constants
-from tedsl.graph.passes.layout_rules import WINOGRAD
+from tedsl.graph.typing.layouts import WINOGRAD
 from tedsl.target import Target
 from topi.layout import Layout
 from topi.nn.windows import per_axis, spatial_axes

@@ -12,9 +12,9 @@ from tedsl.errors import DTypeError, ShapeError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.data_types import Constructor, TypeData
 from tedsl.graph.ir.module import Module
+from tedsl.graph.ir.spelling import VERSION
 from tedsl.graph.ir.types import ANY, GlobalTypeVar, TensorType, TypeCall
 from tedsl.graph.text.parser import parse_into
-from tedsl.graph.text.spelling import VERSION
 from tedsl.graph.typing.infer import type_of
 from tedsl.ir import dtypes
 

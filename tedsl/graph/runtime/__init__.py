@@ -1,1 +1,1 @@
-"""Running built graphs: compiled regions, and the virtual machine for control flow."""
+"""Compiled graphs, which run and load without the compiler."""

@@ -1,12 +1,21 @@
 """What `graph.build` gives and `tedsl.load` makes again. It needs none of the passes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Protocol
 
 from tedsl.errors import DTypeError
-from tedsl.graph.ir.nested import leaves, map_leaves
+from tedsl.graph.lazy import lookup
 from tedsl.graph.runtime.region import KernelMaker, Region, fill
+from tedsl.lang.nested import leaves, map_leaves
 from tedsl.runtime.archive import Storable
+
+
+class Runner(Protocol):
+    """What does an executable's work: a `Region`, or a virtual machine."""
+
+    __call__: Callable[..., Any]
+
+    def as_data(self) -> dict[str, Any]: ...
 
 
 class Executable(Storable):
@@ -18,7 +27,7 @@ class Executable(Storable):
 
     def __init__(
         self,
-        run: Callable[..., Any],
+        run: Runner,
         names: Sequence[str],
         inputs: Sequence[Any] | None = None,
         result: Any = None,
@@ -37,7 +46,7 @@ class Executable(Storable):
         if self._inputs is None:
             result = self.run(*args)
             if out is not None:
-                fill(_matched(out, map_leaves(lambda _: "", result), "out"), leaves(result))
+                fill(_matched(out, _skeleton(result), "out"), leaves(result))
             return result if out is None else out
         if self._takes_tuples:
             args = tuple(leaves(list(map(_matched, args, self._inputs, self.names))))
@@ -72,25 +81,25 @@ class Executable(Storable):
     def as_data(self) -> dict[str, Any]:
         data = {"kind": "graph", "names": self.names}
         if not isinstance(self.run, Region):
-            from tedsl.graph.runtime.saving import machine_as_data
-
-            return {**data, "machine": machine_as_data(self.run)}
+            return {**data, "machine": self.run.as_data()}
         return {**data, "region": self.run.as_data(), "tuples": [self._inputs, self._result]}
 
     @classmethod
     def from_data(
         cls, data: Mapping[str, Any], make_kernel: KernelMaker, target: str = "llvm"
-    ) -> Self:
+    ) -> "Executable":
         if "machine" in data:
-            from tedsl.graph.runtime.saving import machine_from_data
-
-            machine = machine_from_data(data["machine"], make_kernel, target)
-            return cls(machine, data["names"])
-        tuples = map_leaves(lambda _: "", data["tuples"])
-        return cls(Region.from_data(data["region"], make_kernel), data["names"], *tuples)
+            return lookup("machine_from_data")(data, make_kernel, target)
+        region = Region.from_data(data["region"], make_kernel)
+        return cls(region, data["names"], *map(_skeleton, data["tuples"]))
 
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(self.names)})>"
+
+
+def _skeleton(value: Any) -> Any:
+    """Nested tuples or lists as tuples, with "" for each array."""
+    return tuple(map(_skeleton, value)) if isinstance(value, tuple | list) else ""
 
 
 def _matched(value: Any, structure: Any, name: str) -> list[Any]:

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from tedsl.errors import DTypeError, FileError, ShapeError
-from tedsl.graph.backend.memory import aligned
 from tedsl.ir import Invoke, Program, find
 from tedsl.runtime import Kernel
+from tedsl.runtime.aligned import aligned
 from tedsl.runtime.arguments import as_array
 from tedsl.runtime.signature import Param
 

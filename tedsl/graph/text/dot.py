@@ -12,14 +12,14 @@ from tedsl.graph.ir.expr import (
     Literal,
     TupleGetItem,
     Var,
+    is_group_call,
     is_op_call,
 )
 from tedsl.graph.ir.module import Module
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import TensorType, Type
-from tedsl.graph.passes.common import is_group_call
-from tedsl.graph.passes.layout_rules import declared_layouts, has_layouts
 from tedsl.graph.typing.infer import module_types
+from tedsl.graph.typing.layouts import declared_layouts, has_layouts
 
 _COLOURS = {"variable": "#d6e8fa", "constant": "#eeeeee", "transform": "#ffd9a8", "other": "white"}
 
@@ -52,9 +52,9 @@ class _Drawing:
         self.layouts: dict[int, str] = {}
 
     def add(self, roots: tuple[Expr, ...]) -> None:
-        groups = {n.op for n in post_order(*roots) if isinstance(n, Call) and is_group_call(n)}
+        groups = {n.op for n in post_order(*roots) if is_group_call(n)}
         for node in post_order(*roots, enter=lambda node: node not in groups):
-            if isinstance(node, Call) and is_group_call(node):
+            if is_group_call(node):
                 self._group(node, node.op)
             else:
                 self._node(node)

@@ -10,9 +10,9 @@ from tedsl.graph.ir.data_types import Constructor, TypeData
 from tedsl.graph.ir.expr import Call, Expr, Function, GlobalVar, Var
 from tedsl.graph.ir.module import Module
 from tedsl.graph.ir.patterns import Match
+from tedsl.graph.ir.spelling import KEYWORDS, VERSION
 from tedsl.graph.ops.registry import get_op
 from tedsl.graph.text.reading import Reader
-from tedsl.graph.text.spelling import KEYWORDS, VERSION
 from tedsl.graph.text.tokens import Token
 from tedsl.ir import Recursive, dtypes, unwind
 

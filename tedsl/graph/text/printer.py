@@ -14,8 +14,8 @@ from tedsl.graph.ir.expr import Constant, Expr, Function, Let, Var, is_op_call
 from tedsl.graph.ir.module import Module, data_types
 from tedsl.graph.ir.patterns import Match
 from tedsl.graph.ir.scopes import Scope, Scopes
+from tedsl.graph.ir.spelling import VERSION, Spelling, as_tuple, quoted
 from tedsl.graph.ir.traverse import bound_by, post_order, users
-from tedsl.graph.text.spelling import VERSION, Spelling, as_tuple, quoted
 from tedsl.graph.typing.infer import module_types
 from tedsl.graph.typing.rules import Types
 from tedsl.ir import Recursive, unwind

@@ -11,6 +11,7 @@ import numpy as np
 
 from tedsl import ir, lang
 from tedsl.graph.ir.expr import Constant, const
+from tedsl.graph.ir.spelling import INFIX
 from tedsl.graph.ir.types import (
     ANY,
     DEEPEST_TYPE,
@@ -21,7 +22,6 @@ from tedsl.graph.ir.types import (
     Type,
     TypeVar,
 )
-from tedsl.graph.text.spelling import INFIX
 from tedsl.graph.text.tokens import Token, Tokens
 from tedsl.ir import dtypes
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from tedsl.errors import TedslError
 from tedsl.graph.errors import ParseError
-from tedsl.graph.text.spelling import WORD
+from tedsl.graph.ir.spelling import WORD
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from tedsl.graph.ir.expr import Expr, Function, GlobalVar, Tuple, Var, as_expr, 
 from tedsl.graph.ir.module import Module, as_module
 from tedsl.graph.ir.scopes import Scopes
 from tedsl.graph.ir.traverse import rewrite_pairs
-from tedsl.graph.ir.types import TupleType, Type, map_type
+from tedsl.graph.ir.types import TensorType, TupleType, Type, map_type
 from tedsl.graph.typing.rules import Types
 from tedsl.graph.typing.solver import Solver, generalized, missing_type
 from tedsl.graph.typing.unify import Hole, holes, resolved
@@ -35,6 +35,13 @@ def type_of(expr: Any, mod: Module | None = None) -> Type:
     solver.finish()
     _check_known(expr, types, "")
     return _closed(types[expr])
+
+
+def tensor_type(node: Expr) -> TensorType:
+    """The type of a node that is known to be a tensor."""
+    found = type_of(node)
+    assert isinstance(found, TensorType)
+    return found
 
 
 def _check_known(root: Expr, types: Types, where: str) -> None:
@@ -104,7 +111,7 @@ def field_count(expr: Expr) -> int:
     if isinstance(expr, Tuple):
         return len(expr.fields)
     if is_op_call(expr):
-        returns = expr.op.__signature__.return_annotation  # type: ignore[attr-defined]
+        returns = expr.op.__signature__.return_annotation
         if get_origin(returns) is tuple and ... not in get_args(returns):
             return len(get_args(returns))
     try:

@@ -14,6 +14,7 @@ from tedsl.graph.ir.patterns import (
     PatternVar,
     missing_case,
 )
+from tedsl.graph.ir.spelling import Spelling
 from tedsl.graph.ir.types import (
     FuncType,
     TensorType,
@@ -23,7 +24,6 @@ from tedsl.graph.ir.types import (
     walk_type,
 )
 from tedsl.graph.ops.relation import result_type
-from tedsl.graph.text.spelling import Spelling
 from tedsl.graph.typing.unify import (
     Hole,
     holes,

@@ -18,6 +18,7 @@ from tedsl.graph.ir.data_types import Constructor
 from tedsl.graph.ir.expr import Call, Expr, Function, GlobalVar, Var
 from tedsl.graph.ir.module import Module
 from tedsl.graph.ir.patterns import Match
+from tedsl.graph.ir.spelling import Spelling
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import (
     ANY,
@@ -29,7 +30,6 @@ from tedsl.graph.ir.types import (
     map_sizes,
     walk_type,
 )
-from tedsl.graph.text.spelling import Spelling
 from tedsl.graph.typing import rules
 from tedsl.graph.typing.rules import Types
 from tedsl.graph.typing.unify import Hole, holes, resized, resolved, unify

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 from tedsl import BoundsError, DTypeError, ShapeError, graph
 from tedsl.graph import Any, Data, TensorType, type_of
-from tests.graph.test_control_flow import without_natives
+from tests.graph.vm.test_control_flow import without_natives
 
 a, b, c = M = np.array([[1, 2], [3, 4], [5, 6]], "float32")
 ANY = Any()

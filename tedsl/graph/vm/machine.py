@@ -1,22 +1,23 @@
 """Running a module that has control flow or data types."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import GeneratorType
 from typing import Any
 
-from tedsl.errors import DTypeError
-from tedsl.graph.backend.regions import cached_region
+from tedsl.errors import DTypeError, FileError, TedslError
 from tedsl.graph.errors import GraphError
-from tedsl.graph.ir.equality import structural_equal
-from tedsl.graph.ir.expr import Function, is_op_call
+from tedsl.graph.ir.expr import Function
+from tedsl.graph.ir.fingerprint import Fingerprinter, digest_of
 from tedsl.graph.ir.module import Module
-from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import FuncType, walk_type
+from tedsl.graph.ops.registry import has_users_ops
 from tedsl.graph.passes.fuse import open_groups
-from tedsl.graph.runtime.boundary import Intake, handed_out
-from tedsl.graph.runtime.emit import translate
-from tedsl.graph.runtime.plan import plan
+from tedsl.graph.runtime.region import Region
+from tedsl.graph.text.parser import parse
 from tedsl.graph.typing.infer import infer_type
+from tedsl.graph.vm.boundary import ValueChecker, handed_out
+from tedsl.graph.vm.emit import translate
+from tedsl.graph.vm.plan import plan
 
 MOST_WAITING_CALLS = 2_000_000
 
@@ -29,14 +30,9 @@ class VirtualMachine:
     """
 
     def __init__(
-        self,
-        mod: Module,
-        target: Any = "llvm",
-        opt_level: int = 3,
-        log: Any = None,
-        compile: Callable[[Function], Callable[..., Any]] | None = None,
+        self, mod: Module, compile: Callable[[Function], Region], opt_level: int = 3
     ) -> None:
-        """`compile`, if given, is called on each region in place of `cached_region`."""
+        """`compile` gives the code of a region, at `opt_level`."""
         self.mod = infer_type(mod.reachable()).map_functions(
             lambda f: f.with_body(open_groups(f.body))
         )
@@ -47,30 +43,43 @@ class VirtualMachine:
             if isinstance(part, FuncType):
                 raise GraphError(f"main cannot take or return a function, such as {part}")
         self.regions: list[Function] = []
-        self.compiled: list[Callable[..., Any]] = []
-        alike: dict[Any, list[int]] = {}
+        self.compiled: list[Region] = []
+        known: dict[Hashable, Region] = {}
 
-        def code_of(region: Function) -> Callable[..., Any]:
-            operators = tuple(node.op for node in post_order(region) if is_op_call(node))  # type: ignore[attr-defined]
-            numbers = alike.setdefault(tuple(op.name for op in operators), [])
-            for number in numbers:
-                if structural_equal(self.regions[number], region):
-                    return self.compiled[number]
-            numbers.append(len(self.regions))
-            self.regions.append(region)
-            self.compiled.append(
-                compile(region) if compile else cached_region(region, target, opt_level, log)
-            )
-            return self.compiled[-1]
+        def code_of(region: Function) -> Region:
+            described = Fingerprinter()
+            key = described.expr(region), *described.operators
+            if key not in known:
+                known[key] = compile(region)
+                self.regions.append(region)
+                self.compiled.append(known[key])
+            return known[key]
 
         self.source, self._main = translate(plan(self.mod), code_of)
 
     def __call__(self, *args: Any) -> Any:
         if len(args) != len(self._types):
             raise DTypeError(f"main takes {len(self._types)} arguments, but got {len(args)}")
-        intake = Intake()
-        result = finish(self._main(*intake.values(args, self._types, self._names)))
-        return handed_out(result, intake.borrowed)
+        checker = ValueChecker()
+        result = finish(self._main(*checker.values(args, self._types, self._names)))
+        return handed_out(result, checker.borrowed)
+
+    def as_data(self) -> dict[str, Any]:
+        """The module as text, and the code of each region by its hash."""
+        text = str(self.mod)
+        if has_users_ops(*self.mod.functions.values()):
+            try:
+                problem = None if parse(text) == self.mod else "an operator has since been replaced"
+            except TedslError as error:
+                problem = str(error)
+            if problem:
+                raise FileError(
+                    "a graph with control flow is saved as text, which does not read back: "
+                    + problem
+                )
+        pairs = zip(self.regions, self.compiled, strict=True)
+        regions = [[digest_of(region), code.as_data()] for region, code in pairs]
+        return {"text": text.encode(), "opt_level": self.opt_level, "regions": regions}
 
 
 def finish(value: Any) -> Any:

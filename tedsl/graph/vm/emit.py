@@ -18,9 +18,9 @@ from tedsl import ir
 from tedsl.graph.errors import MatchError
 from tedsl.graph.ir.expr import Function
 from tedsl.graph.ir.patterns import Pattern, PatternConstructor, PatternVar
-from tedsl.graph.runtime.boundary import Intake
-from tedsl.graph.runtime.steps import Block, Routine, Slot, Step
-from tedsl.graph.runtime.values import Data, PersistentList, is_list
+from tedsl.graph.vm.boundary import ValueChecker
+from tedsl.graph.vm.instructions import Block, Instruction, Routine, Slot
+from tedsl.graph.vm.values import Data, PersistentList, is_list
 
 _TALLEST_SIMPLE = 16
 """How many simple functions may be on Python's stack at once."""
@@ -41,7 +41,7 @@ def translate(main: Routine, compiled: Callable[[Function], Any]) -> tuple[str, 
 
 
 def _checked(wanted: Any, variables: Sequence[ir.Var], values: Any, sizes: Any) -> None:
-    Intake(dict(zip(variables, sizes, strict=True))).values(values, *wanted)
+    ValueChecker(dict(zip(variables, sizes, strict=True))).values(values, *wanted)
 
 
 def _no_match(routine: Routine, value: Any) -> MatchError:
@@ -133,7 +133,7 @@ class _Emitter:
                 return
         self.line(depth, f"{f'{target} =' if target else 'return'} {self.name(block.result)}")
 
-    def _assignment(self, step: Step, depth: int) -> None:
+    def _assignment(self, step: Instruction, depth: int) -> None:
         inputs, sizes = self.listed(step.inputs), list(step.sizes.values())
         value = f"({inputs})"
         if step.kind == "region":
@@ -153,7 +153,7 @@ class _Emitter:
             value = ", ".join(map(self.name, step.inputs))
         self.line(depth, f"{', '.join(map(self.name, step.outputs))} = {value}")
 
-    def _call(self, step: Step, target: str | None, depth: int) -> None:
+    def _call(self, step: Instruction, target: str | None, depth: int) -> None:
         callee, args = step.inputs[0], self.listed(step.inputs[1:])
         if target is None and callee is self.current.itself:
             self.line(depth, f"({self.listed(self.current.params)}) = ({args})")
@@ -165,7 +165,7 @@ class _Emitter:
             wait = f"if type({target}) is Waiting: {target} = yield {target}"
             self.line(depth, wait, unless=callee.routine)
 
-    def _choice(self, step: Step, target: str | None, depth: int) -> None:
+    def _choice(self, step: Instruction, target: str | None, depth: int) -> None:
         value = self.name(step.inputs[0])
         if step.kind == "if":
             for head, block in zip((f"if {value}:", "else:"), step.blocks, strict=True):

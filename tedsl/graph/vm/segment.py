@@ -14,7 +14,7 @@ from tedsl.graph.ir.types import (
     size_key,
     size_variables,
 )
-from tedsl.graph.runtime.steps import Block, Slot, Step
+from tedsl.graph.vm.instructions import Block, Instruction, Slot
 from tedsl.lang import Value
 
 
@@ -34,7 +34,7 @@ def gather_regions(block: Block) -> None:
         rounds.update(dict.fromkeys(step.outputs, first))
     uses = Counter([block.result, *(slot for step in block.steps for slot in step.uses)])
 
-    def round_of(step: Step) -> int:
+    def round_of(step: Instruction) -> int:
         return rounds[step.outputs[0]]
 
     ordered, block.steps = sorted(block.steps, key=round_of), []
@@ -43,7 +43,7 @@ def gather_regions(block: Block) -> None:
         block.steps += [_region(steps, uses)] if number % 2 else steps
 
 
-def _region(steps: list[Step], uses: Counter[Slot]) -> Step:
+def _region(steps: list[Instruction], uses: Counter[Slot]) -> Instruction:
     inside = Counter(slot for step in steps for slot in step.inputs)
     made = dict.fromkeys(slot for step in steps for slot in step.outputs)
     inputs = [slot for slot in inside if slot not in made and slot.constant is None]
@@ -71,7 +71,9 @@ def _region(steps: list[Step], uses: Counter[Slot]) -> Step:
         parts = _leaves(call.with_children([operand(slot) for slot in operands]), result)
         values.update(zip(step.outputs, parts, strict=True))
     body = values[outputs[0]] if len(outputs) == 1 else Tuple(values[slot] for slot in outputs)
-    return Step("region", inputs, outputs, Function([*params, *witnesses], body), sizes=sizes)
+    return Instruction(
+        "region", inputs, outputs, Function([*params, *witnesses], body), sizes=sizes
+    )
 
 
 def _leaves(value: Expr, type: Type) -> list[Expr]:

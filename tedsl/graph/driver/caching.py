@@ -6,21 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tedsl.driver import cache
-from tedsl.graph.ir.expr import Function, is_op_call
-from tedsl.graph.ir.identity import digest_of
-from tedsl.graph.ir.traverse import post_order
-from tedsl.graph.ops.registry import is_built_in
+from tedsl.graph.ir.expr import Function
+from tedsl.graph.ir.fingerprint import digest_of
+from tedsl.graph.ops.registry import has_users_ops
 from tedsl.graph.runtime.region import Region
 from tedsl.runtime import Kernel
 from tedsl.target import Target, parse_target
 
 T = TypeVar("T")
-
-
-def has_users_ops(*functions: Function) -> bool:
-    """What a user's function does may depend on globals or files, so no key can stand for it."""
-    operators = {node.op for node in post_order(*functions) if is_op_call(node)}  # type: ignore[attr-defined]
-    return not all(map(is_built_in, operators))
 
 
 def cached(

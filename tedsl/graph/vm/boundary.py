@@ -11,15 +11,15 @@ from tedsl.errors import DTypeError, ShapeError
 from tedsl.graph.ir.data_types import Constructor
 from tedsl.graph.ir.expr import Call, Constant, Tuple
 from tedsl.graph.ir.types import TensorType, TupleType, Type, TypeCall
-from tedsl.graph.runtime.values import Data, PersistentList, is_list
 from tedsl.graph.typing.unify import substituted
+from tedsl.graph.vm.values import Data, PersistentList, is_list
 from tedsl.ir import Recursive, unwind
 from tedsl.lang import Value
 from tedsl.runtime.arguments import as_array
 from tedsl.runtime.signature import Param
 
 
-class Intake:
+class ValueChecker:
     """Checks values against types, and puts them in the executor's form.
 
     A size variable must have one value throughout; `sizes` has those that are known already.

@@ -1,11 +1,12 @@
 """`graph.build`: a module as one compiled region or, with control flow, as a machine of several."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from tedsl.errors import DTypeError
-from tedsl.graph.backend.caching import cached
-from tedsl.graph.backend.regions import compile_region
+from tedsl.graph.driver.caching import cached
+from tedsl.graph.driver.regions import cached_region, compile_region
 from tedsl.graph.ir.expr import (
     Constant,
     Expr,
@@ -17,16 +18,20 @@ from tedsl.graph.ir.expr import (
     as_expr,
     is_op_call,
 )
+from tedsl.graph.ir.fingerprint import digest_of
 from tedsl.graph.ir.module import Module, as_module
-from tedsl.graph.ir.nested import leaves, map_leaves, unpacked
 from tedsl.graph.ir.traverse import post_order, substitute
-from tedsl.graph.ir.types import TensorType, Type
+from tedsl.graph.ir.types import TensorType, unpacked
 from tedsl.graph.passes.bind import bind_params
 from tedsl.graph.passes.eliminate import inline_lets
 from tedsl.graph.passes.fuse import open_groups
 from tedsl.graph.passes.pipeline import check_opt_level
 from tedsl.graph.runtime.executable import Executable
+from tedsl.graph.runtime.region import KernelMaker, Region
+from tedsl.graph.text.parser import parse
 from tedsl.graph.typing.infer import infer_type, type_of
+from tedsl.graph.vm.machine import VirtualMachine
+from tedsl.lang.nested import leaves, map_leaves, map_with_paths
 from tedsl.target import Target, parse_target
 
 
@@ -65,11 +70,24 @@ def _compiled(mod: Module, cpu: Target, opt_level: int, log: Any) -> Executable:
     mod = infer_type(mod)
     names = [param.name for param in mod["main"].params]
     if not _is_straight_line(main := open_groups(mod["main"])):
-        from tedsl.graph.runtime.machine import VirtualMachine
-
-        return Executable(VirtualMachine(mod, cpu, opt_level, log), names)
+        compile = partial(cached_region, target=cpu, opt_level=opt_level, log=log)
+        return Executable(VirtualMachine(mod, compile, opt_level), names)
     flat, inputs, result = _flattened(inline_lets(main))
     return Executable(compile_region(flat, cpu, opt_level, log), names, inputs, result)
+
+
+def machine_from_data(data: Mapping[str, Any], make_kernel: KernelMaker, target: str) -> Executable:
+    """A saved graph with control flow. Regions that another release cut otherwise are compiled."""
+    machine = data["machine"]
+    saved, opt_level = dict(machine["regions"]), machine["opt_level"]
+
+    def code_of(region: Function) -> Region:
+        if (digest := digest_of(region)) and digest in saved:
+            return Region.from_data(saved[digest], make_kernel)
+        return cached_region(region, target, opt_level)
+
+    mod = parse(machine["text"].decode())
+    return Executable(VirtualMachine(mod, code_of, opt_level), data["names"])
 
 
 def _is_straight_line(function: Any) -> bool:
@@ -86,13 +104,10 @@ def _is_straight_line(function: Any) -> bool:
 
 def _flattened(function: Function) -> tuple[Function, list[Any], Any]:
     """The function with tensors for parameters, and the tuples of its parameters and result."""
-
-    def fields(type: Any, name: str) -> Any:
-        if isinstance(type, Type):
-            return Var(name, type)
-        return tuple(fields(part, f"{name}[{n}]") for n, part in enumerate(type))
-
-    trees = [fields(unpacked(type_of(param)), param.name) for param in function.params]
+    trees = tuple(
+        map_with_paths(lambda type, path: Var(path, type), unpacked(type_of(param)), param.name)
+        for param in function.params
+    )
     body = substitute(function.body, dict(zip(function.params, map(as_expr, trees), strict=True)))
     inputs, result = map_leaves(lambda _: "", (trees, unpacked(type_of(body))))
     return Function(leaves(trees), body, function.ret_type), list(inputs), result

@@ -1,6 +1,6 @@
 """Random graphs give NumPy's values, both as they are written and fully optimised.
 
-python -m tests.graph.test_graph_fuzz FIRST_SEED [SECONDS]
+python -m tests.graph.driver.test_fuzz FIRST_SEED [SECONDS]
 """
 
 import itertools

@@ -25,7 +25,7 @@ class Slot:
 
 
 @dataclass(eq=False)
-class Step:
+class Instruction:
     """One of these, with its `detail`:
 
     operator    (call, operands, result type), each operand a slot or nested tuples of slots
@@ -59,7 +59,7 @@ class Step:
 class Block:
     """Steps in order, and their result. `free` are the slots that it needs from around it."""
 
-    steps: list[Step]
+    steps: list[Instruction]
     result: Slot
     free: list[Slot] = field(default_factory=list)
 

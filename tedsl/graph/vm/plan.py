@@ -10,18 +10,18 @@ from tedsl.graph.ir import expr as nodes
 from tedsl.graph.ir.data_types import Constructor
 from tedsl.graph.ir.expr import Call, Expr, Function
 from tedsl.graph.ir.module import Module
-from tedsl.graph.ir.nested import leaves
 from tedsl.graph.ir.patterns import Match
 from tedsl.graph.ir.scopes import Scope, Scopes
+from tedsl.graph.ir.spelling import Spelling
 from tedsl.graph.ir.types import TensorType, TupleType, Type
-from tedsl.graph.runtime.natives import native_code
-from tedsl.graph.runtime.place import Place, as_type, call
-from tedsl.graph.runtime.steps import Block, Routine, Slot, Step
-from tedsl.graph.runtime.values import EMPTY, Data, cons, is_list
-from tedsl.graph.text.spelling import Spelling
 from tedsl.graph.typing.infer import module_types
+from tedsl.graph.vm.builder import Builder, as_type, call
+from tedsl.graph.vm.instructions import Block, Instruction, Routine, Slot
+from tedsl.graph.vm.natives import native_code
+from tedsl.graph.vm.values import EMPTY, Data, cons, is_list
 from tedsl.ir import Recursive, unwind
 from tedsl.lang import Value
+from tedsl.lang.nested import leaves
 
 _DEEPEST_BRANCH = 40  # Python refuses source that is indented 100 times, and a match takes two.
 
@@ -83,19 +83,21 @@ class _Planner:
             routine.native = native_code(native, self.types[function])
             return
         routine.params = [Slot(self.types[p], p.name) for p in function.params]
-        place = Place(routine, [], dict(sizes))
-        _learn_sizes(place, leaves([_unpacked(place, slot) for slot in routine.params]))
+        builder = Builder(routine, [], dict(sizes))
+        _learn_sizes(builder, leaves([_unpacked(builder, slot) for slot in routine.params]))
         bound = dict(zip(function.params, routine.params, strict=True))
-        work = self._block(self.scopes.inner[function][0], place, function.ret_type, routine.params)
+        work = self._block(
+            self.scopes.inner[function][0], builder, function.ret_type, routine.params
+        )
         routine.body = yield self._with(bound, work)
         routine.body.free = [slot for slot in routine.body.free if slot is not routine.itself]
 
     def _block(
-        self, scope: Scope, place: Place, returns: Any, bound: list[Slot]
+        self, scope: Scope, builder: Builder, returns: Any, bound: list[Slot]
     ) -> Recursive[Block]:
-        return place.finished((yield self._scope(scope, place, returns)), bound)
+        return builder.finished((yield self._scope(scope, builder, returns)), bound)
 
-    def _scope(self, scope: Scope, place: Place, returns: Type | None) -> Recursive[Slot]:
+    def _scope(self, scope: Scope, builder: Builder, returns: Type | None) -> Recursive[Slot]:
         """`returns` is the function's declared type, if the scope's result is the function's.
 
         It is checked in the innermost branches, where that does not spoil a tail call.
@@ -103,51 +105,53 @@ class _Planner:
         for node in scope.nodes:
             if node in self.scopes.inner:
                 is_result = node is scope.result and not isinstance(node, Function)
-                self.slots[node] = yield self._compound(node, place, returns if is_result else None)
+                self.slots[node] = yield self._compound(
+                    node, builder, returns if is_result else None
+                )
                 if is_result:
                     return self.slots[node]
             else:
-                self.slots[node] = self._simple(node, place)
+                self.slots[node] = self._simple(node, builder)
         result = self.slot(scope.result)
-        return as_type(place, result, returns, "the result") if returns else result
+        return as_type(builder, result, returns, "the result") if returns else result
 
-    def _simple(self, node: Expr, place: Place) -> Slot:
+    def _simple(self, node: Expr, builder: Builder) -> Slot:
         inputs, result = [self.slot(child) for child in node.children], self.types[node]
         if isinstance(node, nodes.Tuple):
-            return place.add("tuple", inputs, Slot(result, fields=inputs))
+            return builder.add("tuple", inputs, Slot(result, fields=inputs))
         if isinstance(node, nodes.TupleGetItem):
-            return _field(place, inputs[0], node.index)
+            return _field(builder, inputs[0], node.index)
         assert isinstance(node, Call)
         if isinstance(node.op, Expr):
             return call(
-                place,
+                builder,
                 inputs[0],
                 inputs[1:],
                 result,
                 [Spelling().brief(child) for child in node.children],
             )
-        operands = [_unpacked(place, slot) for slot in inputs]
-        step = Step("operator", leaves(operands), [], (node, operands, result))
-        step.sizes = place.sizes_in(*(slot.type for slot in step.inputs), *node.attrs.values())
-        place.steps.append(step)
+        operands = [_unpacked(builder, slot) for slot in inputs]
+        step = Instruction("operator", leaves(operands), [], (node, operands, result))
+        step.sizes = builder.sizes_in(*(slot.type for slot in step.inputs), *node.attrs.values())
+        builder.steps.append(step)
 
         def output(type: Type) -> Slot:
             if isinstance(type, TupleType):
                 fields = list(map(output, type.fields))
-                return place.add("tuple", fields, Slot(type, fields=fields))
+                return builder.add("tuple", fields, Slot(type, fields=fields))
             step.outputs.append(Slot(type, f"the result of {node.op.name}"))
             return step.outputs[-1]
 
         return output(result)
 
-    def _compound(self, node: Expr, place: Place, returns: Type | None) -> Recursive[Slot]:
+    def _compound(self, node: Expr, builder: Builder, returns: Type | None) -> Recursive[Slot]:
         inner, result = self.scopes.inner[node], Slot(self.types[node])
         if isinstance(node, nodes.Let):
-            value = as_type(place, self.slot(node.value), self.types[node.var], repr(node.var))
-            return (yield self._with({node.var: value}, self._scope(inner[0], place, returns)))
-        if isinstance(node, Function) or place.depth >= _DEEPEST_BRANCH:
-            return (yield self._closure(node, place, returns))
-        step = Step(
+            value = as_type(builder, self.slot(node.value), self.types[node.var], repr(node.var))
+            return (yield self._with({node.var: value}, self._scope(inner[0], builder, returns)))
+        if isinstance(node, Function) or builder.depth >= _DEEPEST_BRANCH:
+            return (yield self._closure(node, builder, returns))
+        step = Instruction(
             "if" if isinstance(node, nodes.If) else "match",
             [self.slot(node.children[0])],
             [result],
@@ -158,47 +162,47 @@ class _Planner:
             if isinstance(node, Match):
                 bound = {v: Slot(self.types[v], v.name) for v in node.clauses[n].variables}
                 step.detail.append((node.clauses[n].pattern, list(bound.values())))
-            branch = replace(place, steps=[], depth=place.depth + 1)
+            branch = replace(builder, steps=[], depth=builder.depth + 1)
             work = self._block(scope, branch, returns, list(bound.values()))
             step.blocks.append((yield self._with(bound, work)))
-        place.steps.append(step)
+        builder.steps.append(step)
         return result
 
-    def _closure(self, node: Expr, place: Place, returns: Type | None) -> Recursive[Slot]:
+    def _closure(self, node: Expr, builder: Builder, returns: Type | None) -> Recursive[Slot]:
         """A function as a value; or a branch that lies too deep, as a call to a new function."""
-        routine = Routine(place.routine.where, place.routine.fails)
+        routine = Routine(builder.routine.where, builder.routine.fails)
         closure = Slot(self.types[node], routine=routine)
         if isinstance(node, Function):
             routine.itself = replace(closure)
             names = dict.fromkeys(self.scopes.let_names.get(node, ()), routine.itself)
-            yield self._with(names, self.function(node, routine, place.sizes))
+            yield self._with(names, self.function(node, routine, builder.sizes))
         else:
-            inside = Place(routine, [], place.sizes)
+            inside = Builder(routine, [], builder.sizes)
             routine.body = inside.finished((yield self._compound(node, inside, returns)), [])
-        place.add("closure", routine.body.free if routine.body else [], closure, routine)
+        builder.add("closure", routine.body.free if routine.body else [], closure, routine)
         return (
             closure
             if isinstance(node, Function)
-            else place.add("call", [closure], Slot(closure.type))
+            else builder.add("call", [closure], Slot(closure.type))
         )
 
 
-def _field(place: Place, whole: Any, index: int) -> Slot:
+def _field(builder: Builder, whole: Any, index: int) -> Slot:
     if whole.fields is not None:
         return whole.fields[index]
-    return place.add(
+    return builder.add(
         "field", [whole], Slot(whole.type.fields[index], f"{whole.name}[{index}]"), index
     )
 
 
-def _unpacked(place: Place, slot: Slot) -> Any:
+def _unpacked(builder: Builder, slot: Slot) -> Any:
     """A slot, or nested tuples of the slots of its fields."""
     if not isinstance(slot.type, TupleType):
         return slot
-    return tuple(_unpacked(place, _field(place, slot, n)) for n in range(len(slot.type.fields)))
+    return tuple(_unpacked(builder, _field(builder, slot, n)) for n in range(len(slot.type.fields)))
 
 
-def _learn_sizes(place: Place, params: list[Slot]) -> None:
+def _learn_sizes(builder: Builder, params: list[Slot]) -> None:
     """Give each size variable that the parameters' shapes determine a slot."""
     places = [
         (slot, axis, size.raw)
@@ -213,4 +217,6 @@ def _learn_sizes(place: Place, params: list[Slot]) -> None:
         match None if variable in learnt else solve(size, variable):
             case ir.Const(offset), ir.Const(scale) if scale:
                 learnt.add(variable)
-                place.sizes[variable] = place.add("size", [slot], Slot(None), (axis, offset, scale))
+                builder.sizes[variable] = builder.add(
+                    "size", [slot], Slot(None), (axis, offset, scale)
+                )

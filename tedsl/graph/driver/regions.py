@@ -1,12 +1,11 @@
 """Compiling a function without control flow. `tedsl.graph.backend` has the steps."""
 
-from inspect import unwrap
 from typing import Any
 
 from tedsl.graph.backend.assemble import assemble
-from tedsl.graph.backend.caching import cached
 from tedsl.graph.backend.dataflow import Dataflow
 from tedsl.graph.backend.progress import shown_on_terminal
+from tedsl.graph.driver.caching import cached
 from tedsl.graph.ir.expr import Function, Var
 from tedsl.graph.ir.traverse import substitute
 from tedsl.graph.ir.types import ANY, TensorType
@@ -28,7 +27,7 @@ def compile_region(
     """
     cpu = parse_target(target)
     with shown_on_terminal() as progress:
-        fused = unwrap(optimize)(
+        fused = optimize.on_typed(
             _with_named_sizes(inline_lets(infer_type(function))), cpu, opt_level
         )
         return assemble(Dataflow(fused), cpu, log, progress)

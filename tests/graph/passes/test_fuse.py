@@ -5,8 +5,9 @@ import pytest
 
 from tedsl import graph, te
 from tedsl.graph import nn, passes
-from tedsl.graph.backend.access import Kind, Use
-from tedsl.graph.passes.common import is_group_call, pattern
+from tedsl.graph.backend.access import Indexing, Kind
+from tedsl.graph.ir.expr import is_group_call
+from tedsl.graph.passes.common import pattern
 from tests.graph.compiling import assert_same, calls, function_of, random
 
 N = te.var("n")
@@ -38,16 +39,16 @@ LAYER_NORM = "mean subtract power mean add sqrt divide multiply"
 @pytest.mark.parametrize(
     ("call", "kind", "uses"),
     [
-        (graph.exp(X), Kind.MAP, [Use.SAME]),
-        (X + B, Kind.MAP, [Use.SAME, Use.BROADCAST]),
-        (graph.transpose(X), Kind.MOVE, [Use.MOVED]),
-        (nn.pad(X, [(1, 1), (1, 1)]), Kind.MOVE, [Use.MOVED]),
-        (graph.sum(X, 1), Kind.REDUCTION, [Use.MOVED]),
-        (nn.dense(X, W), Kind.CONTRACTION, [Use.REUSED, Use.REUSED]),
-        (nn.max_pool2d(IMAGE, 3, padding=1), Kind.CONTRACTION, [Use.REUSED]),
-        (graph.zeros_like(X), Kind.MOVE, [Use.SHAPE]),
-        (graph.cumsum(X, 0), Kind.OPAQUE, [Use.REUSED]),
-        (graph.argwhere(X), Kind.OPAQUE, [Use.REUSED]),
+        (graph.exp(X), Kind.MAP, [Indexing.ELEMENTWISE]),
+        (X + B, Kind.MAP, [Indexing.ELEMENTWISE, Indexing.BROADCAST]),
+        (graph.transpose(X), Kind.MOVE, [Indexing.INJECTIVE]),
+        (nn.pad(X, [(1, 1), (1, 1)]), Kind.MOVE, [Indexing.INJECTIVE]),
+        (graph.sum(X, 1), Kind.REDUCTION, [Indexing.INJECTIVE]),
+        (nn.dense(X, W), Kind.CONTRACTION, [Indexing.REUSED, Indexing.REUSED]),
+        (nn.max_pool2d(IMAGE, 3, padding=1), Kind.CONTRACTION, [Indexing.REUSED]),
+        (graph.zeros_like(X), Kind.MOVE, [Indexing.SHAPE]),
+        (graph.cumsum(X, 0), Kind.OPAQUE, [Indexing.REUSED]),
+        (graph.argwhere(X), Kind.OPAQUE, [Indexing.REUSED]),
     ],
 )
 def test_a_calls_class_follows_from_its_indices(call, kind, uses):

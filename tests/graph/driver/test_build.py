@@ -14,7 +14,7 @@ import tedsl
 from tedsl import graph, te
 from tedsl.graph import Any, const, nn
 from tedsl.graph.backend import assemble, progress
-from tedsl.graph.backend.regions import compile_region
+from tedsl.graph.driver.regions import compile_region
 from tedsl.ir import Allocate
 from tests.graph.compiling import assert_same, function_of, random
 

@@ -9,7 +9,7 @@ import numpy as np
 from tedsl.errors import ArgumentError, BoundsError, ShapeError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.types import FuncType, TensorType, Type, TypeCall
-from tedsl.graph.runtime.values import PersistentList, is_list
+from tedsl.graph.vm.values import PersistentList, is_list
 
 
 def _outside(index: int, items: PersistentList) -> BoundsError:

@@ -11,10 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tedsl import BoundsError, DTypeError, ShapeError, graph
 from tedsl.graph import Data
 from tedsl.graph.ir.traverse import rewrite
-from tedsl.graph.runtime import machine
-from tedsl.graph.runtime.machine import VirtualMachine
-from tedsl.graph.runtime.values import EMPTY, PersistentList, cons
 from tedsl.graph.text.parser import parse_into
+from tedsl.graph.vm import machine
+from tedsl.graph.vm.values import EMPTY, PersistentList, cons
 
 TYPES = {
     "INT": "Tensor[(), int32]",
@@ -247,7 +246,7 @@ def test_operators_on_both_sides_of_a_call_are_as_few_regions_as_can_be():
             let %b = @id((%x, %x));
             let %c = split(concatenate(%b), indices_or_sections=2);
             add(%a, multiply(%c.0, %c.1)) }""")
-    vm = VirtualMachine(mod)
+    vm = graph.build(mod).run
     assert len(vm.regions) == 1
     assert_array_equal(vm(ints(1, 2, 3)), [0, 2, 6])
 
@@ -342,7 +341,7 @@ def test_threads_may_share_an_executable():
 def test_an_executable_unpickles_without_compiling(monkeypatch):
     saved = pickle.dumps(program(LIST_FUNCTIONS))
     expected = program(LIST_FUNCTIONS)([3, 1, 2], 2)
-    monkeypatch.delattr("tedsl.graph.backend.regions.cached")
+    monkeypatch.delattr("tedsl.graph.driver.regions.cached")
     assert pickle.loads(saved)([3, 1, 2], 2) == expected
 
 
