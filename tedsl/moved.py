@@ -21,7 +21,7 @@ _MOVED = {
         f"tedsl.graph.{name}": "tedsl.graph"
         for name in (
             *("building", "data_types", "equality", "executable", "expr", "module", "op"),
-            *("patterns", "registry", "tensor_arrays", "traverse", "types", "vm", "vm.values"),
+            *("patterns", "registry", "tensor_arrays", "traverse", "types"),
         )
     },
 }
