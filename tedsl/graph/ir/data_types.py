@@ -14,6 +14,7 @@ class Constructor(Expr):
     """One way to make a value of a data type, from fields of the types `inputs`. Call it."""
 
     __match_args__ = ("name",)
+    is_function = True
 
     def __init__(self, name: str, inputs: Iterable[Type], belong_to: GlobalTypeVar) -> None:
         self.name = self.name_hint = check_name(name)

@@ -1,8 +1,9 @@
-"""The nodes of a graph. They are never changed once made, and compare and hash by identity.
+"""The nodes of a graph. They are never changed once made, and hash by identity.
 
 A node used twice is computed once, in the innermost branch or function that holds all its uses.
 Every node has `children` and `with_children`, and works with `match`. A node has no truth value,
-so write `node is None`.
+so write `node is None`. The exception is the result of `==` or `!=`: as a value it is element-wise,
+and as a truth value it says whether two nodes are one, which is what dicts and `in` ask.
 """
 
 from __future__ import annotations
@@ -13,12 +14,13 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from tedsl.errors import DTypeError
+from tedsl.errors import DTypeError, TedslError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.arrays import copied
 from tedsl.graph.ir.attrs import frozen_attrs
 from tedsl.graph.ir.types import GlobalTypeVar, TensorType, Type, TypeVar, as_type
 from tedsl.graph.lazy import lookup
+from tedsl.lang import Value
 from tedsl.lang.sizes import check_name
 
 if TYPE_CHECKING:
@@ -33,12 +35,41 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     return method
 
 
+def _comparison(name: str, when_same: bool) -> Callable[[Expr, Any], Any]:
+    def method(self: Expr, other: Any) -> Any:
+        if self.is_function or not isinstance(other, _COMPARABLE):
+            return NotImplemented
+        op = lookup("get_op")(name)
+        try:
+            call = op(self, other) if isinstance(other, _SCALARS) else Call(op, (self, other))
+        except TedslError:
+            return NotImplemented
+        same = self is other or (self.truth is not None and self.truth is other)
+        call.truth = same is when_same
+        return call
+
+    return method
+
+
+def _connective(name: str, on_truths: Callable[[bool, bool], bool]) -> Callable[[Expr, Any], Call]:
+    def method(self: Expr, other: Any) -> Call:
+        call, theirs = lookup("get_op")(name)(self, other), getattr(other, "truth", other)
+        if self.truth is not None and isinstance(theirs, bool):
+            call.truth = on_truths(self.truth, theirs)
+        return call
+
+    return method
+
+
 class Expr:
     """A graph value: a tensor, a tuple, a function, or a value of an algebraic data type."""
 
     children: tuple[Expr, ...] = ()
     cached_type: Type | None = None
     """Kept by `type_of`, for a node whose type does not depend on where it is used."""
+    truth: bool | None = None
+    """What `bool` gives, for a call that `==` or `!=` made."""
+    is_function = False
 
     def with_children(self, children: Sequence[Any]) -> Expr:
         """A node like this one, with other `children`."""
@@ -53,11 +84,13 @@ class Expr:
     __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
-    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
-    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __and__ = __rand__ = _connective("bitwise_and", operator.and_)
+    __or__ = __ror__ = _connective("bitwise_or", operator.or_)
+    __xor__ = __rxor__ = _connective("bitwise_xor", operator.xor)
     __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
     __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __eq__, __ne__ = _comparison("equal", True), _comparison("not_equal", False)
+    __hash__ = object.__hash__
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __invert__, __abs__ = _operator("negative"), _operator("bitwise_not"), _operator("abs")
@@ -86,6 +119,8 @@ class Expr:
         return iter([self[index] for index in range(len(self))])
 
     def __bool__(self) -> bool:
+        if self.truth is not None:
+            return self.truth
         raise DTypeError(
             "a graph value has no truth value until the graph runs, so Python's if, and, or and "
             "not cannot use it; write graph.If(condition, a, b) or graph.where"
@@ -96,6 +131,10 @@ class Expr:
 
     def __repr__(self) -> str:
         return lookup("show_expr")(self)
+
+
+_SCALARS = (int, float, np.generic, Value)
+_COMPARABLE = (Expr, np.ndarray, list, tuple, *_SCALARS)
 
 
 class Var(Expr):
@@ -224,6 +263,7 @@ class Function(Expr):
     """
 
     __match_args__ = ("params", "body")
+    is_function = True
 
     def __init__(
         self,
@@ -292,6 +332,7 @@ class GlobalVar(Expr):
     """The name of a function of a module. `module` is the last that it was defined in."""
 
     __match_args__ = ("name",)
+    is_function = True
 
     def __init__(self, name: str) -> None:
         self.name = self.name_hint = check_name(name)

@@ -90,7 +90,7 @@ def _with_fixed_sizes(call: Call) -> Expr | None:
 def simplify_inference(function: Expr) -> Expr:
     """Drop what matters only in training.
 
-    nn.batch_norm(x, gamma, beta, mean, var)[0]     ->      x * scale + shift
+    nn.batch_norm(x, gamma, beta, mean, var)[0]     ->      (x - mean) * scale + beta
     nn.dropout(x)                                   ->      x
     """
 
@@ -114,6 +114,7 @@ def _scale_and_shift(call: Call) -> Expr | None:
     dtype = accumulator(type.dtype)
     gamma, beta, mean, variance = (_as(vector, dtype) for vector in vectors)
     scale = (gamma if attrs["scale"] else 1) / graph.sqrt(variance + attrs["epsilon"])
-    shift = beta - mean * scale if attrs["center"] else -(mean * scale)
-    result = _as(data, dtype) * _along(scale, type, axis) + _along(shift, type, axis)
+    # As one product and one sum, an infinite scale or a large mean would give inf - inf.
+    result = (_as(data, dtype) - _along(mean, type, axis)) * _along(scale, type, axis)
+    result = result + _along(beta, type, axis) if attrs["center"] else result
     return Tuple([_as(result, type.dtype), *vectors[2:]])

@@ -32,7 +32,7 @@ def optimize(function: Expr, target: str | Target = "llvm", opt_level: int = 3) 
         (2, simplify_inference),
         (2, canonicalize_ops),
         (3, eliminate_common_subexpressions),
-        (3, fold_scales),
+        (3, fold_scales, target),
         (3, alter_op_layout, None, parse_target(target)),
         (2, eliminate_common_subexpressions),
         # Folding once, at the end, takes each weight to its final form in a single kernel.

@@ -10,6 +10,8 @@ from tedsl.graph.ir.expr import Call, Expr, Var
 from tedsl.graph.ir.types import TensorType
 from tedsl.graph.ops.registry import get_op
 from tedsl.graph.passes.common import Constants
+from tedsl.graph.passes.magnitudes import magnitudes
+from tedsl.graph.typing.infer import tensor_type
 from tedsl.graph.typing.layouts import WINOGRAD
 from tedsl.target import Target
 from topi.layout import Layout
@@ -56,7 +58,7 @@ def _convolution(
         strides=tuple(per_axis(attrs["strides"], axes, "strides").values()),
         dilation=tuple(per_axis(attrs["dilation"], axes, "dilation").values()),
         groups=groups,
-        constant_weight=same_dtype and weight in constants,
+        constant_weight=same_dtype and weight in constants and not _may_overflow(weight),
         from_caller=isinstance(data, Var) and attrs["data_layout"].endswith(axes),
     )
     if (blocking := layouts.block_convolution(conv, cpu)) is None:
@@ -75,6 +77,12 @@ def _convolution(
     weight = graph.nn.contrib_conv2d_winograd_weight_transform(weight, tile)
     attrs.update(tile_size=tile, channels=conv.outputs, kernel_size=conv.kernel_size)
     return Call(get_op(WINOGRAD), [data, weight], attrs | {"kernel_layout": f"HWOI{outer}o"})
+
+
+def _may_overflow(weight: Expr) -> bool:
+    """Whether the sums of weights that Winograd's method makes are known to be in danger."""
+    found = magnitudes(weight)
+    return found is not None and not found.is_far_from_overflow(tensor_type(weight).dtype)
 
 
 def _dense(

@@ -47,7 +47,7 @@ def test_constant_sizes_become_attributes():
 
 
 @pytest.mark.parametrize(("dtype", "flags"), [("float32", True), ("float16", False)])
-def test_batch_norm_becomes_a_multiply_and_an_add(dtype, flags):
+def test_batch_norm_becomes_plain_arithmetic(dtype, flags):
     x, vectors = graph.var("x", (2, 4, 3), dtype), [graph.var(name) for name in "gbmv"]
     function = function_of(nn.batch_norm(x, *vectors, center=flags, scale=flags))
     result = passes.simplify_inference(function)

@@ -1,0 +1,59 @@
+"""No fold may overflow, underflow or make a NaN where the graph as written does not."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tedsl import graph
+from tedsl.graph import const, nn, passes
+from tests.graph.compiling import function_of, operators, random
+
+
+def floats(*values):
+    return np.array(values, "float32")
+
+
+EXTREMES = {
+    "the weight overflows": (lambda dense, x: dense(x) * 1e20, [1e20, 1e20], [1e-20, 0]),
+    "it overflows by a little": (lambda dense, x: dense(x) * 4.0, [1e38, 1e38], [1e-20, 0]),
+    "it overflows from the input": (lambda dense, x: dense(x * 1e20), [1e20, 1e20], [1e-30, 0]),
+    "it underflows": (lambda dense, x: dense(x) * 1e-30, [1e-30, 1e-30], [1e30, 0]),
+    "it underflows beside inf": (lambda dense, x: dense(x) / 1e30, [1e-30, 1], [np.inf, 0]),
+    "two scales overflow": (lambda dense, x: dense(x) * 1e6 * 1e6, [1e27, 1e27], [1e-20, 0]),
+    "the reciprocal overflows": (lambda dense, x: dense(x) / 1e-40, [1e-10, 0], [1e-10, 1]),
+    "the terms overflow": (lambda dense, x: dense(x) * 1e20, [1, 1], [2.0**70, -(2.0**70)]),
+    "the bias overflows": (lambda dense, x: (dense(x) + 2.0**126) * 8.0, [1, 0], [-(2.0**126), 0]),
+    "two biases overflow": (lambda dense, x: dense(x) + 3e38 + 3e38, [1, 0], [-3e38, 0]),
+    "inf meets a zero scale": (lambda dense, x: dense(x * 0.0), [1, 1], [np.inf, 1]),
+}
+
+
+@pytest.mark.parametrize("case", EXTREMES)
+def test_extreme_scales_give_what_is_written(case):
+    layer, weight, data = EXTREMES[case]
+    weight, data = floats(weight), floats(data)
+    run = graph.build(layer(lambda x: nn.dense(x, const(weight)), graph.var("x", (1, 2))))
+    with np.errstate(invalid="ignore"):
+        expected = layer(lambda x: (x * weight).sum(1, keepdims=True), data)
+    assert_allclose(run(data), expected, rtol=1e-6)
+
+
+def test_a_batch_norm_with_no_variance_or_a_large_mean_makes_no_nan():
+    vectors = floats(1, 1e10), floats(0, 2), floats(1, 1e30), floats(0, 1)
+    y = nn.batch_norm(graph.var("x", (1, 2)), *map(const, vectors), epsilon=0)[0]
+    assert graph.build(y)(floats([3, 1e30])).tolist() == [[np.inf, 2]]
+
+
+def test_a_moved_weight_and_a_subtracted_mean_are_folded():
+    y = nn.dense(graph.var("x", (1, 3)), graph.transpose(const(random(3, 4))))
+    result = passes.fold_constants(passes.fold_scales(function_of((y - const(random(4))) * 3)))
+    assert operators(result) == ["nn.dense", "add"]
+
+
+def test_winograds_method_is_not_used_for_weights_near_overflow():
+    def altered(weight):
+        y = nn.conv2d(graph.var("x", (1, 32, 16, 16)), const(weight), padding=1)
+        return " ".join(operators(passes.alter_op_layout(function_of(y))))
+
+    assert "winograd" in altered(random(32, 32, 3, 3))
+    assert "winograd" not in altered(np.full((32, 32, 3, 3), 3e38, "float32"))
