@@ -12,6 +12,7 @@ from tedsl.lang import (
     scalar,
     scan,
     scatter,
+    to_sympy,
     var,
 )
 from tedsl.lang.functions import (
@@ -105,6 +106,7 @@ __all__ = [
     "sqrt",
     "sum",
     "tanh",
+    "to_sympy",
     "trunc",
     "truncdiv",
     "truncmod",

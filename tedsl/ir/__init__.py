@@ -29,7 +29,7 @@ from tedsl.ir.expr import (
     within,
 )
 from tedsl.ir.node import Node
-from tedsl.ir.printer import Names, show
+from tedsl.ir.printer import Names, show, show_program
 from tedsl.ir.stmt import (
     NOTHING,
     Allocate,
@@ -65,3 +65,4 @@ from tedsl.ir.traverse import (
 
 # The printer imports every class of node, so none of them can import it.
 Node.__repr__ = show  # type: ignore[assignment,method-assign]
+Program.__repr__ = show_program  # type: ignore[assignment,method-assign]

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tedsl.ir.expr import Buffer, Expr, Failure, Load, Var
+from tedsl.ir.dtypes import INDEX, SIZE_LIMIT
+from tedsl.ir.expr import Buffer, Cast, Compare, Const, Expr, Failure, Load, Select, Var
 from tedsl.ir.node import Node
 
 CACHE_LINE = 64
@@ -158,9 +159,11 @@ class Timed(Stmt):
 
 @dataclass(frozen=True)
 class Binding:
-    """How a call learns a size: `var = (buffer's size on axis - offset) // scale`.
+    """How a call learns `var` from the size of `buffer` on `axis`, which rises with it and is
 
-    `offset` and `scale` use only scalar parameters and sizes bound earlier.
+        (offset + scale * var + higher[0] * var**2 + higher[1] * var**3 + ...) // divisor
+
+    The coefficients use only scalar parameters and sizes bound earlier.
     """
 
     var: Var
@@ -168,6 +171,27 @@ class Binding:
     axis: int
     offset: Expr
     scale: Expr
+    higher: tuple[Expr, ...] = ()
+    divisor: int = 1
+
+    def value(self, extent: Expr) -> Expr:
+        """The largest value of `var` that makes the size at most `extent`."""
+        limit = extent if self.divisor == 1 else extent * self.divisor + (self.divisor - 1)
+        if not self.higher:
+            return (limit - self.offset) // self.scale
+        # Bit by bit, and in floats, which are exact up to any size and do not wrap beyond.
+        room = Cast(limit - self.offset, "float64")
+        coefficients = [Cast(each, "float64") for each in (self.scale, *self.higher)]
+        root: Expr = Const(0.0, "float64")
+        for bit in reversed(
+            range((SIZE_LIMIT * self.divisor).bit_length() // len(coefficients) + 1)
+        ):
+            trial = root + Const(2.0**bit, "float64")
+            size = coefficients[-1] * trial
+            for coefficient in reversed(coefficients[:-1]):
+                size = (size + coefficient) * trial
+            root = Select(Compare("le", size, room), trial, root, eager=True)
+        return Cast(root, INDEX)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -197,12 +221,8 @@ class Program:
         listed = [p for p in self.params if isinstance(p, Var)]
         return (*listed, *(binding.var for binding in self.bindings))
 
-    def __repr__(self) -> str:
-        from tedsl.ir.printer import show_program
-
-        return show_program(self)
-
     def _repr_html_(self) -> str:
-        from tedsl.ir.printer import highlighted
+        from pygments import formatters, highlight, lexers
 
-        return highlighted(repr(self))
+        style = formatters.HtmlFormatter(noclasses=True, nobackground=True)
+        return str(highlight(repr(self), lexers.PythonLexer(), style))

@@ -1,16 +1,19 @@
 """Size variables, scalar arguments and shapes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tedsl import poly
-from tedsl.arith import cancel, simplify
+from tedsl import arith, poly
+from tedsl.arith import cancel, normal_form, simplify
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.ir import Const, DataSize, Expr, Var, dtypes, new_var, walk
 from tedsl.lang.definition import check_fixed
 from tedsl.lang.requirements import requirements as requirements
 from tedsl.lang.value import Value, as_index, as_value, size_value
+
+if TYPE_CHECKING:
+    import sympy
 
 MOST_AXES = 32
 
@@ -32,7 +35,7 @@ def scalar(name: str, dtype: Any = "float32") -> Value:
 
 
 def as_size(size: Any, role: str = "a size") -> Expr:
-    """One entry of a shape, simplified."""
+    """One entry of a shape, in normal form."""
     expr = simplify(as_index(size, role))
     if isinstance(expr, Const) and expr.value < 0:
         raise ShapeError(f"{role} cannot be negative, but got {expr.value}")
@@ -40,7 +43,7 @@ def as_size(size: Any, role: str = "a size") -> Expr:
     outside = walk(expr, enter=lambda node: not isinstance(node, DataSize))
     if expr.reads or any(isinstance(node, Var) and node.kind == "data" for node in outside):
         return DataSize(expr)
-    return expr
+    return normal_form(expr)
 
 
 def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
@@ -53,13 +56,30 @@ def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
 
 def simplified(size: Any) -> Any:
     """An integer expression in its simplest form: a Python int if it is constant."""
-    return size_value(simplify(as_index(size, "a size")))
+    return _simplest(as_index(size, "a size"))
 
 
 def exact_quotient(total: Any, divisor: Any) -> Any:
     """`total // divisor` where it is known to divide, with common factors cancelled."""
     top, bottom = as_index(total, "a size"), as_index(divisor, "a size")
-    return size_value(cancel(top, bottom) or simplify(top // bottom))
+    return _simplest(cancel(top, bottom) or top // bottom)
+
+
+def _simplest(expr: Expr) -> int | Value:
+    """Loop indices are too many for sympy, which gives only sizes their normal form."""
+    is_size = not expr.reads and all(var.kind == "size" for var in expr.variables)
+    return size_value(normal_form(expr) if is_size else simplify(expr))
+
+
+def to_sympy(size: Any) -> "sympy.Expr":
+    """A size as a sympy expression of nonnegative integer symbols, named after its variables.
+
+    >>> from tedsl import te
+    >>> n = te.var("n")
+    >>> te.to_sympy((n + 1) * (n - 1)).factor()
+    (n - 1)*(n + 1)
+    """
+    return arith.to_sympy(as_index(simplified(size), "a size"))
 
 
 def decided(condition: Any) -> bool | None:

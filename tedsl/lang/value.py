@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tedsl import poly
-from tedsl.arith import simplify
+from tedsl.arith import from_sympy, is_sympy, simplify
 from tedsl.errors import DTypeError
 from tedsl.ir import Const, Expr, Range, dtypes
 from tedsl.lang import operators as ops
@@ -191,7 +191,13 @@ def as_value(operand: Any) -> Value:
     if isinstance(operand, int):
         wide = "int64" if operand < 2**63 else "uint64"
         return Value(typed_constant(operand, wide), "literal")
-    advice = "; pass arrays in through te.placeholder" if isinstance(operand, np.ndarray) else ""
+    if is_sympy(operand):
+        return Value(from_sympy(operand), "index")
+    advice = (
+        "; pass arrays in through te.placeholder or te.constant"
+        if isinstance(operand, np.ndarray)
+        else ""
+    )
     shown = "an array" if advice else repr(operand)
     raise DTypeError(f"expected a number or a scalar expression, but got {shown}{advice}")
 
@@ -200,7 +206,7 @@ def as_index(operand: Any, role: str) -> Expr:
     """An integer as an int64 expression. `role` says what it is for, in an error."""
     if isinstance(operand, float | np.floating) and float(operand).is_integer():
         operand = int(operand)
-    if not isinstance(operand, Operand | int | np.integer):
+    if not (isinstance(operand, Operand | int | np.integer) or is_sympy(operand)):
         raise DTypeError(f"{role} must be an integer, but got {operand!r}")
     value = as_value(operand)
     if not dtypes.is_integer(value.raw.dtype):

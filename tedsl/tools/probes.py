@@ -118,7 +118,7 @@ def sizes_of(program: Program, args: Sequence[Any]) -> Values:
     sizes = {p: np.dtype(p.dtype).type(x) for p, x in given.items() if isinstance(p, ir.Var)}
     for each in program.bindings:
         extent = ir.Const(int(given[each.buffer].shape[each.axis]))
-        sizes[each.var] = integer((extent - each.offset) // each.scale, sizes)
+        sizes[each.var] = integer(each.value(extent), sizes)
     return sizes
 
 

@@ -99,7 +99,7 @@ def _emit_prepare(
         function.bind(
             extent, b.load(I64, b.load(PTR, shapes, position[binding.buffer]), binding.axis)
         )
-        function.bind(binding.var, *function.values_of((extent - binding.offset) // binding.scale))
+        function.bind(binding.var, *function.values_of(binding.value(extent)))
     derived = [expr for expr in places if expr not in program.params]
     for expr, value in zip(derived, function.values_of(*derived), strict=True):
         b.store(function.arithmetic.cast(value, expr.dtype, "int64"), slots, places[expr])
