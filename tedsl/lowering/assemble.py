@@ -31,7 +31,7 @@ from tedsl.lang.definition import Definition
 from tedsl.lowering import storage
 from tedsl.lowering.nest import Loop, Nest
 from tedsl.lowering.prefetch import prefetch
-from tedsl.lowering.regions import Place, Use, covering, whole
+from tedsl.lowering.regions import Context, Reference, covering, whole
 from tedsl.lowering.statements import nest_statement
 from tedsl.schedule.dependences import independent_axes
 from tedsl.schedule.state import ROOT, Site, Split, StageState, State, producer
@@ -59,14 +59,14 @@ class Assembly:
     ) -> None:
         self.state = state
         self.nests: dict[Operation, Nest] = {}
-        self.uses: dict[Buffer, list[Use]] = defaultdict(list)
+        self.references: dict[Buffer, list[Reference]] = defaultdict(list)
         self.layouts: dict[Buffer, storage.Layout] = {}
         self.computed: dict[Depth, list[Operation]] = defaultdict(list)
         self.stored: dict[Depth, list[Buffer]] = defaultdict(list)
         self.hints: dict[Depth, list[Stmt]] = defaultdict(list)
-        self.snug: set[Operation] = set()
+        self.box_sized: set[Operation] = set()
         self.outputs = outputs
-        self._root = Place(Facts(), {})
+        self._root = Context(Facts(), {})
         self._timeless: set[Operation] = set()
         """The scans with a step that runs over all times, and so reads its producers at each."""
         self._depth_of_loop: dict[Var, Depth] = {}
@@ -81,47 +81,55 @@ class Assembly:
         self.statements: dict[Operation, Stmt] = {}
         labels = state.labels()
         for op in (stage.op for stage in stages):
-            stmt = nest_statement(self.nests[op], partial(self._guests, op), op in self.snug)
+            stmt = nest_statement(
+                self.nests[op], partial(self._with_attached, op), op in self.box_sized
+            )
             self.statements[op] = _labelled(stmt, labels[op])
 
     def _depth(self, site: Site) -> Depth:
         return (site.op, self.nests[site.op].depths[site.loop]) if site.op and site.loop else _TOP
 
-    def _at(self, depth: Depth) -> Place:
-        return self.nests[depth[0]].places[depth[1]] if depth[0] else self._root
+    def _at(self, depth: Depth) -> Context:
+        return self.nests[depth[0]].contexts[depth[1]] if depth[0] else self._root
 
     def _place(self, stage: StageState, definition: Definition) -> None:
         depth = self._depth(self.state.site(stage))
-        place, buffers = self._at(depth), stage.op.buffers
-        axes = {axis.var: axis for axis in definition.axes}
+        context, buffers = self._at(depth), stage.op.buffers
+        axes = {axis.var: axis for axis in stage.definition.axes}
         spans, box, conditions = [whole(ZERO, size) for size in buffers[0].shape], {}, list[Expr]()
-        uses = [use for buffer in buffers for use in self.uses[buffer]]
+        references = [reference for buffer in buffers for reference in self.references[buffer]]
         divisible = self._divisible(stage) if depth != _TOP else {}
         if stage.scan and 0 not in divisible:
             self._timeless.add(stage.scan)
         for n, var in divisible.items():
-            indices = [(use.indices[n], use.facts) for use in uses]
+            indices = [(reference.indices[n], reference.facts) for reference in references]
             if stage.scan and n == 0 and stage.scan not in self._timeless:
                 # A box may be larger than what is read, but no later step can be computed yet.
-                indices = [(self._time_of(stage.scan), place.facts)]
-            spans[n] = box[var] = covering(indices, place.facts, axes[var].start, axes[var].stop)
+                indices = [(self._time_of(stage.scan), context.facts)]
+            spans[n] = box[var] = covering(indices, context.facts, axes[var].start, axes[var].stop)
             conditions += [
                 within(var, axes[var].start, axes[var].stop),
                 Compare("le", var, spans[n].last),
             ]
 
+        if definition.kind == "compute":
+            pairs = zip(definition.axes, stage.definition.axes, strict=True)
+            conditions += [
+                within(a.var, a.start, a.stop) for a, all_of_it in pairs if a != all_of_it
+            ]
+
         store = self._storage_depth(stage, depth)
         layout = storage.Layout(tuple(spans), stage)
         if store != depth:
-            layout, fresh = storage.kept_across(stage, spans, self._at(store), place)
+            layout, fresh = storage.kept_across(stage, spans, self._at(store), context)
             conditions += fresh
         elif depth != _TOP:
-            self.snug.add(stage.op)
+            self.box_sized.add(stage.op)
 
-        nest = self.nests[stage.op] = Nest(stage, definition, box, conditions, place)
+        nest = self.nests[stage.op] = Nest(stage, definition, box, conditions, context)
         self._depth_of_loop.update((x.var, (stage.op, n)) for n, x in enumerate(nest.loops, 1))
-        for buffer, use in nest.uses():
-            self.uses[buffer].append(use)
+        for buffer, reference in nest.references():
+            self.references[buffer].append(reference)
         self.computed[depth].insert(0, stage.op)
         for buffer in buffers:
             if buffer not in self.outputs:
@@ -184,48 +192,48 @@ class Assembly:
         serial = stage.kind(axis) is LoopKind.SERIAL
         if in_order and serial and time.variables and self.state.site(stage) == ROOT:
             for buffer in self.layouts.keys() & stage.op.buffers:
-                layout, uses = self.layouts[buffer], self.uses[buffer]
-                self.layouts[buffer] = storage.folded_history(layout, uses, time)
+                layout, references = self.layouts[buffer], self.references[buffer]
+                self.layouts[buffer] = storage.folded_history(layout, references, time)
 
     def _place_prefetches(self, stage: StageState) -> None:
         op, nest = stage.op, self.nests[stage.op]
         for buffer, loop, ahead in stage.prefetches:
             own = nest.depths[loop]
-            if not self._is_allocated(buffer, nest.places[own - 1]):
+            if not self._is_allocated(buffer, nest.contexts[own - 1]):
                 continue
-            facts, var = nest.places[own].facts, nest.loops[own - 1].var
-            uses, written = self.uses[buffer], op.buffers[0]
-            if written.shape == buffer.shape and not any(var in x.facts.loops for x in uses):
-                uses = self.uses[written]
+            facts, var = nest.contexts[own].facts, nest.loops[own - 1].var
+            references, written = self.references[buffer], op.buffers[0]
+            if written.shape == buffer.shape and not any(var in x.facts.loops for x in references):
+                references = self.references[written]
             depth, turns = self._busiest_loops(op, own)
             layout = self.layouts.get(buffer)
             order = layout.order if layout else range(len(buffer.shape))
-            self.hints[depth].append(prefetch(buffer, order, uses, facts, var, ahead, turns))
+            self.hints[depth].append(prefetch(buffer, order, references, facts, var, ahead, turns))
 
     def _busiest_loops(self, op: Operation, start: int) -> tuple[Depth, list[Loop]]:
         """The plain loops inside a depth, on into a reduction that is computed in them, if any."""
         own = self.nests[op].plain_loops_from(start)
         for count in range(len(own), -1, -1):
-            for guest in self.computed[op, start + count]:
-                inner = self.nests[guest].plain_loops_from(0)
+            for attached in self.computed[op, start + count]:
+                inner = self.nests[attached].plain_loops_from(0)
                 inner = list(takewhile(lambda loop: isinstance(loop.stop, Const), inner))
                 if any(loop.reduces for loop in inner):
-                    return (guest, len(inner)), [*own[:count], *inner]
+                    return (attached, len(inner)), [*own[:count], *inner]
         return (op, start + len(own)), own
 
-    def _guests(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
-        guests = [self.statements[guest] for guest in self.computed[op, depth]]
-        stmt = block([*self.hints[op, depth], *guests, stmt])
+    def _with_attached(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
+        attached = [self.statements[other] for other in self.computed[op, depth]]
+        stmt = block([*self.hints[op, depth], *attached, stmt])
         for buffer in self.stored[op, depth]:
             stmt = Allocate(self.scratch[buffer], self.scratch[buffer].shape, stmt)
         return stmt
 
-    def _is_allocated(self, buffer: Buffer, place: Place) -> bool:
+    def _is_allocated(self, buffer: Buffer, context: Context) -> bool:
         stage = self.state.stages.get(producer(buffer))
         if stage and stage.inlined:
             return False
         homes = [depth for depth, buffers in self.stored.items() if buffer in buffers]
-        return all(set(self._at(home).kinds) <= set(place.kinds) for home in homes)
+        return all(set(self._at(home).kinds) <= set(context.kinds) for home in homes)
 
     def root_statement(self, op: Operation) -> Stmt | None:
         """The statement of a stage, if it is at the root, with all that is placed inside it."""

@@ -27,7 +27,7 @@ from tedsl.lang.definition import Definition, Write, accesses, domain, in_bounds
 from tedsl.lang.ordered import element_text
 
 
-def facts_around(node: Node, facts: Facts, ranges: Sequence[Range]) -> Facts:
+def facts_at(node: Node, facts: Facts, ranges: Sequence[Range]) -> Facts:
     """`facts`, inside those reductions' `ranges` (innermost first) that `node` depends on."""
     needed, chosen = set(node.variables), []
     for span in ranges:
@@ -76,13 +76,13 @@ class BoundsProver:
 
     def _unproved(self, root: Node, axes: tuple[Range, ...]) -> dict[Node, Check]:
         facts, ranges = Facts.of(axes), inner_ranges(root)
-        doubts = {x: simplify(in_bounds(x), facts_around(x, facts, ranges)) for x in loads(root)}
+        doubts = {x: simplify(in_bounds(x), facts_at(x, facts, ranges)) for x in loads(root)}
         unproved: dict[Node, Check] = {}
         for access in accesses(root, lambda load: doubts[load] is not TRUE, domain(axes)):
             load = access.load
             if load in unproved:
                 continue
-            known = facts_around(load, facts, ranges)
+            known = facts_at(load, facts, ranges)
             for condition in access.conditions[len(axes) :]:
                 known = known.given(condition)
             if simplify(doubts[load], known) is TRUE:

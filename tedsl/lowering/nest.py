@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from tedsl.arith import simplify
+from tedsl.arith import exact, simplify
 from tedsl.ir import (
     ONE,
     TRUE,
     ZERO,
     Binary,
     Buffer,
+    Compare,
     Const,
     Expr,
     For,
@@ -30,8 +31,8 @@ from tedsl.ir import (
 )
 from tedsl.ir.traverse import N
 from tedsl.lang.definition import Definition, Fill, outer_reductions
-from tedsl.lowering.bounds import facts_around, inner_ranges
-from tedsl.lowering.regions import Place, Span, Use
+from tedsl.lowering.bounds import facts_at, inner_ranges
+from tedsl.lowering.regions import Context, Reference, Span
 from tedsl.schedule.loops import Loops, resolve
 from tedsl.schedule.reshape_loops import check_extent, split_loop
 from tedsl.schedule.state import RefusalError, StageState
@@ -48,7 +49,7 @@ class Loop:
     kind: LoopKind
     reduces: bool = False
 
-    def around(self, body: Stmt) -> Stmt:
+    def enclosing(self, body: Stmt) -> Stmt:
         return For(self.var, ZERO, self.stop, body, self.kind)
 
 
@@ -61,14 +62,14 @@ class Nest:
         definition: Definition,
         box: Mapping[Var, Span],
         conditions: Sequence[Expr],
-        place: Place,
+        context: Context,
     ) -> None:
         """`conditions`, on the axes, say which points of the box are to be computed."""
         self.name, self.definition = stage.name, definition
         self.reduction = _own_reduction(stage, definition)
         self.fills = [_fill_over(fill, definition, box) for fill in definition.fills]
         self.loops: list[Loop] = []
-        self.places: list[Place] = []
+        self.contexts: list[Context] = []
         self.lets: dict[int, list[tuple[Var, Expr]]] = defaultdict(list)
         self.guards: dict[int, list[Expr]] = defaultdict(list)
         self.reduce_guards: dict[int, list[Expr]] = defaultdict(list)
@@ -78,11 +79,11 @@ class Nest:
         stage, loops, heirs = _strip_mined(stage, box)
         self.depths = {x: stage.loops.index(heirs.get(x, x)) + 1 for x in (*stage.loops, *heirs)}
         self.reduce_depth = stage.loops.index(stage.reducing[0]) if stage.reduce else None
-        self.values = self._open_loops(stage, loops, conditions, place)
+        self.values = self._open_loops(stage, loops, conditions, context)
         self.lanes = self._choose_lanes()
 
     def _open_loops(
-        self, stage: StageState, loops: Loops, conditions: Sequence[Expr], place: Place
+        self, stage: StageState, loops: Loops, conditions: Sequence[Expr], context: Context
     ) -> dict[Var, Expr]:
         """Go in loop by loop, putting each guard as far out as its variables allow."""
         own = [*loops.guards, *(substitute(condition, loops.values) for condition in conditions)]
@@ -91,15 +92,15 @@ class Nest:
         counts: dict[Expr, Var] = {}
 
         def settled(expr: Expr) -> Expr:
-            return simplify(replace_nodes(expr, counts), place.facts)
+            return simplify(replace_nodes(expr, counts), context.facts)
 
         for depth in range(len(stage.loops) + 1):
             for waiting, kept in ((guards, self.guards), (reduce_guards, self.reduce_guards)):
                 for guard in waiting[depth]:
                     if (guard := settled(guard)) is not TRUE:
                         kept[depth].append(guard)
-                        place = place.given(guard)
-            self.places.append(place)
+                        context = _given(context, guard)
+            self.contexts.append(context)
             if depth == len(stage.loops):
                 break
             span, loop = loops.ranges[depth], stage.loops[depth]
@@ -110,9 +111,9 @@ class Nest:
                     counts[extent] = self.lets[depth][-1][0]
             stop = settled(span.stop)
             self.loops.append(Loop(span.var, stop, stage.kind(loop), loop in stage.reducing))
-            place = place.inside(span.var, ZERO, stop, stage.kind(loop))
+            context = context.inside(span.var, ZERO, stop, stage.kind(loop))
             if stop is ONE:
-                place = Place(place.facts.fixing(span.var, ZERO), place.kinds)
+                context = Context(context.facts.fixing(span.var, ZERO), context.kinds)
         return {axis: settled(value) for axis, value in loops.values.items()}
 
     def _choose_lanes(self) -> Loop | None:
@@ -140,7 +141,7 @@ class Nest:
         """A part of the definition, with the loops in place of the axes."""
         return substitute(node, self.values)
 
-    def uses(self) -> Iterator[tuple[Buffer, Use]]:
+    def references(self) -> Iterator[tuple[Buffer, Reference]]:
         """Every access that the nest makes."""
         inside: list[Node] = []
         outside: list[Node] = list(self.definition.writes)
@@ -151,22 +152,31 @@ class Nest:
             outside = [*bounds, *(replace_nodes(w, {reduction: hidden}) for w in outside)]
         # What runs even when the reduction is empty cannot rely on the facts inside its loops.
         depth = len(self.loops) if self.reduce_depth is None else self.reduce_depth
-        around = self.places[depth]
+        outside_context = self.contexts[depth]
         for loop in self.loops[depth:]:
             if not loop.reduces:
-                around = around.inside(loop.var, ZERO, loop.stop, loop.kind)
-        parts = [(self.in_loops(n), self.places[-1]) for n in inside]
-        parts += [(self.in_loops(n), around) for n in outside]
+                outside_context = outside_context.inside(loop.var, ZERO, loop.stop, loop.kind)
+        parts = [(self.in_loops(n), self.contexts[-1]) for n in inside]
+        parts += [(self.in_loops(n), outside_context) for n in outside]
         for fill in self.fills:
-            place = self.places[0]
+            context = self.contexts[0]
             for axis in fill.axes:
-                place = place.inside(axis.var, axis.start, axis.stop, LoopKind.SERIAL)
-            parts.append((fill.value, place))
-        for root, place in parts:
+                context = context.inside(axis.var, axis.start, axis.stop, LoopKind.SERIAL)
+            parts.append((fill.value, context))
+        for root, context in parts:
             ranges = inner_ranges(root)
             for load in loads(root):
-                facts = facts_around(load, place.facts, ranges)
-                yield load.buffer, Use(tuple(simplify(i, facts) for i in load.indices), facts)
+                facts = facts_at(load, context.facts, ranges)
+                yield load.buffer, Reference(tuple(simplify(i, facts) for i in load.indices), facts)
+
+
+def _given(context: Context, guard: Expr) -> Context:
+    """An index below a size shows the size to be positive, as dividing by it needs to know."""
+    match guard:
+        case Compare("lt", index, size) if size.variables.isdisjoint(context.kinds):
+            if size.variables and context.facts.nonnegative(exact(index)):
+                context = context.given(Compare("lt", ZERO, size))
+    return context.given(guard)
 
 
 def _by_depth(guards: Sequence[Expr], loops: Loops, least: int) -> dict[int, list[Expr]]:

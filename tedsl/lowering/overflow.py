@@ -22,7 +22,7 @@ from tedsl.ir import (
     walk,
 )
 from tedsl.lang.requirements import sizes_text
-from tedsl.lowering.bounds import facts_around, inner_ranges
+from tedsl.lowering.bounds import facts_at, inner_ranges
 from tedsl.lowering.nest import Nest
 from tedsl.schedule.state import ROOT, StageState
 
@@ -37,7 +37,7 @@ def stage_checks(stage: StageState, others: Collection[Check], nest: Nest | None
     checks = list(overflow_checks(roots, Facts.of(definition.axes), stage.name))
     if nest and stage.relations:
         extents = [loop.stop for loop in nest.loops]
-        checks += overflow_checks(extents, nest.places[-1].facts, stage.name)
+        checks += overflow_checks(extents, nest.contexts[-1].facts, stage.name)
     # Where the tensor itself is too large, that is the better explanation.
     count = polynomial(reduce(Expr.__mul__, [ONE, *stage.op.buffers[0].shape])) if checks else None
     if count and nest and stage.compute_at == ROOT and _may_overflow(count):
@@ -57,7 +57,7 @@ def overflow_checks(roots: Collection[Node], facts: Facts, name: str) -> Iterato
     values, ends = _arithmetic(*roots), dict[Expr, Polynomial]()
     ranges = inner_ranges(*roots) if values else []
     for value in values:
-        for end in _extremes(polynomial(value), facts_around(value, facts, ranges)):
+        for end in _extremes(polynomial(value), facts_at(value, facts, ranges)):
             if abs(end.value or 0) >= 2**63:
                 raise ShapeError(f"in {name}, `{value}` reaches {end.value}, which {_TOO_LARGE}")
             if end.value is None:

@@ -24,7 +24,7 @@ from tedsl.ir import (
 )
 from tedsl.ir.stmt import CACHE_LINE
 from tedsl.lowering.nest import Loop
-from tedsl.lowering.regions import Use, covering
+from tedsl.lowering.regions import Reference, covering
 from tedsl.lowering.storage import row_major
 
 _MOST_UNROLLED = 4
@@ -34,7 +34,7 @@ _FRACTION = 4096
 def prefetch(
     buffer: Buffer,
     order: Sequence[int],
-    uses: Sequence[Use],
+    references: Sequence[Reference],
     at: Facts,
     loop: Var,
     ahead: int,
@@ -47,10 +47,12 @@ def prefetch(
     ask for the same one.
     """
     # Where data decides an index, the box is the whole axis, far too much to fetch each time.
-    inside = [x for x in uses if loop in x.facts.loops and not any(i.reads for i in x.indices)]
+    inside = [
+        x for x in references if loop in x.facts.loops and not any(i.reads for i in x.indices)
+    ]
     if not inside:
         return NOTHING
-    stored = [([use.indices[n] for n in order], use.facts) for use in inside]
+    stored = [([reference.indices[n] for n in order], reference.facts) for reference in inside]
     index, extents = _box([buffer.shape[n] for n in order], stored, at)
     steps = [1] * (len(index) - 1) + [CACHE_LINE // dtypes.itemsize(buffer.dtype)]
     counts = [simplify((size + (n - 1)) // n) for size, n in zip(extents, steps, strict=False)]
@@ -60,7 +62,7 @@ def prefetch(
         turn, total = turn * each.stop + each.var, total * each.stop
     lines = reduce(Expr.__mul__, [ONE, *counts])
     # A box may be mostly elements that are never read. No read needs more than one line.
-    reads = simplify(sum((_repeats(use, at) for use in inside), ZERO))
+    reads = simplify(sum((_repeats(reference, at) for reference in inside), ZERO))
     if isinstance(reads, Const):
         lines = simplify(Binary("min", lines, reads))
     share = simplify((lines + total - 1) // total)
@@ -80,9 +82,11 @@ def prefetch(
     return For(var, ZERO, share, Prefetch(element), kind)
 
 
-def _repeats(use: Use, at: Facts) -> Expr:
-    """How often an access runs in the loops inside a place."""
-    inner = [stop - start for var, (start, stop) in use.facts.loops.items() if var not in at.loops]
+def _repeats(reference: Reference, at: Facts) -> Expr:
+    """How often an access runs in the loops around it that lie inside `at`."""
+    inner = [
+        stop - start for var, (start, stop) in reference.facts.loops.items() if var not in at.loops
+    ]
     return reduce(Expr.__mul__, [ONE, *inner])
 
 

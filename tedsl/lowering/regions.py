@@ -12,21 +12,21 @@ from tedsl.schedule.loops import MOST_LANES
 
 
 @dataclass(frozen=True)
-class Place:
+class Context:
     """A point in the loop nest: what is known there, and how each loop around it runs."""
 
     facts: Facts
     kinds: dict[Var, LoopKind]
 
-    def inside(self, var: Var, start: Expr, stop: Expr, kind: LoopKind) -> "Place":
-        return Place(self.facts.inside(var, start, stop), {**self.kinds, var: kind})
+    def inside(self, var: Var, start: Expr, stop: Expr, kind: LoopKind) -> "Context":
+        return Context(self.facts.inside(var, start, stop), {**self.kinds, var: kind})
 
-    def given(self, condition: Expr) -> "Place":
-        return Place(self.facts.given(condition), self.kinds)
+    def given(self, condition: Expr) -> "Context":
+        return Context(self.facts.given(condition), self.kinds)
 
 
 @dataclass(frozen=True)
-class Use:
+class Reference:
     """An access to a buffer, and what is known where it happens."""
 
     indices: tuple[Expr, ...]
@@ -46,19 +46,19 @@ def whole(start: Expr, stop: Expr) -> Span:
     return Span(start, stop if start is ZERO else simplify(stop - start), simplify(stop - 1))
 
 
-def covering(uses: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, stop: Expr) -> Span:
-    """A span, fixed at one place, that holds each index wherever inside that place it is used.
+def covering(references: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, stop: Expr) -> Span:
+    """A span, fixed where `at` holds, that covers each index wherever inside there it is used.
 
     Its extent is a constant if possible, since only then can loops over it be unrolled or
     vectorised, and its storage be kept in registers. `start` and `stop` bound the tensor.
     """
     lows, highs = [], []
-    for index, facts in uses:
+    for index, facts in references:
         inner = index.variables.union(*(e.variables for p in facts.loops.values() for e in p))
         running = {var for var in inner if var.kind == "index" and var not in at.loops}
         lows.append(lowest(exact(index), running, facts) or exact(start))
         highs.append(highest(exact(index), running, facts) or exact(stop) - 1)
-    if not uses:
+    if not references:
         return Span(start, ZERO, start - 1)
     low = reduce(lambda a, b: extreme("min", a, b, at), lows)
     high = reduce(lambda a, b: extreme("max", a, b, at), highs)

@@ -32,19 +32,19 @@ from tedsl.lowering.nest import STRIP, Loop, Nest
 
 _REGISTER_BYTES = 4096
 
-Guests = Callable[[int, Stmt], Stmt]
+Attach = Callable[[int, Stmt], Stmt]
 """Puts what other stages compute or store at a depth of a nest around the statement there."""
 
 
-def nest_statement(nest: Nest, guests: Guests, own_storage: bool) -> Stmt:
+def nest_statement(nest: Nest, attach: Attach, own_storage: bool) -> Stmt:
     """The whole stage. `own_storage` says that it has scratch of just the size of its box."""
     depth = len(nest.loops) if nest.reduce_depth is None else nest.reduce_depth
     if nest.reduction:
         alone = own_storage and all(loop.stop is Const(1) for loop in nest.loops[:depth])
-        inner = _reduction(nest, nest.reduction, depth, guests, alone)
+        inner = _reduction(nest, nest.reduction, depth, attach, alone)
     else:
         inner = _writes(nest)
-    main = _only_if(nest.guards[0], _descend(nest, 0, depth, inner, guests))
+    main = _only_if(nest.guards[0], _descend(nest, 0, depth, inner, attach))
     return block([*map(_fill, nest.fills), main])
 
 
@@ -53,12 +53,12 @@ def _only_if(conditions: Sequence[Expr], stmt: Stmt) -> Stmt:
     return stmt if condition is TRUE else If(condition, stmt)
 
 
-def _descend(nest: Nest, start: int, stop: int, stmt: Stmt, guests: Guests) -> Stmt:
+def _descend(nest: Nest, start: int, stop: int, stmt: Stmt, attach: Attach) -> Stmt:
     """Put the nest's loops from depth `start` to depth `stop` around a statement."""
     for depth in range(stop, start, -1):
-        stmt = guests(depth, stmt)
+        stmt = attach(depth, stmt)
         stmt = _only_if(nest.guards[depth], _only_if(nest.reduce_guards[depth], stmt))
-        stmt = nest.loops[depth - 1].around(stmt)
+        stmt = nest.loops[depth - 1].enclosing(stmt)
         for var, value in reversed(nest.lets[depth - 1]):
             stmt = Let(var, value, stmt)
     return stmt
@@ -84,15 +84,15 @@ def _fill(fill: Fill) -> Stmt:
             offset = var * lanes + lane
             stmt = substitute(stmt, {axis.var: axis.start + offset})
             stmt = If(Compare("lt", offset, count), stmt)
-            stmt = Loop(lane, Const(lanes), LoopKind.VECTOR).around(stmt)
+            stmt = Loop(lane, Const(lanes), LoopKind.VECTOR).enclosing(stmt)
             count = (count + (lanes - 1)) // lanes
         else:
             stmt = substitute(stmt, {axis.var: axis.start + var})
-        stmt = Loop(var, count, LoopKind.SERIAL).around(stmt)
+        stmt = Loop(var, count, LoopKind.SERIAL).enclosing(stmt)
     return stmt
 
 
-def _reduction(nest: Nest, reduction: Reduction, depth: int, guests: Guests, alone: bool) -> Stmt:
+def _reduction(nest: Nest, reduction: Reduction, depth: int, attach: Attach, alone: bool) -> Stmt:
     """What lies inside the loops that come before the reduction's first.
 
         total = empty((4, 8))               # the other loops inside, and the reduction's lanes
@@ -117,17 +117,17 @@ def _reduction(nest: Nest, reduction: Reduction, depth: int, guests: Guests, alo
 
     def each_element(stmt: Stmt, guarded: bool) -> Stmt:
         for n, loop in reversed(spatial):
-            stmt = loop.around(_only_if(nest.guards[n] if guarded else [], stmt))
+            stmt = loop.enclosing(_only_if(nest.guards[n] if guarded else [], stmt))
         return stmt
 
     start: Stmt = Store(totals, tuple(map(nest.in_loops, reduction.init)))
-    start = lanes[0].around(start) if lanes else start
+    start = lanes[0].enclosing(start) if lanes else start
     sources = [nest.in_loops(source) for source in reduction.sources]
     update = _only_if([nest.in_loops(reduction.where)], _combine(nest, reduction, totals, sources))
     stmt = block(
         [
             each_element(start, in_place or any(value.reads for value in reduction.init)),
-            _descend(nest, depth, len(nest.loops), update, guests),
+            _descend(nest, depth, len(nest.loops), update, attach),
             NOTHING if in_place else each_element(_finish(nest, reduction, totals), True),
         ]
     )
@@ -165,7 +165,9 @@ def _finish(nest: Nest, reduction: Reduction, totals: tuple[Load, ...]) -> Stmt:
     while count > 1:
         lane, kept = new_var("lane"), (count + 1) // 2
         halve = Loop(lane, Const(count - kept), LoopKind.VECTOR)
-        stmts.append(halve.around(_combine(nest, reduction, of_lane(lane), of_lane(lane + kept))))
+        stmts.append(
+            halve.enclosing(_combine(nest, reduction, of_lane(lane), of_lane(lane + kept)))
+        )
         count = kept
     results = {Reduced(reduction, n): total for n, total in enumerate(of_lane(ZERO))}
     values = [nest.in_loops(replace_nodes(value, results)) for value in nest.definition.values]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tedsl.arith import Facts, exact, simplify
 from tedsl.ir import ZERO, Binary, Compare, Const, Expr, LoopKind, Select, Var, substitute
-from tedsl.lowering.regions import Place, Span, Use, covering
+from tedsl.lowering.regions import Context, Reference, Span, covering
 from tedsl.schedule.state import StageState
 
 
@@ -80,9 +80,9 @@ def _padded(size: Expr, stride: Expr, factor: int, offset: int) -> Expr:
 
 
 def kept_across(
-    stage: StageState, box: Sequence[Span], store: Place, compute: Place
+    stage: StageState, box: Sequence[Span], store: Context, compute: Context
 ) -> tuple[Layout, list[Expr]]:
-    """The storage that holds `box` in each iteration of the loops between two places, and the
+    """The storage that holds `box` in each iteration of the loops between two points, and the
     conditions on the stage's axes that leave out what an earlier iteration has computed."""
     stored = [
         covering([(span.start, compute.facts), (span.last, compute.facts)], store.facts, ZERO, size)
@@ -105,8 +105,8 @@ class Window:
     fresh: Expr
 
 
-def _sliding_windows(box: Sequence[Span], store: Place, compute: Place) -> list[Window]:
-    """The loops between two places along which a box slides, innermost first.
+def _sliding_windows(box: Sequence[Span], store: Context, compute: Context) -> list[Window]:
+    """The loops between two points along which a box slides, innermost first.
 
         for y in range(n):                      for y in range(n):
             for r in range(3):           ->         for r in range(0 if y == 0 else 2, 3):
@@ -146,7 +146,7 @@ def _always_follows(loop: Var, inner: list[Var], facts: Facts) -> bool:
     return True
 
 
-def _folded_window(layout: Layout, box: Sequence[Span], window: Window, compute: Place) -> Layout:
+def _folded_window(layout: Layout, box: Sequence[Span], window: Window, compute: Context) -> Layout:
     """A layout that keeps only the rows of the outermost window, if that saves space."""
     span, loops = box[window.axis], list(compute.kinds)
     inner = loops[loops.index(window.loop) + 1 :]
@@ -167,16 +167,16 @@ def _folded(layout: Layout, axis: int, live: int) -> Layout:
     return Layout(tuple(spans), layout.stage, axis)
 
 
-def folded_history(layout: Layout, uses: Sequence[Use], time: Expr) -> Layout:
+def folded_history(layout: Layout, references: Sequence[Reference], time: Expr) -> Layout:
     """A layout without the steps of a scan or recurrence that nothing reads any more.
 
     `time` is the value of axis 0 in the outermost loop. All readers must want a recent step
     while it runs, or one of the last steps afterwards.
     """
     live = 1
-    for use in uses:
-        during = not time.variables.isdisjoint(use.facts.loops)
-        age = (exact(time if during else layout.spans[0].last) - exact(use.indices[0])).value
+    for reference in references:
+        during = not time.variables.isdisjoint(reference.facts.loops)
+        age = (exact(time if during else layout.spans[0].last) - exact(reference.indices[0])).value
         if age is None or age < 0:
             return layout
         live = max(live, age + 1)

@@ -64,9 +64,26 @@ def _ask(
             text = " and ".join(["0 = 0", *system.definitions, *formulas])
             points = isl.Set(f"{{ [{dimensions}] : {text} }}", context=context)
             points = points.project_out(isl.dim_type.set, len(sizes) + len(shown), len(hidden))
-            return question(points, system, sizes)
+            answer = question(points, system, sizes)
         except (TooLargeError, isl.Error):
             return give_up
+        except (TypeError, ValueError):
+            # Not every call raises when the budget ends in it: some give None or a wrong flag.
+            if _has_budget():
+                raise
+            return give_up
+        # For the same reason, only an answer that left some of the budget can be trusted.
+        return answer if _has_budget() else give_up
+
+
+def _has_budget() -> bool:
+    """Once the budget has ended, isl allocates nothing more."""
+    isl, context = _isl()
+    try:
+        isl.Val.zero(context)
+    except isl.Error:
+        return False
+    return True
 
 
 def _is_size(atom: Expr) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tedsl.arith import Facts, exact, highest, lowest, simplify
+from tedsl.arith import Facts, cancel, exact, highest, lowest, simplify
 from tedsl.arith.polynomial import magnitude
 from tedsl.ir import (
     ONE,
@@ -77,7 +77,9 @@ def extents_of(stage: StageState, given: Mapping[Var, Expr]) -> dict[Var, Expr]:
     extents = {**dict.fromkeys(stage.units, ONE), **given}
     for relation in stage.relations:
         match relation:
-            case Split(parent, outer, inner, number, counts_inner):
+            case Split(parent, outer, inner, Expr() as size):
+                extents[outer], extents[inner] = _split_by_size(extents[parent], size)
+            case Split(parent, outer, inner, int() as number, counts_inner):
                 total = extents[parent]
                 if isinstance(total, Const):
                     number = max(1, min(number, total.value))
@@ -88,6 +90,14 @@ def extents_of(stage: StageState, given: Mapping[Var, Expr]) -> dict[Var, Expr]:
             case Skew(outer, inner, skewed, factor):
                 extents[skewed] = count(ZERO, extents[inner] + (extents[outer] - 1) * abs(factor))
     return extents
+
+
+def _split_by_size(total: Expr, size: Expr) -> tuple[Expr, Expr]:
+    """Only a factor of the whole may be 0 or less, since then there is nothing to cover."""
+    if Facts().nonnegative(exact(size)) and (quotient := cancel(total, size)):
+        return quotient, size
+    size = simplify(Binary("max", size, ONE))
+    return simplify((total + size - 1) // size), size
 
 
 def whole_extents(stage: StageState) -> dict[Var, Expr]:

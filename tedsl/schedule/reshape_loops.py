@@ -10,7 +10,7 @@ from tedsl.schedule.state import Fuse, RefusalError, Site, Skew, Split, StageSta
 
 
 def split_loop(
-    stage: StageState, loop: Var, count: int, counts_inner: bool
+    stage: StageState, loop: Var, count: int | Expr, counts_inner: bool
 ) -> tuple[StageState, Var, Var]:
     """Make one loop two. A parallel loop passes its kind to the outer; the rest go to the inner."""
     outer, inner = new_var(f"{loop.name}_outer"), new_var(f"{loop.name}_inner")
@@ -23,7 +23,7 @@ def split_loop(
 
 
 def split(
-    state: State, stage: StageState, loop: Var, count: int, counts_inner: bool
+    state: State, stage: StageState, loop: Var, count: int | Expr, counts_inner: bool
 ) -> tuple[State, Var, Var]:
     """`split_loop`, with whatever was placed at the loop moved to the inner one."""
     stage, outer, inner = split_loop(stage, loop, count, counts_inner)

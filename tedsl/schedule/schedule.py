@@ -1,20 +1,20 @@
-"""The schedule: a history of steps, and the primitives that add stages."""
+"""The schedule, and the primitives that add stages."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
-from tedsl.errors import ScheduleError
 from tedsl.ir.printer import highlighted
-from tedsl.lang import Axis, Operation, Output, Tensor, producers_first
-from tedsl.lang.requirements import claim_requirements
-from tedsl.schedule import new_stages, record
+from tedsl.lang import Axis, Operation, Tensor
+from tedsl.schedule import new_stages
 from tedsl.schedule.dependences import dependences
+from tedsl.schedule.history import History, as_list
 from tedsl.schedule.legality import free_loops
+from tedsl.schedule.source import as_python
 from tedsl.schedule.stage import Stage, whole_number
-from tedsl.schedule.state import RefusalError, initial_state
-from tedsl.schedule.steps import Step, step
+from tedsl.schedule.state import RefusalError
+from tedsl.schedule.steps import step
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,47 +31,20 @@ class Dependences:
         return "\n  ".join([*lines, *self.examples]) + f"\nloops that carry no dependence: {free}"
 
 
-def _as_list(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, tuple | list) else [items]
-
-
-def _operation(item: Any) -> Operation:
-    if isinstance(item, Stage):
-        return item._op
-    if isinstance(item, Tensor | Operation):
-        return item.op if isinstance(item, Tensor) else item.buffers[0].op
-    raise ScheduleError(f"expected a tensor or its op, but got {item!r}")
-
-
 def _results(op: Operation) -> Any:
     tensors = tuple(buffer.tensor for buffer in op.buffers)
     return tensors if len(tensors) > 1 else tensors[0]
 
 
-class Schedule:
+class Schedule(History):
     """How some computations are to run. `s[T]` is the stage that computes the tensor `T`.
 
     Every step is proved not to change the result, or raises `ScheduleError` and changes nothing.
     """
 
-    def __init__(self, outputs: Any) -> None:
-        ops = tuple(dict.fromkeys(map(_operation, _as_list(outputs))))
-        if not ops or any(op.definition is None for op in ops):
-            raise ScheduleError(f"a schedule needs computed tensors, but got {outputs!r}")
-        claim_requirements(producers_first(ops)[::-1])
-        self._state = initial_state(ops)
-        self._originals = producers_first(ops)
-        self._steps: list[Step] = []
-        self._in_step = False
-
     def __getitem__(self, tensor: Any) -> Stage:
-        op = _operation(tensor)
-        if op.definition is None:
-            raise ScheduleError(f"{op.name} is a placeholder, so it has no loops to schedule")
-        if op not in self._state.stages:
-            outputs = ", ".join(output.name for output in self._state.outputs)
-            raise ScheduleError(f"{op.name} is not part of this schedule, which computes {outputs}")
-        return Stage(self, op)
+        """The stage of a tensor or its op, or the stage of this name."""
+        return Stage(self, self._operation(tensor))
 
     @property
     def outputs(self) -> list[Operation]:
@@ -82,33 +55,13 @@ class Schedule:
         """All stages, producers first."""
         return [Stage(self, op) for op in self._state.stages]
 
-    def _buffers(self) -> list[Output]:
-        """Every tensor's buffer: those of the computation, then those that steps added."""
-        added = [tensor.op for each in self._steps for tensor in record.tensors_in(each.result)]
-        return [b for op in dict.fromkeys([*self._originals, *added]) for b in op.buffers]
-
-    def _buffer(self, tensor: Any) -> Output:
-        if not isinstance(tensor, Tensor) or not (
-            tensor.buffer in self._state.readers or tensor.op in self._state.stages
-        ):
-            raise RefusalError(f"{tensor!r} is not a tensor of this schedule")
-        return tensor.buffer
-
-    def tensor(self, name: str, occurrence: int = 0) -> Tensor:
-        """The tensor of this name, such as one inside an operator; of several, the one numbered."""
-        named = [buffer.tensor for buffer in self._buffers() if buffer.name == name]
-        if not 0 <= occurrence < len(named):
-            names = ", ".join(buffer.name for buffer in self._buffers())
-            raise ScheduleError(f"no tensor {name!r} number {occurrence} among: {names}")
-        return named[occurrence]
-
     @step("cache the reads of {tensor}")
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """Add a stage that copies `tensor`, and make `readers` read the copy, which is returned.
 
         `scope` only names the copy; where it lives follows from where it is computed.
         """
-        stages = [self[reader]._stage for reader in _as_list(readers)]
+        stages = [self[reader]._stage for reader in as_list(readers)]
         if not stages:
             raise RefusalError("no readers are given")
         self._state, op = new_stages.cache_read(
@@ -119,7 +72,7 @@ class Schedule:
     @step("cache the writes of {tensor}")
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """Move the work of `tensor` to a new stage, which is returned, and leave it a copy."""
-        stage = self[next(iter(_as_list(tensor)), tensor)]._stage
+        stage = self[next(iter(as_list(tensor)), tensor)]._stage
         self._state, op = new_stages.cache_write(self._state, stage, str(scope))
         return _results(op)
 
@@ -161,7 +114,7 @@ class Schedule:
 
     def as_python(self) -> str:
         """The calls that rebuild this schedule as `s`, given `te` and the outputs by name."""
-        return record.as_python(self)
+        return as_python(self)
 
     def __repr__(self) -> str:
         return self.as_python()

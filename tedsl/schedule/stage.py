@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tedsl.ir import ZERO, LoopKind, Range, Reduction, Var, find
-from tedsl.lang import Axis, Operation
+from tedsl.ir import ZERO, Const, Expr, LoopKind, Range, Reduction, Var, dtypes, find
+from tedsl.lang import Axis, Operation, Value
 from tedsl.schedule import reshape_loops
+from tedsl.schedule.history import History
 from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State
 from tedsl.schedule.steps import step
-
-if TYPE_CHECKING:
-    from tedsl.schedule.schedule import Schedule
 
 LARGEST_FACTOR = 2**31
 
@@ -32,7 +30,7 @@ def whole_number(value: Any, role: str, low: int, high: int = LARGEST_FACTOR) ->
 class Stage:
     """How one operation is computed. Each method is a step of the schedule that it came from."""
 
-    def __init__(self, schedule: Schedule, op: Operation) -> None:
+    def __init__(self, schedule: History, op: Operation) -> None:
         self._schedule, self._op = schedule, op
 
     @property
@@ -84,8 +82,8 @@ class Stage:
         return loops
 
     def _site(self, stage: Any, axis: Any) -> Site:
-        host = self._schedule[stage]
-        return Site(host._op, host._loop(axis))
+        other = Stage(self._schedule, self._schedule._operation(stage))
+        return Site(other._op, other._loop(axis))
 
     def _set(self, state: State) -> None:
         self._schedule._state = state
@@ -100,17 +98,28 @@ class Stage:
                 "s.cache_write gives it a stage that can be placed and laid out freely",
             )
 
+    def _factor(self, factor: Any) -> int | Expr:
+        if not isinstance(factor, Value):
+            return whole_number(factor, "factor", 1)
+        size = factor.expr
+        if size.dtype != dtypes.INDEX or size.reads or not self._schedule._can_record(size):
+            raise RefusalError(
+                f"factor must be a whole number, or made of the sizes of tensors, but is {factor!r}"
+            )
+        return whole_number(size.value, "factor", 1) if isinstance(size, Const) else size
+
     @step("split {self}'s loop {axis}")
     def split(
-        self, axis: Axis, factor: int | None = None, nparts: int | None = None
+        self, axis: Axis, factor: int | Value | None = None, nparts: int | None = None
     ) -> tuple[Axis, ...]:
-        """Make `(outer, inner)` of a loop: `factor` inner iterations, or `nparts` outer ones."""
+        """Make `(outer, inner)` of a loop: `factor` inner iterations, or `nparts` outer ones.
+
+        The factor may be a symbolic size, which takes a flattened axis apart again.
+        """
         if (factor is None) == (nparts is None):
             raise RefusalError("it takes either factor or nparts")
         by_factor = nparts is None
-        count = whole_number(
-            factor if by_factor else nparts, "factor" if by_factor else "nparts", 1
-        )
+        count = self._factor(factor) if by_factor else whole_number(nparts, "nparts", 1)
         state, *made = reshape_loops.split(
             self._state, self._stage, self._loop(axis), count, by_factor
         )
@@ -145,18 +154,28 @@ class Stage:
         self._set(state)
         return self._axes(loops[0], skewed)
 
-    def _mark(self, axis: Axis, kind: LoopKind) -> None:
-        self._change(kinds={**self._stage.kinds, self._loop(axis): kind})
+    def _mark(
+        self, axis: Axis, kind: LoopKind, factor: int | None = None
+    ) -> tuple[Axis, ...] | None:
+        made = None if factor is None else self.split(axis, whole_number(factor, "factor", 1))
+        self._change(kinds={**self._stage.kinds, self._loop(made[1] if made else axis): kind})
+        return made
 
     @step("unroll {self}'s loop {axis}")
-    def unroll(self, axis: Axis) -> None:
-        """Write out each iteration. A loop of symbolic extent is unrolled four at a time."""
-        self._mark(axis, LoopKind.UNROLLED)
+    def unroll(self, axis: Axis, factor: int | None = None) -> Any:
+        """Write out each iteration. A loop of symbolic extent is unrolled four at a time.
+
+        With a `factor`, split the loop, unroll the inner one, and return `(outer, inner)`.
+        """
+        return self._mark(axis, LoopKind.UNROLLED, factor)
 
     @step("vectorize {self}'s loop {axis}")
-    def vectorize(self, axis: Axis) -> None:
-        """Run the iterations as the lanes of vectors. A reduction keeps a result per lane."""
-        self._mark(axis, LoopKind.VECTOR)
+    def vectorize(self, axis: Axis, factor: int | None = None) -> Any:
+        """Run the iterations as the lanes of vectors. A reduction keeps a result per lane.
+
+        With a `factor`, split the loop, vectorize the inner one, and return `(outer, inner)`.
+        """
+        return self._mark(axis, LoopKind.VECTOR, factor)
 
     @step("run {self}'s loop {axis} in parallel")
     def parallel(self, axis: Axis) -> None:

@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from tedsl.lang import Axis, Operation
+from tedsl.lang import Operation
+from tedsl.schedule.history import Step
 from tedsl.schedule.legality import check_order
 from tedsl.schedule.loops import rectangular_ranges
 from tedsl.schedule.placement import check_placement
@@ -14,18 +14,6 @@ from tedsl.schedule.reshape_loops import check_extents
 from tedsl.schedule.state import ROOT, RefusalError, State
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Step:
-    """One call that succeeded, on the stage of `op`, or with no `op` on the schedule."""
-
-    method: str
-    op: Operation | None
-    arguments: tuple[Any, ...]
-    result: Any
-    reduce: tuple[Axis, ...]
-    """The new reduction axes, if the step gave an existing stage any."""
 
 
 def step(asked: str) -> Callable[[F], F]:
@@ -41,8 +29,10 @@ def step(asked: str) -> Callable[[F], F]:
                 return method(self, *args, **kwargs)
             bound = signature.bind(self, *args, **kwargs)
             bound.apply_defaults()
+            op, arguments = getattr(self, "_op", None), list(bound.args[1:])
             before, schedule._in_step = schedule._state, True
             try:
+                subject, owner = schedule._parties(method.__name__, op, arguments)
                 result = method(self, *args, **kwargs)
                 verify(before, schedule._state)
             except BaseException as error:
@@ -53,9 +43,12 @@ def step(asked: str) -> Callable[[F], F]:
                 raise
             finally:
                 schedule._in_step = False
-            op = getattr(self, "_op", None)
-            reduce = () if op else _new_reduce_axes(before, schedule._state)
-            schedule._steps.append(Step(method.__name__, op, bound.args[1:], result, reduce))
+            while arguments and arguments[-1] is None:
+                arguments.pop()
+            redefined = None if op else _redefined(subject, before, schedule._state)
+            schedule._steps.append(
+                Step(method.__name__, op, tuple(arguments), result, subject, owner, redefined)
+            )
             return result
 
         checked.__dict__["is_step"] = True
@@ -64,18 +57,17 @@ def step(asked: str) -> Callable[[F], F]:
     return decorate
 
 
-def _new_reduce_axes(before: State, after: State) -> tuple[Axis, ...]:
-    for op, old in before.stages.items():
-        new = after.stages[op]
-        if [span.var for span in new.reduce] != [span.var for span in old.reduce]:
-            return tuple(map(Axis, new.reduce))
-    return ()
+def _redefined(op: Operation, before: State, after: State) -> Operation | None:
+    old, new = before.stages.get(op), after.stages.get(op)
+    if old and new and [span.var for span in old.spans] != [span.var for span in new.spans]:
+        return op.redefined(new.definition)
+    return None
 
 
 def _name(value: Any) -> str:
     if isinstance(value, tuple | list):
         return ", ".join(map(_name, value))
-    return getattr(value, "name", None) or repr(value)
+    return value if isinstance(value, str) else getattr(value, "name", None) or repr(value)
 
 
 def verify(before: State, after: State) -> None:

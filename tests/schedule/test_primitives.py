@@ -284,3 +284,39 @@ def test_a_prefetch_of_a_tensor_that_is_later_inlined_is_dropped():
     s[y].prefetch(doubled, y.op.axis[0], 1)
     s[doubled].compute_inline()
     assert tedsl.build(s, [x, y])(np.arange(8, dtype="int32")).tolist() == list(range(1, 17, 2))
+
+
+def test_a_factor_splits_and_marks_in_one_step(s):
+    assert extents(s["out"].vectorize(COLUMN, 4)) == [3, 4]
+    assert extents(s["rows"].unroll(K, 5)) == [2, 5]
+    assert {LoopKind.VECTOR, LoopKind.UNROLLED} <= {loop.kind for loop in lowered(s, For)}
+    assert "j_outer, j_inner = s[out].vectorize(j, 4)" in s.as_python()
+
+
+def test_a_name_must_be_that_of_one_stage():
+    s = te.create_schedule(te.compute(X.shape, lambda i, j: OUT[i, j], name="doubled"))
+    with pytest.raises(ScheduleError, match="no stage is named 'row'; the stages are: doubled, r"):
+        s["row"]
+    with pytest.raises(ScheduleError, match="2 stages are named 'doubled'"):
+        s["doubled"]
+    with pytest.raises(ScheduleError, match="x is a placeholder"):
+        s["x"]
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (4, 1), (0, 2), (2, 0)])
+def test_splitting_by_a_size_takes_a_flattened_axis_apart(shape):
+    n, m = te.var("n"), te.var("m")
+    x = te.placeholder((n, m), "int32", name="x")
+    flat = te.compute((m * n,), lambda f: x[f % n, f // n], name="flat")
+    s = te.create_schedule(flat)
+    s[flat].vectorize(s[flat].split(flat.op.axis[0], n)[1], 4)
+    text = str(tedsl.lower(s, [x, flat]))
+    assert "// n" not in text and "% n" not in text
+    replayed = record.replay(te.create_schedule(flat), json.loads(json.dumps(record.to_data(s))))
+    assert "split(f, x.shape[0])" in replayed.as_python()
+    data = integers(*shape)
+    check(flat, {x: data}, data.T.ravel(), replayed)
+
+    uneven = te.create_schedule(flat)
+    uneven[flat].split(flat.op.axis[0], n * 2 - 3)
+    check(flat, {x: data}, data.T.ravel(), uneven)
