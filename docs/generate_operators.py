@@ -14,6 +14,7 @@ FAMILIES = {
     "topi.creation": "Creating tensors",
     "topi.reshaping": "Reshaping",
     "topi.arranging": "Rearranging and joining",
+    "topi.blocks": "Rearranging and joining",
     "topi.layout": "Layouts",
     "topi.slicing": "Slicing",
     "topi.indexing": "Indexing",

@@ -5,6 +5,7 @@ from topi.arranging import (
     broadcast_to,
     broadcast_to_like,
     concatenate,
+    expand,
     flip,
     repeat,
     stack,
@@ -37,11 +38,15 @@ from topi.binary import (
     power,
     right_shift,
     subtract,
+    trunc_divide,
+    trunc_mod,
     where,
 )
+from topi.blocks import depth_to_space, space_to_depth
 from topi.contraction import einsum, matmul
 from topi.creation import (
     arange,
+    from_scalars,
     full,
     full_like,
     ndarray_size,
@@ -51,7 +56,18 @@ from topi.creation import (
     zeros,
     zeros_like,
 )
-from topi.indexing import gather_nd, scatter_add, take, take_along_axis
+from topi.indexing import (
+    gather,
+    gather_nd,
+    one_hot,
+    reverse_sequence,
+    scatter,
+    scatter_add,
+    scatter_nd,
+    scatter_slices,
+    take,
+    take_along_axis,
+)
 from topi.layout import layout_transform
 from topi.ordering import argsort, argwhere, cumprod, cumsum, sort, topk
 from topi.reduction import (
@@ -61,6 +77,7 @@ from topi.reduction import (
     argmin,
     collapse_sum_like,
     collapse_sum_to,
+    logsumexp,
     max,
     mean,
     min,
@@ -70,7 +87,7 @@ from topi.reduction import (
     variance,
 )
 from topi.reshaping import expand_dims, reshape, reshape_like, squeeze
-from topi.slicing import slice_like, split, strided_slice
+from topi.slicing import slice_like, split, split_with_sizes, strided_slice
 from topi.unary import (
     abs,
     bitwise_not,
@@ -131,18 +148,22 @@ __all__ = [
     "cos",
     "cumprod",
     "cumsum",
+    "depth_to_space",
     "divide",
     "einsum",
     "equal",
     "erf",
     "exp",
+    "expand",
     "expand_dims",
     "expm1",
     "flip",
     "floor",
     "floor_divide",
+    "from_scalars",
     "full",
     "full_like",
+    "gather",
     "gather_nd",
     "greater",
     "greater_equal",
@@ -163,6 +184,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logsumexp",
     "matmul",
     "max",
     "maximum",
@@ -175,6 +197,7 @@ __all__ = [
     "negative",
     "nn",
     "not_equal",
+    "one_hot",
     "ones",
     "ones_like",
     "pow",
@@ -183,17 +206,23 @@ __all__ = [
     "repeat",
     "reshape",
     "reshape_like",
+    "reverse_sequence",
     "right_shift",
     "round",
     "rsqrt",
+    "scatter",
     "scatter_add",
+    "scatter_nd",
+    "scatter_slices",
     "shape_of",
     "sigmoid",
     "sign",
     "sin",
     "slice_like",
     "sort",
+    "space_to_depth",
     "split",
+    "split_with_sizes",
     "sqrt",
     "squeeze",
     "stack",
@@ -210,6 +239,8 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "trunc_divide",
+    "trunc_mod",
     "variance",
     "vision",
     "where",

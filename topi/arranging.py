@@ -7,7 +7,7 @@ from typing import Any
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, broadcast_index, simplified
+from tedsl.lang import Tensor, broadcast_index, broadcast_shapes, simplified
 from topi.ordering import cumsum, first_above
 from topi.reshaping import along, flattened
 from topi.shapes import (
@@ -144,6 +144,18 @@ def broadcast_to_like(data: Tensor, broadcast_type: Tensor) -> Tensor:
     array([7, 7, 7])
     """
     return _broadcast(data, broadcast_type.shape, "broadcast_to_like")
+
+
+@operator
+def expand(data: Tensor, shape: DynamicSizes) -> Tensor:
+    """Broadcast `data` together with `shape`. Unlike in `broadcast_to`, a 1 there keeps the size.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.expand)(np.array([1, 2]), (2, 1)).tolist()
+    [[1, 2], [1, 2]]
+    """
+    both = broadcast_shapes(data.shape, shape_from(shape, "expand"), name="expand")
+    return _broadcast(data, both, "expand")
 
 
 @operator

@@ -73,6 +73,28 @@ def mod(lhs: Operand, rhs: Operand) -> Tensor:
 
 
 @operator
+def trunc_divide(lhs: Operand, rhs: Operand) -> Tensor:
+    """`lhs / rhs` rounded towards zero, as in C, broadcast together.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.trunc_divide)(np.array([7, -7]), 2)
+    array([ 3, -3])
+    """
+    return elementwise(te.truncdiv, lhs, rhs, name="trunc_divide")
+
+
+@operator
+def trunc_mod(lhs: Operand, rhs: Operand) -> Tensor:
+    """The remainder with the sign of `lhs`, as C's `%` and `fmod` give, broadcast together.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.trunc_mod)(np.array([7, -7]), 3)
+    array([ 1, -1])
+    """
+    return elementwise(te.truncmod, lhs, rhs, name="trunc_mod")
+
+
+@operator
 def power(lhs: Operand, rhs: Operand) -> Tensor:
     """`lhs ** rhs`, broadcast together and promoted as in NumPy.
 

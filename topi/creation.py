@@ -1,12 +1,13 @@
 """Tensors made from numbers and shapes."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, simplified
-from topi.shapes import pick, product, shape_from
+from topi.shapes import pick, product, ravel, shape_from
 from topi.signature import DType, DynamicSizes, Operand, operator
 
 Limit: TypeAlias = int | float | Value | Tensor
@@ -92,6 +93,20 @@ def ones_like(data: Tensor) -> Tensor:
     array([1, 1, 1])
     """
     return _filled(1, data.shape, data.dtype, "ones_like")
+
+
+@operator
+def from_scalars(entries: Sequence[Operand], shape: Sequence[int], dtype: DType) -> Tensor:
+    """A small tensor of these numbers, size expressions and rank-0 tensors, in row-major order.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(lambda x: topi.from_scalars([x.shape[0], -1], [2], "int64"))(np.zeros(5))
+    array([ 5, -1])
+    """
+    if len(entries) != product(shape):
+        raise ShapeError(f"got {len(entries)} entries for the shape {shape}")
+    values = [_scalar(entry, "an entry") for entry in entries]
+    return te.compute(shape, lambda *i: pick(ravel(i, shape), values, str(dtype)), "from_scalars")
 
 
 @operator

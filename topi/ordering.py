@@ -1,15 +1,16 @@
 """Operators in which order matters: running totals, sorting and compaction."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from tedsl import te
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, simplified
-from topi.reshaping import along, flattened
+from topi.reshaping import along, flattened, reshaped, with_axis_in_middle
 from topi.shapes import (
     accumulator,
+    clamped,
     fixed,
     narrowed,
     normalize_axis,
@@ -19,55 +20,78 @@ from topi.shapes import (
     sum_dtype,
     unravel,
 )
-from topi.signature import DType, DynamicSize, operator
+from topi.signature import DType, DynamicSize, Size, operator
 
 _MOST_SWEEPS = 16  # For a larger k, sorting the whole axis takes fewer passes over it.
 _PIECE = 256
 _SHORTEST_BLOCK, _USUAL_BLOCK = 8, 32
 
 
-def _running(data: Tensor, axis: Any, dtype: Any, step: Callable[..., Any], name: str) -> Tensor:
-    data, axis = along(data, axis)
-    dtype = dtype or sum_dtype(data.dtype)
-    wide = accumulator(dtype)
+def _running(
+    data: Tensor,
+    axis: int | Tensor | None,
+    dtype: DType | None,
+    name: Literal["cumsum", "cumprod"],
+    exclusive: bool,
+    reverse: bool,
+) -> Tensor:
+    if isinstance(axis, Tensor):
+        totals = _running(with_axis_in_middle(data, axis), 1, dtype, name, exclusive, reverse)
+        return reshaped(totals, data.shape, name)
+    data, at = along(data, axis)
+    result = str(dtype or sum_dtype(data.dtype))
+    wide, identity = accumulator(result), int(name == "cumprod")
 
-    def element(total: Tensor, *index: Any) -> Any:
-        item = data[index].astype(dtype).astype(wide)
-        before = total[replaced(index, axis, index[axis] - 1)]
-        return te.if_then_else(index[axis] > 0, step(before, item), item)
+    def mirrored(index: Sequence[Size]) -> Sequence[Size]:
+        return replaced(index, at, data.shape[at] - 1 - index[at]) if reverse else index
 
-    return narrowed(te.recurrence(data.shape, wide, element, name=name), dtype, name)
+    def element(total: Tensor, *index: Value) -> Value:
+        previous = replaced(index, at, index[at] - 1)
+        item = data[mirrored(previous if exclusive else index)].astype(result).astype(wide)
+        step = total[previous] * item if identity else total[previous] + item
+        return te.if_then_else(index[at] > 0, step, identity if exclusive else item)
+
+    totals = te.recurrence(data.shape, wide, element, name=name)
+    if reverse:
+        return te.compute(data.shape, lambda *i: totals[mirrored(i)].astype(result), name=name)
+    return narrowed(totals, result, name)
 
 
 @operator
-def cumsum(data: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
-    """The running total along `axis`, or of the flattened data.
+def cumsum(
+    data: Tensor,
+    axis: int | Tensor | None = None,
+    dtype: DType | None = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Tensor:
+    """The running total along `axis`, which may be a rank-0 tensor, or of the flattened data.
 
-    Without `dtype`, bools and integers give int64, or uint64 if unsigned.
+    Without `dtype`, bools and integers give int64, or uint64 if unsigned. With `exclusive`, a total
+    leaves out its own element. With `reverse`, it runs from the end.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.cumsum)(np.array([1, 2, 3]))
     array([1, 3, 6])
     """
-    return _running(data, axis, dtype, lambda a, b: a + b, "cumsum")
+    return _running(data, axis, dtype, "cumsum", exclusive, reverse)
 
 
 @operator
-def cumprod(data: Tensor, axis: int | None = None, dtype: DType | None = None) -> Tensor:
-    """The running product along `axis`, or of the flattened data.
-
-    Without `dtype`, bools and integers give int64, or uint64 if unsigned.
+def cumprod(
+    data: Tensor,
+    axis: int | Tensor | None = None,
+    dtype: DType | None = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Tensor:
+    """The running product along `axis`, or of the flattened data, with the options of `cumsum`.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.cumprod)(np.array([2, 3, 4]))
     array([ 2,  6, 24])
     """
-    return _running(data, axis, dtype, lambda a, b: a * b, "cumprod")
-
-
-def _inside(position: Any, size: Any) -> Any:
-    """A position clamped to an axis, so that reading there needs no check."""
-    return te.maximum(te.minimum(position, size - 1), 0)
+    return _running(data, axis, dtype, "cumprod", exclusive, reverse)
 
 
 def _bisect(low: Any, high: Any, steps: Any, passed: Callable[[Value], Any]) -> Any:
@@ -86,7 +110,7 @@ def _bisect(low: Any, high: Any, steps: Any, passed: Callable[[Value], Any]) -> 
 def first_above(rising: Tensor, value: Any) -> Any:
     """The position of the first element of a sorted vector that is above `value`."""
     (size,) = rising.shape
-    return _bisect(0, size, te.bit_length(size), lambda at: rising[_inside(at, size)] <= value)
+    return _bisect(0, size, te.bit_length(size), lambda at: rising[clamped(at, size)] <= value)
 
 
 def _precedes(a: Value, b: Value, descending: bool) -> Any:
@@ -110,7 +134,7 @@ def _merge_sources(keys: Tensor, descending: bool, name: str) -> Callable[..., A
         middle, end = te.minimum(start + width, size), te.minimum(start + 2 * width, size)
 
         def overtakes(left: Any, right: Any) -> Any:
-            a, b = (keys[(t - 1, *line, _inside(at, size))] for at in (left, right))
+            a, b = (keys[(t - 1, *line, clamped(at, size))] for at in (left, right))
             return _precedes(b, a, descending)
 
         # The cursors of the two runs add up to i + middle. One follows the element last taken.
@@ -145,7 +169,7 @@ def _sorted(
 
     def merged(state: Tensor) -> Tensor:
         def element(t: Any, *index: Any) -> Any:
-            return state[(t - 1, *index[:-1], _inside(source(t, *index), size))]
+            return state[(t - 1, *index[:-1], clamped(source(t, *index), size))]
 
         return te.compute(every, element, name=f"{name}.merged")
 
@@ -189,7 +213,7 @@ def _selected(data: Tensor, axis: int, descending: bool, length: int) -> list[Te
     size, shape = data.shape[axis], replaced(data.shape, axis, length)
 
     def read(index: tuple[Any, ...], position: Any) -> Any:
-        return data[replaced(index, axis, _inside(position, size))]
+        return data[replaced(index, axis, clamped(position, size))]
 
     def next_best(found: Tensor, *index: Any) -> Any:
         rank, k = index[axis], te.reduce_axis((0, size))
@@ -241,7 +265,7 @@ def _first_by_blocks(
     chosen = _first(_first(peaks, axis, descending, length)[1], axis, False, length)[0]
 
     def origin(index: tuple[Any, ...], at: Any) -> Any:
-        return chosen[replaced(index, axis, _inside(at // block, length))] * block + at % block
+        return chosen[replaced(index, axis, clamped(at // block, length))] * block + at % block
 
     candidates = along_axis(length * block, lambda i, at: padded(i, origin(i, at)), "candidates")
     values, places = _first(candidates, axis, descending, length)
@@ -291,7 +315,7 @@ def true_positions(mask: Tensor, name: str = "compact") -> tuple[Tensor, Tensor]
     positions = te.scatter(
         te.compute(mask.shape, lambda *index: te.const(-1, "int64"), name=f"{name}.padding"),
         mask.shape,
-        lambda *i: ((*i[:-1], _inside(ranks[i] - 1, mask.shape[-1])), i[-1], chosen[i]),
+        lambda *i: ((*i[:-1], clamped(ranks[i] - 1, mask.shape[-1])), i[-1], chosen[i]),
         name=f"{name}.positions",
     )
     return counts, positions

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tedsl import te
+from tedsl.errors import ArgumentError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, decided, elementwise, simplified
-from topi.reshaping import reshaped
+from topi.axes import DynamicAxes, listed_axes_apart
+from topi.reshaping import reshaped, squeeze
 from topi.shapes import (
     accumulator,
     check_broadcasts,
@@ -17,7 +19,7 @@ from topi.shapes import (
     shape_from,
     sum_dtype,
 )
-from topi.signature import Axes, DType, DynamicSizes, operator
+from topi.signature import Axes, DType, DynamicSizes, Number, operator
 
 _BLOCK = 256
 
@@ -25,7 +27,16 @@ _BLOCK = 256
 class _Over:
     """The axes of a tensor that are reduced, and the stages that reduce them."""
 
-    def __init__(self, data: Tensor, axis: Axes, keepdims: bool, exclude: bool = False) -> None:
+    def __init__(
+        self, data: Tensor, axis: DynamicAxes, keepdims: bool, exclude: bool = False
+    ) -> None:
+        self.squeezed: Tensor | None = None
+        if isinstance(axis, Tensor):
+            if exclude:
+                raise ArgumentError("exclude needs a list of axes, not a tensor")
+            self.squeezed = None if keepdims else axis
+            data = listed_axes_apart(data, axis)
+            axis, keepdims = range(1, data.ndim, 2), False
         listed = normalize_axes(axis, data.ndim)
         inverted = bool(exclude) and axis is not None
         self.data, self.keepdims = data, keepdims
@@ -45,7 +56,8 @@ class _Over:
             at = dict(zip(kept, index, strict=True)) | reduced
             return reducer(term(data[[at[n] for n in range(data.ndim)]], index), axis=ks)
 
-        return te.compute([1 if n in reduced else data.shape[n] for n in kept], element, name=name)
+        result = te.compute([1 if n in reduced else data.shape[n] for n in kept], element, name)
+        return result if self.squeezed is None else squeeze(result, self.squeezed)
 
     def accumulated(self, reducer: Callable[..., Any], dtype: str, name: str) -> Tensor:
         """Reduce the elements in `dtype`, or in float32 for float16."""
@@ -55,7 +67,7 @@ class _Over:
         for size in self.sizes:
             te.require(size > 0, f"{name}: cannot reduce an empty axis of {self.data.shape}")
 
-    def extreme(self, reducer: Callable[..., Any], name: str) -> Tensor:
+    def best(self, reducer: Callable[..., Any], name: str) -> Tensor:
         """Reduce by something that has no answer for no elements."""
         self.require_elements(name)
         return self.stage(reducer, lambda x, _: x, name)
@@ -66,11 +78,14 @@ def _mean_dtype(dtype: str) -> str:
 
 
 @operator
-def sum(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+def sum(
+    data: Tensor, axis: DynamicAxes = None, keepdims: bool = False, exclude: bool = False
+) -> Tensor:
     """Add up the elements over the listed axes, over all (None), or with `exclude` over the rest.
 
     `keepdims` leaves reduced axes with size 1. Bools and integers give int64, or uint64 if
-    unsigned. float16 is added in float32.
+    unsigned. float16 is added in float32. Here and in `prod`, `mean`, `max`, `min` and `logsumexp`,
+    the list may be an integer vector that is known only at run time.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.sum)(np.array([[1, 2], [3, 4]]), axis=1)
@@ -82,7 +97,9 @@ def sum(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool =
 
 
 @operator
-def prod(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+def prod(
+    data: Tensor, axis: DynamicAxes = None, keepdims: bool = False, exclude: bool = False
+) -> Tensor:
     """Multiply the elements over the listed axes, over all (None), or with `exclude` over the rest.
 
     `keepdims` leaves reduced axes with size 1. Bools and integers give int64, or uint64 if
@@ -98,7 +115,9 @@ def prod(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool 
 
 
 @operator
-def mean(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+def mean(
+    data: Tensor, axis: DynamicAxes = None, keepdims: bool = False, exclude: bool = False
+) -> Tensor:
     """The average over the listed axes, over all (None), or with `exclude` over the rest.
 
     `keepdims` leaves reduced axes with size 1. Integers give float64, and no elements give NaN.
@@ -163,29 +182,73 @@ def std(
 
 
 @operator
-def max(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+def max(
+    data: Tensor,
+    axis: DynamicAxes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    initial: Number | None = None,
+) -> Tensor:
     """The largest element over the listed axes, over all (None), or with `exclude` over the rest.
 
-    `keepdims` leaves reduced axes with size 1. NaN wins, and an empty axis is an error.
+    `keepdims` leaves reduced axes with size 1. NaN wins. `initial` counts as one more element,
+    and without it an empty axis is an error.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.max)(np.array([[1, 5], [3, 4]]), axis=1)
     array([5, 4])
     """
-    return _Over(data, axis, keepdims, exclude).extreme(te.max, "max")
+    over = _Over(data, axis, keepdims, exclude)
+    if initial is None:
+        return over.best(te.max, "max")
+    found = over.stage(te.max, lambda x, _: x, "max.elements")
+    return elementwise(te.maximum, found, te.const(initial, data.dtype), name="max")
 
 
 @operator
-def min(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
+def min(
+    data: Tensor,
+    axis: DynamicAxes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    initial: Number | None = None,
+) -> Tensor:
     """The smallest element over the listed axes, over all (None), or with `exclude` over the rest.
 
-    `keepdims` leaves reduced axes with size 1. NaN wins, and an empty axis is an error.
+    `keepdims` leaves reduced axes with size 1. NaN wins. `initial` counts as one more element,
+    and without it an empty axis is an error.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.min)(np.array([[1, 5], [3, 4]]), axis=1)
     array([1, 3])
     """
-    return _Over(data, axis, keepdims, exclude).extreme(te.min, "min")
+    over = _Over(data, axis, keepdims, exclude)
+    if initial is None:
+        return over.best(te.min, "min")
+    found = over.stage(te.min, lambda x, _: x, "min.elements")
+    return elementwise(te.minimum, found, te.const(initial, data.dtype), name="min")
+
+
+@operator
+def logsumexp(data: Tensor, axis: DynamicAxes = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(data)))` over the listed axes or all (None), without overflow.
+
+    Integers give float64, and no elements give -inf.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.logsumexp)(np.array([1000.0, 1000.0])).round(4)
+    np.float64(1000.6931)
+    """
+    dtype = _mean_dtype(data.dtype)
+    if isinstance(axis, Tensor) and not keepdims:
+        return squeeze(logsumexp(data, axis, keepdims=True), axis)
+    over = _Over(data, axis, keepdims)
+    top = over.accumulated(te.max, dtype, "logsumexp.max")
+    shift = elementwise(lambda x: te.if_then_else(te.isinf(x), 0, x), top, name="logsumexp.shift")
+    total = over.stage(
+        te.sum, lambda x, at: te.exp(x.astype(top.dtype) - shift[at]), "logsumexp.sum"
+    )
+    return elementwise(lambda x, by: (te.log(x) + by).astype(dtype), total, shift, name="logsumexp")
 
 
 def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
@@ -199,7 +262,7 @@ def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) ->
 
 def _position_in_two_passes(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
     """Two plain passes beat one over pairs in vectors."""
-    best = over.extreme(extreme, name)
+    best = over.best(extreme, name)
     # Positions as narrow as the values fill as many vector lanes.
     narrow = "int32" if isinstance(over.count, int) and over.count < 2**31 else "int64"
 

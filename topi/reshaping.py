@@ -9,18 +9,20 @@ from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value, as_value, exact_quotient
 from tedsl.lang.sizes import MOST_AXES
+from topi.axes import DynamicAxes, axes_from, axis_flags, spread
 from topi.shapes import (
     is_exactly,
     is_read,
     named,
     normalize_axes,
     normalize_axis,
+    pick,
     product,
     ravel,
     sizes_from,
     unravel,
 )
-from topi.signature import Axes, DynamicSizes, operator
+from topi.signature import DynamicSizes, operator
 
 
 def _identical(a: Any, b: Any) -> bool:
@@ -63,6 +65,17 @@ def along(data: Tensor, axis: int | None) -> tuple[Tensor, int]:
     """The tensor and axis to work on, where None means the flattened data, as in NumPy."""
     data = flattened(data) if axis is None or not data.ndim else data
     return data, normalize_axis(axis or 0, data.ndim)
+
+
+def with_axis_in_middle(data: Tensor, axis: Tensor) -> Tensor:
+    """The data with three axes: all before the `axis` that a tensor holds, it, and all after it."""
+    (at,) = axes_from([axis], data.ndim)
+    sides = [[at > n, at == n, at < n] for n in range(data.ndim)]
+    shape = [
+        product([te.if_then_else(sides[n][part], size, 1) for n, size in enumerate(data.shape)])
+        for part in range(3)
+    ]
+    return reshaped(data, [named(size, "grouped.size") for size in shape], "grouped")
 
 
 def _decoded(shape: tuple[Any, ...], codes: tuple[Any, ...], allowzero: bool) -> list[Any]:
@@ -159,8 +172,11 @@ def reshape_like(data: Tensor, shape_like: Tensor) -> Tensor:
 
 
 @operator
-def expand_dims(data: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
+def expand_dims(data: Tensor, axis: int | Tensor, num_newaxis: int = 1) -> Tensor:
     """Insert `num_newaxis` axes of size 1 before `axis`; -1 appends them.
+
+    `axis` may be an integer vector that is known only at run time, with the place of each new axis
+    in the result.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.expand_dims)(np.zeros((2, 3)), 1, 2).shape
@@ -168,6 +184,15 @@ def expand_dims(data: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     """
     if not 0 <= num_newaxis <= MOST_AXES:
         raise ArgumentError(f"num_newaxis must be from 0 to {MOST_AXES}, but got {num_newaxis}")
+    if isinstance(axis, Tensor):
+        if num_newaxis != 1:
+            raise ArgumentError(f"a tensor of axes needs num_newaxis=1, but got {num_newaxis}")
+        flags = axis_flags(axis, data.ndim + len(sizes_from(axis, "axis")))
+        sizes = [
+            te.if_then_else(flag == 1, 1, pick(n - sum(flags[:n]), data.shape))
+            for n, flag in enumerate(flags)
+        ]
+        return reshaped(data, [named(size, "expand_dims.size") for size in sizes], "expand_dims")
     axis = normalize_axis(axis, data.ndim + 1)
     return te.compute(
         (*data.shape[:axis], *[1] * num_newaxis, *data.shape[axis:]),
@@ -176,14 +201,27 @@ def expand_dims(data: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
     )
 
 
+def _squeezed(data: Tensor, axes: Tensor) -> Tensor:
+    flags = axis_flags(axes, data.ndim)
+    for flag, size in zip(flags, data.shape, strict=True):
+        te.require((flag == 0) | (size == 1), f"a listed axis of {data.shape} does not have size 1")
+    places = [te.if_then_else(flag == 1, -1, n - sum(flags[:n])) for n, flag in enumerate(flags)]
+    sizes = spread(data.shape, places, [1] * (data.ndim - len(sizes_from(axes, "axis"))))
+    return reshaped(data, [named(size, "squeeze.size") for size in sizes], "squeeze")
+
+
 @operator
-def squeeze(data: Tensor, axis: Axes = None) -> Tensor:
+def squeeze(data: Tensor, axis: DynamicAxes = None) -> Tensor:
     """Remove the listed axes, each of size 1. None removes all such axes of a static shape.
+
+    The list may be an integer vector that is known only at run time.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.squeeze)(np.zeros((1, 3, 1))).shape
     (3,)
     """
+    if isinstance(axis, Tensor):
+        return _squeezed(data, axis)
     if axis is None:
         if not all(isinstance(size, int) for size in data.shape):
             raise ShapeError(f"axis must be given, since the shape {data.shape} is not static")

@@ -10,7 +10,7 @@ from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, elementwise, simplified
 from tedsl.lang.sizes import as_size
 from tedsl.lang.value import size_value
-from topi.signature import Axes, Scalar
+from topi.signature import Axes, Scalar, Size
 
 
 def normalize_axis(axis: int, rank: int, role: str = "axis") -> int:
@@ -120,6 +120,11 @@ def unravel(position: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
         index.append(position % size)
         position = position // size
     return (position, *index[::-1]) if shape else ()
+
+
+def clamped(position: Size, size: Size) -> Value:
+    """The nearest position on an axis, so that reading there needs no check."""
+    return te.maximum(te.minimum(position, size - 1), 0)
 
 
 def scalar_from(value: Scalar, role: str) -> Any:

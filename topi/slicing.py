@@ -1,14 +1,23 @@
 """Operators that take evenly spaced parts of a tensor."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.lang import Tensor, as_value, exact_quotient, simplified
-from topi.shapes import is_exactly, is_read, named, normalize_axes, normalize_axis, sizes_from
-from topi.signature import Axes, DynamicSize, DynamicSizes, operator
+from topi.axes import axes_from, spread
+from topi.shapes import (
+    is_exactly,
+    is_read,
+    named,
+    normalize_axes,
+    normalize_axis,
+    shape_from,
+    sizes_from,
+)
+from topi.signature import Axes, DynamicSize, DynamicSizes, Size, operator
 
 Bounds: TypeAlias = Sequence[DynamicSize | None] | Tensor
 
@@ -83,19 +92,36 @@ def _sliced(data: Tensor, windows: Mapping[int, _Window], name: str) -> Tensor:
     )
 
 
+def _for_every_axis(
+    entries: Sequence[Sequence[Size | None]], axes: Sequence[Size], shape: Sequence[Size]
+) -> list[tuple[Size, ...]]:
+    """The begin, end and stride of each axis, from those of `axes` that are read at run time."""
+    begins, ends, steps = [], [], []
+    for first, last, step in entries:
+        if first is None or last is None:
+            raise ArgumentError("axes that are known only at run time need each begin and end")
+        begins.append(first)
+        ends.append(last)
+        steps.append(1 if step is None else step)
+    lists = (begins, [0] * len(shape)), (ends, shape), (steps, [1] * len(shape))
+    return list(zip(*(spread(given, axes, whole) for given, whole in lists), strict=True))
+
+
 @operator
 def strided_slice(
     data: Tensor,
     begin: Bounds,
     end: Bounds,
     strides: Bounds | None = None,
-    slice_mode: Literal["end", "size"] = "end",
+    slice_mode: Literal["end", "size", "clamp"] = "end",
+    axes: DynamicSizes | None = None,
 ) -> Tensor:
-    """Take `begin[n]:end[n]:strides[n]` of each axis n, as a Python slice does.
+    """Take `begin[n]:end[n]:strides[n]` of each axis n, or of `axes[n]`, as a Python slice does.
 
     An entry that is None or missing means what it does in a slice. With `slice_mode="size"`,
-    `end[n]` is a length (negative: all the rest) and `strides` is ignored. Each list may be an
-    integer vector that is known only at run time.
+    `end[n]` is a length (negative: all the rest) and `strides` is ignored. With "clamp", as in
+    ONNX, going backwards from before the start takes element 0. Each list may be an integer vector
+    that is known only at run time.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.strided_slice)(np.arange(10), [-2], [None], [-3])
@@ -105,8 +131,13 @@ def strided_slice(
     entries = list(zip_longest(*(sizes_from(given, role) for role, given in lists.items())))
     if len(entries) > data.ndim:
         raise ShapeError(f"got bounds for {len(entries)} axes, but data has shape {data.shape}")
+    chosen = axes_from(range(len(entries)) if axes is None else axes, data.ndim)
+    if len(chosen) != len(entries):
+        raise ShapeError(f"got bounds for {len(entries)} axes, but {len(chosen)} are listed")
+    if not all(isinstance(axis, int) for axis in chosen):
+        entries, chosen = _for_every_axis(entries, chosen, data.shape), list(range(data.ndim))
     windows = {}
-    for axis, (first, last, step) in enumerate(entries):
+    for axis, (first, last, step) in zip(map(int, chosen), entries, strict=True):
         if slice_mode == "size":
             windows[axis] = _sized_window(data.shape[axis], first, last)
             continue
@@ -114,6 +145,9 @@ def strided_slice(
         if is_exactly(step, 0):
             raise ArgumentError("a stride cannot be 0")
         te.require(step != 0, "strided_slice: a stride cannot be 0")
+        if slice_mode == "clamp" and first is not None:
+            inside = te.maximum(first, -data.shape[axis])
+            first = simplified(te.if_then_else(step < 0, inside, first))
         windows[axis] = _window(data.shape[axis], first, last, step)
     return _sliced(data, windows, "strided_slice")
 
@@ -159,4 +193,21 @@ def split(data: Tensor, indices_or_sections: DynamicSizes, axis: int = 0) -> tup
         windows = [_window(size, begin, end) for begin, end in pairwise(points)]
     else:
         raise DTypeError(f"the number of sections must be static, but got {as_value(cuts)}")
+    return tuple(_sliced(data, {axis: w}, f"split.{n}") for n, w in enumerate(windows))
+
+
+@operator
+def split_with_sizes(data: Tensor, sizes: DynamicSizes, axis: int = 0) -> tuple[Tensor, ...]:
+    """Cut `data` along an axis into parts of these sizes, which must add up to the axis's.
+
+    They may be an integer vector that is known only at run time.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.split_with_sizes)(np.arange(5), [2, 3])
+    (array([0, 1]), array([2, 3, 4]))
+    """
+    axis, lengths = normalize_axis(axis, data.ndim), shape_from(sizes, "split_with_sizes", "sizes")
+    size = data.shape[axis]
+    te.require(sum(lengths) == size, f"the lengths {lengths} do not add up to {size}")
+    windows = map(_Window, accumulate(lengths, initial=0), lengths)
     return tuple(_sliced(data, {axis: w}, f"split.{n}") for n, w in enumerate(windows))

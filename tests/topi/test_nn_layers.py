@@ -154,8 +154,8 @@ def test_pad_is_numpys_however_wide(shape, widths, dynamic):
 def test_pad_takes_its_widths_and_value_at_run_time():
     pad = tedsl.jit(lambda x, n, value: nn.pad(x, [(n, 1)], value))
     assert pad(np.array([1.0]), np.array(2), np.array(9.0)).tolist() == [9, 9, 1, 9]
-    with pytest.raises(tedsl.ShapeError, match="pad_width cannot be negative"):
-        pad(np.array([1.0]), np.array(-1), np.array(9.0))
+    with pytest.raises(tedsl.ShapeError, match="pad_width removes more than all"):
+        pad(np.array([1.0]), np.array(-3), np.array(9.0))
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_pad_takes_its_widths_and_value_at_run_time():
         (lambda x: nn.gelu(x, "fast"), "approximate must be one of"),
         (lambda x: nn.dropout(x, 2), "rate must lie between 0 and 1"),
         (lambda x: nn.pad(x, [(1, 1)]), "a pair for each axis"),
-        (lambda x: nn.pad(x, [(0, 0), (-1, 0)]), "cannot be negative"),
+        (lambda x: nn.pad(x, [(0, 0), (-99, 0)]), "removes more than all"),
         (lambda x: nn.pad(symbolic(0), [(1, 0)], pad_mode="edge"), "cannot extend an empty axis"),
         (
             lambda x: nn.scaled_dot_product_attention(x, x, x, x),

@@ -42,6 +42,8 @@ from topi.nn.linear import (
 from topi.nn.normalization import batch_norm, group_norm, l2_normalize, layer_norm, lrn, rms_norm
 from topi.nn.packed import contrib_dense_pack, contrib_dense_weight_pack
 from topi.nn.padding import pad
+from topi.nn.quantization import dequantize, quantize, unpack_bits
+from topi.nn.recurrence import recurrent
 from topi.nn.resampling import upsampling
 from topi.nn.sliding_pools import (
     avg_pool1d,
@@ -52,6 +54,7 @@ from topi.nn.sliding_pools import (
     max_pool3d,
 )
 from topi.nn.transposed import conv1d_transpose, conv2d_transpose, conv3d_transpose
+from topi.nn.unpooling import max_pool_indices, max_unpool
 from topi.nn.winograd import (
     contrib_conv2d_winograd_weight_transform,
     contrib_conv2d_winograd_without_weight_transform,
@@ -84,6 +87,7 @@ __all__ = [
     "conv3d",
     "conv3d_transpose",
     "dense",
+    "dequantize",
     "dropout",
     "dropout_raw",
     "gelu",
@@ -102,12 +106,17 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_pool_indices",
+    "max_unpool",
     "pad",
     "prelu",
+    "quantize",
+    "recurrent",
     "relu",
     "rms_norm",
     "scaled_dot_product_attention",
     "silu",
     "softmax",
+    "unpack_bits",
     "upsampling",
 ]

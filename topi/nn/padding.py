@@ -5,13 +5,16 @@ from typing import Any, Literal, TypeAlias
 
 from tedsl import te
 from tedsl.errors import ShapeError
-from tedsl.lang import Tensor, Value, as_value, decided
+from tedsl.lang import Tensor, Value, as_value, decided, simplified
+from topi.axes import axes_from, spread
 from topi.layout import Layout, layout_transform
-from topi.shapes import is_exactly, scalar_from, size_from
-from topi.signature import DynamicSize, Scalar, operator
+from topi.shapes import clamped, is_exactly, is_read, scalar_from, sizes_from
+from topi.signature import DynamicSize, DynamicSizes, Scalar, Size, operator
+from topi.slicing import strided_slice
 
 Width: TypeAlias = tuple[Any, Any]
 """How many cells go before an axis, and how many after."""
+PadWidth: TypeAlias = Sequence[tuple[DynamicSize, DynamicSize]] | Sequence[DynamicSize] | Tensor
 
 
 def _padded_shape(data: Tensor, widths: Sequence[Width]) -> list[Any]:
@@ -58,7 +61,7 @@ def _source(at: Value, size: Any, width: Width, mode: str) -> Value:
     if all(is_exactly(side, 0) for side in width):
         return at
     if mode == "edge":
-        return te.maximum(te.minimum(at, size - 1), 0)
+        return clamped(at, size)
     if mode == "wrap":
         return at % size
     period = 2 * size - 2
@@ -68,31 +71,64 @@ def _source(at: Value, size: Any, width: Width, mode: str) -> Value:
     return te.minimum(phase, period - phase)
 
 
+def _read_once(width: Size) -> Size:
+    """A width in a stage of its own if it comes from data. Unlike a size, it may be negative."""
+    return te.compute((), lambda: width, name="pad.width")[()] if is_read(width) else width
+
+
+def _widths(data: Tensor, pad_width: PadWidth, axes: DynamicSizes | None) -> list[Width]:
+    """The pair of each axis."""
+    chosen = axes_from(range(data.ndim) if axes is None else axes, data.ndim)
+    if isinstance(pad_width, Tensor) or not any(isinstance(item, tuple) for item in pad_width):
+        flat = sizes_from(pad_width, "pad_width")
+    else:
+        flat = sizes_from(sum(zip(*pad_width, strict=True), ()), "pad_width")
+    if len(flat) != 2 * len(chosen):
+        which = f"each axis of {data.shape}" if axes is None else f"each of the {len(chosen)} axes"
+        raise ShapeError(f"pad_width needs a pair for {which}, but has {len(flat) / 2:g}")
+    sides = [
+        spread(side, chosen, [0] * data.ndim) for side in (flat[: len(chosen)], flat[len(chosen) :])
+    ]
+    if not all(isinstance(axis, int) for axis in chosen):
+        sides = [list(map(_read_once, side)) for side in sides]
+    return list(zip(*sides, strict=True))
+
+
+def _cropped(data: Tensor, widths: Sequence[Width]) -> tuple[Tensor, list[Width]]:
+    """The data without what negative widths remove, and the widths that remain."""
+    begin = [te.maximum(-before, 0) for before, _ in widths]
+    pairs = zip(data.shape, widths, strict=True)
+    end = [te.maximum(size + te.minimum(after, 0), 0) for size, (_, after) in pairs]
+    rest = [(simplified(te.maximum(a, 0)), simplified(te.maximum(b, 0))) for a, b in widths]
+    return strided_slice(data, begin, end), rest
+
+
 @operator
 def pad(
     data: Tensor,
-    pad_width: Sequence[tuple[DynamicSize, DynamicSize]],
+    pad_width: PadWidth,
     pad_value: Scalar = 0,
     pad_mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
+    axes: DynamicSizes | None = None,
 ) -> Tensor:
-    """Extend each axis by a pair `(before, after)` of cell counts, as `np.pad` does.
+    """Extend each axis, or each of `axes`, by `(before, after)` cells, as `np.pad` does.
 
     The new cells hold `pad_value` ("constant"), the nearest element ("edge"), the mirror image
-    about that element ("reflect"), or the other end of the axis ("wrap").
+    about that element ("reflect"), or the other end of the axis ("wrap"). A negative count removes
+    cells first. `pad_width` may also list all the starts and then all the ends. That list and
+    `axes` may be integer vectors that are known only at run time.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.nn.pad)(np.array([1, 2, 3]), [(2, 1)], pad_mode="reflect")
     array([3, 2, 1, 2, 3, 2])
     """
-    if len(pad_width) != data.ndim:
-        raise ShapeError(
-            f"pad_width needs a pair for each axis of {data.shape}, but has {len(pad_width)}"
-        )
-    widths = [(size_from(a, "pad_width"), size_from(b, "pad_width")) for a, b in pad_width]
-    for before, after in widths:
-        te.require((before >= 0) & (after >= 0), f"pad_width cannot be negative: {(before, after)}")
+    widths = _widths(data, pad_width, axes)
+    for size in _padded_shape(data, widths):
+        te.require(size >= 0, f"pad_width removes more than all of shape {data.shape}")
     if pad_mode == "constant":
         return pad_constant(data, widths, scalar_from(pad_value, "pad_value"), "pad")
+    if not all(decided(side >= 0) for width in widths for side in width):
+        data, widths = _cropped(data, widths)
     for size, (before, after) in zip(data.shape, widths, strict=True):
         message = f"mode {pad_mode!r} cannot extend an empty axis of shape {data.shape}"
         te.require((size > 0) | (before + after == 0), message)

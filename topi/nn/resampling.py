@@ -1,7 +1,7 @@
-"""Resampling the axes H and W, one after the other."""
+"""Resampling, by the nearest cell or by interpolation along one axis after another."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Literal, TypeAlias
 
@@ -9,81 +9,68 @@ from tedsl import te
 from tedsl.errors import ArgumentError
 from tedsl.ir import dtypes
 from tedsl.lang import Axis, Tensor, Value, decided, elementwise, exact_quotient, simplified
-from topi.nn.windows import spatial_positions, with_spatial
-from topi.shapes import replaced
-from topi.signature import operator
+from topi.nn.coordinates import Stretch
+from topi.nn.windows import spatial_positions
+from topi.shapes import clamped, replaced
+from topi.signature import Size, operator
 
 Method: TypeAlias = Literal["nearest_neighbor", "bilinear", "bicubic"]
 Coordinates: TypeAlias = Literal["half_pixel", "asymmetric", "align_corners"]
 
 _CUBIC = -0.5
-_OFFSETS = {"bilinear": (0, 1), "bicubic": (-1, 0, 1, 2)}
 
 
-def _lowest_terms(old: Any, new: Any) -> tuple[Any, Any]:
-    """The ratio of two sizes. Constants in place of symbols keep the indices affine."""
-    if isinstance(old, int) and isinstance(new, int):
-        common = math.gcd(old, new) or 1
-        return old // common, new // common
-    if isinstance(factor := exact_quotient(new, old), int) and decided(new == old * factor):
-        return 1, factor
-    return old, new
+def nearest(
+    data: Tensor, stretches: Mapping[int, Stretch], rounding: str, out_dtype: str
+) -> Tensor:
+    """Resample the axes of `stretches` by reading one cell for each."""
+    # In float32, 4 / 0.2 is 20, as in PyTorch and ONNX Runtime. In float64 it is just below.
+    cells = {axis: stretch.cells(rounding, "float32") for axis, stretch in stretches.items()}
+
+    def source(axis: int, place: Axis) -> Size:
+        return simplified(clamped(cells[axis](place), data.shape[axis])) if axis in cells else place
+
+    return te.compute(
+        [stretches[n].new if n in stretches else size for n, size in enumerate(data.shape)],
+        lambda *index: _converted(data[[source(*pair) for pair in enumerate(index)]], out_dtype),
+        name="resize",
+    )
 
 
-def _position(place: Any, old: Any, new: Any, coordinates: str) -> tuple[Any, Any]:
-    """Where an output lies in the source, as a fraction, so that its floor is exact."""
-    if coordinates == "align_corners":
-        return place * (old - 1), te.maximum(new - 1, 1)
-    old, new = _lowest_terms(old, new)
-    if coordinates == "asymmetric":
-        return place * old, new
-    return (2 * place + 1) * old - new, 2 * new
-
-
-def _clamped(index: Any, size: Any) -> Any:
-    return simplified(te.maximum(te.minimum(index, size - 1), 0))
-
-
-def _nearest(place: Axis, old: Any, new: Any, coordinates: str) -> Any:
-    if coordinates == "align_corners":
-        top, bottom = _position(place, old, new, coordinates)
-        return _clamped((2 * top + bottom) // (2 * bottom), old)
-    top, bottom = _position(place, old, new, "asymmetric")
-    return _clamped(top // bottom, old)
-
-
-def _weight(distance: Value, method: str, near: bool) -> Value:
+def _tap_weight(distance: Value, cubic: float | None, near: bool) -> Value:
     """The weight of a tap. The two taps on either side of the position are `near`."""
-    if method == "bilinear":
-        return 1 - distance
+    if cubic is None:
+        return 1 - distance if near else 0 * distance
     if near:
-        return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance * distance + 1
-    return _CUBIC * (((distance - 5) * distance + 8) * distance - 4)
+        return ((cubic + 2) * distance - (cubic + 3)) * distance * distance + 1
+    return cubic * (((distance - 5) * distance + 8) * distance - 4)
 
 
-def _interpolate(
-    data: Tensor, axis: int, new: Any, method: str, coordinates: str, dtype: str, whole: bool
+def filter_weight(distance: Value, cubic: float | None) -> Value:
+    """The weight at any distance, of the linear filter or the cubic one with this coefficient."""
+    near, far = (_tap_weight(distance, cubic, side) for side in (True, False))
+    return te.if_then_else(distance <= 1, near, te.if_then_else(distance < 2, far, 0))
+
+
+def interpolated(
+    data: Tensor, axis: int, stretch: Stretch, cubic: float | None, dtype: str, whole: bool = False
 ) -> Tensor:
     """Resample one axis in the float `dtype`. `whole` says that an integer is at either end."""
-    old, offsets = data.shape[axis], _OFFSETS[method]
+    offsets, floor = (0, 1) if cubic is None else (-1, 0, 1, 2), stretch.cells("floor")
 
     def table(offset: int) -> Tensor:
         def entry(place: Axis) -> Value:
-            top, bottom = _position(place, old, new, coordinates)
-            fraction = (top % bottom).astype(dtype) / bottom
+            fraction = stretch.remainder(place, dtype)
             distance = offset - fraction if offset > 0 else fraction - offset
-            return _weight(distance, method, near=offset in (0, 1))
+            return _tap_weight(distance, cubic, near=offset in (0, 1))
 
-        return te.compute((new,), entry, name=f"resize_weight{axis}")
+        return te.compute((stretch.new,), entry, name=f"resize_weight{axis}")
 
     weights = {offset: table(offset) for offset in offsets}
 
     def element(*index: Axis) -> Value:
-        top, bottom = _position(index[axis], old, new, coordinates)
-        taps = {
-            n: data[replaced(index, axis, _clamped(top // bottom + n, old))].astype(dtype)
-            for n in offsets
-        }
+        cells = {n: simplified(clamped(floor(index[axis]) + n, stretch.old)) for n in offsets}
+        taps = {n: data[replaced(index, axis, cell)].astype(dtype) for n, cell in cells.items()}
         if whole:
             # Weights that sum to just under 1 would truncate a flat 255 to 254.
             steps = (weights[n][index[axis]] * (taps[n] - taps[0]) for n in offsets if n)
@@ -91,7 +78,7 @@ def _interpolate(
         first, *rest = (weights[n][index[axis]] * taps[n] for n in offsets)
         return sum(rest, first)
 
-    return te.compute(replaced(data.shape, axis, new), element, name=f"resize_axis{axis}")
+    return te.compute(replaced(data.shape, axis, stretch.new), element, name=f"resize_axis{axis}")
 
 
 def _converted(x: Value, dtype: str) -> Value:
@@ -112,23 +99,22 @@ def resample(
         te.require((data.shape[position] > 0) | (new[axis] == 0), message)
 
     if method == "nearest_neighbor":
-
-        def source(axis: str, place: Axis) -> Any:
-            return _nearest(place, data.shape[positions[axis]], new[axis], coordinates)
-
-        return te.compute(
-            with_spatial(data.shape, positions, lambda axis, _: new[axis]),
-            lambda *index: _converted(data[with_spatial(index, positions, source)], out_dtype),
-            name="resize",
+        aligned = coordinates == "align_corners"
+        transform, rounding = (
+            (coordinates, "round_prefer_ceil") if aligned else ("asymmetric", "floor")
         )
+        stretches = {at: Stretch(data.shape[at], new[a], transform) for a, at in positions.items()}
+        return nearest(data, stretches, rounding, out_dtype)
 
     whole = not (dtypes.is_float(data.dtype) and dtypes.is_float(out_dtype))
     dtype = dtypes.promote(data.dtype, out_dtype, "float32")
     if not dtypes.is_float(out_dtype):
         dtype = "float64"
+    cubic = _CUBIC if method == "bicubic" else None
     for axis in "WH":
-        if not decided(data.shape[positions[axis]] == new[axis]):
-            data = _interpolate(data, positions[axis], new[axis], method, coordinates, dtype, whole)
+        stretch = Stretch(data.shape[positions[axis]], new[axis], coordinates)
+        if not stretch.is_identity:
+            data = interpolated(data, positions[axis], stretch, cubic, dtype, whole)
     return elementwise(lambda x: _converted(x, out_dtype), data, name="resize")
 
 

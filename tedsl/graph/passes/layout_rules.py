@@ -116,9 +116,10 @@ def _concatenate(call: Call, args: list[Any], transforms: Transforms) -> LaidOut
 
 def _pad(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
     data, *others = args
-    if data.original is None or "pad_width" not in call.attrs:
+    pairs = call.attrs.get("pad_width") if call.attrs.get("axes", ()) is None else None
+    if data.original is None or not pairs or not isinstance(pairs[0], tuple):
         return None
-    widths = dict(zip(data.original.axes, call.attrs["pad_width"], strict=True))
+    widths = dict(zip(data.original.axes, pairs, strict=True))
     split = {*data.original.factors, *data.current.factors}
     if any(a.upper() in split and not same_size(n, 0) for a in widths for n in widths[a]):
         return None
