@@ -9,6 +9,7 @@ from tedsl.arith import cancel, normal_form, simplify
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.ir import Const, DataSize, Expr, Var, dtypes, new_var, walk
 from tedsl.lang.definition import check_fixed
+from tedsl.lang.requirements import require as require  # Pickles look for it here.
 from tedsl.lang.requirements import requirements as requirements
 from tedsl.lang.value import Value, as_index, as_value, size_value
 

@@ -37,10 +37,13 @@ def _is_element(operand: object) -> bool:
     return operand.raw.reads or any(var.kind != "size" for var in operand.raw.variables)
 
 
-def _methods(function: ops.Operator) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A binary operator's method, and its reflection."""
+def _operator(function: ops.Operator, reflected: bool = False) -> Callable[..., Any]:
     apply = lifted(function)
-    return apply, lambda self, other: apply(other, self)
+
+    def method(self: Operand, *other: Any) -> Any:
+        return apply(*other, self) if reflected else apply(self, *other)
+
+    return method
 
 
 class Operand:
@@ -48,22 +51,26 @@ class Operand:
 
     __array_ufunc__ = None  # Makes `np.float32(2) * value` come to us.
 
-    __add__, __radd__ = _methods(ops.add)
-    __sub__, __rsub__ = _methods(ops.subtract)
-    __mul__, __rmul__ = _methods(ops.multiply)
-    __truediv__, __rtruediv__ = _methods(ops.divide)
-    __floordiv__, __rfloordiv__ = _methods(ops.floordiv)
-    __mod__, __rmod__ = _methods(ops.floormod)
-    __pow__, __rpow__ = _methods(ops.power)
-    __and__, __rand__ = _methods(ops.bitwise_and)
-    __or__, __ror__ = _methods(ops.bitwise_or)
-    __xor__, __rxor__ = _methods(ops.bitwise_xor)
-    __lshift__, __rlshift__ = _methods(ops.left_shift)
-    __rshift__, __rrshift__ = _methods(ops.right_shift)
-    __lt__, __gt__ = _methods(ops.less)
-    __le__, __ge__ = _methods(ops.less_equal)
-    __eq__, __ne__ = lifted(ops.equal), lifted(ops.not_equal)
-    __neg__, __invert__, __abs__ = lifted(ops.negative), lifted(ops.invert), lifted(ops.abs)
+    __add__, __radd__ = _operator(ops.add), _operator(ops.add, True)
+    __sub__, __rsub__ = _operator(ops.subtract), _operator(ops.subtract, True)
+    __mul__, __rmul__ = _operator(ops.multiply), _operator(ops.multiply, True)
+    __truediv__, __rtruediv__ = _operator(ops.divide), _operator(ops.divide, True)
+    __floordiv__, __rfloordiv__ = _operator(ops.floordiv), _operator(ops.floordiv, True)
+    __mod__, __rmod__ = _operator(ops.floormod), _operator(ops.floormod, True)
+    __pow__, __rpow__ = _operator(ops.power), _operator(ops.power, True)
+    __and__, __rand__ = _operator(ops.bitwise_and), _operator(ops.bitwise_and, True)
+    __or__, __ror__ = _operator(ops.bitwise_or), _operator(ops.bitwise_or, True)
+    __xor__, __rxor__ = _operator(ops.bitwise_xor), _operator(ops.bitwise_xor, True)
+    __lshift__, __rlshift__ = _operator(ops.left_shift), _operator(ops.left_shift, True)
+    __rshift__, __rrshift__ = _operator(ops.right_shift), _operator(ops.right_shift, True)
+    __lt__, __gt__ = _operator(ops.less), _operator(ops.less, True)
+    __le__, __ge__ = _operator(ops.less_equal), _operator(ops.less_equal, True)
+    __eq__, __ne__ = _operator(ops.equal), _operator(ops.not_equal)
+    __neg__, __invert__, __abs__ = (
+        _operator(ops.negative),
+        _operator(ops.invert),
+        _operator(ops.abs),
+    )
 
     def __pos__(self) -> Any:
         return self
