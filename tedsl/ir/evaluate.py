@@ -26,6 +26,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
+    "fused_mul": np.multiply,
     "div": np.divide,
     "floordiv": np.floor_divide,
     "mod": np.mod,
@@ -89,7 +90,8 @@ def as_scalar(constant: Const) -> Any:
 def fold(expr: Expr) -> Expr:
     """The value of an operation whose operands are all constants; anything else, unchanged.
 
-    Approximate functions stay, so that a result does not depend on what a schedule made constant.
+    Approximate functions and fused products stay, so that a result does not depend on what a
+    schedule made constant.
     """
     operands = [child for child in expr.children if isinstance(child, Const)]
     if len(operands) != len(expr.children):
@@ -98,7 +100,7 @@ def fold(expr: Expr) -> Expr:
         match expr:
             case Cast(_, dtype):
                 return Const(convert(as_scalar(operands[0]), dtype).item(), dtype)
-            case Binary(op) | Compare(op) | Unary(op):
+            case Binary(op) | Compare(op) | Unary(op) if op != "fused_mul":
                 if op not in APPROXIMATE or dtypes.is_integer(expr.dtype):
                     return Const(UFUNCS[op](*map(as_scalar, operands)).item(), expr.dtype)
     return expr

@@ -97,6 +97,7 @@ class Binary(Expr):
     add sub mul floordiv mod pow: any number.   min max: any dtype; NaN propagates.
     div: floats.                                truncdiv truncmod: any number, rounding as C does.
     and or xor: bools and integers.             shl shr: integers.
+    fused_mul: floats; a product that the sum directly around it takes unrounded, given an FMA.
 
     Both sides are evaluated. An integer to a negative power is rounded towards zero.
     """

@@ -55,6 +55,7 @@ _INFIX = {
     "add": ("+", _SUM),
     "sub": ("-", _SUM),
     "mul": ("*", _TERM),
+    "fused_mul": ("*", _TERM),
     "div": ("/", _TERM),
     "floordiv": ("//", _TERM),
     "mod": ("%", _TERM),

@@ -1,6 +1,6 @@
 """Programs as JSON: a flat table, in which each entry refers to earlier ones by number.
 
-    {"format": 1, "entries": [["Const", {"int": 8}, "int64"], ["Buffer", "x", [0], "int8"], ...]}
+    {"format": 2, "entries": [["Const", {"int": 8}, "int64"], ["Buffer", "x", [0], "int8"], ...]}
 
 An entry is the name of a class and then its fields, in order. The last entry is the whole. Saved
 kernels hold this form, so a class may gain a last field with a default, and any other change to
@@ -17,7 +17,7 @@ from tedsl.ir.expr import Buffer, Var, new_var
 from tedsl.ir.node import Node
 from tedsl.ir.stmt import Binding, LoopKind, Program
 
-FORMAT = 1
+FORMAT = 2
 _ENTRIES = (Node, Buffer, Binding, Program)
 
 
@@ -68,10 +68,10 @@ def _described(item: Any) -> tuple[str, list[Any]]:
 def from_json(text: bytes) -> Any:
     """What `to_json` was given, with new variables and buffers."""
     data = json.loads(text)
-    if data["format"] != FORMAT:
+    if data["format"] not in range(1, FORMAT + 1):
         raise FileError(
-            f"this program has format {data['format']}, and this release of tedsl reads format "
-            f"{FORMAT}; upgrade tedsl"
+            f"this program has format {data['format']}, and this release of tedsl reads "
+            f"formats up to {FORMAT}; upgrade tedsl"
         )
     made: list[Any] = []
 
@@ -93,5 +93,14 @@ def from_json(text: bytes) -> Any:
         make: Any = new_var if kind == "Var" else getattr(ir, kind, None)
         if make is None:
             raise FileError(f"this program holds a {kind}, which is new; upgrade tedsl")
-        made.append(make(*map(decode, fields)))
+        item = make(*map(decode, fields))
+        made.append(_from_format_1(item) if data["format"] == 1 else item)
     return made[-1]
+
+
+def _from_format_1(item: object) -> object:
+    """In format 1, a sum could fuse any product of float32s or float64s."""
+    match item:
+        case ir.Binary("mul", a, b) if a.dtype in ("float32", "float64"):
+            return ir.Binary("fused_mul", a, b)
+    return item

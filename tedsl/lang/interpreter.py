@@ -34,6 +34,7 @@ from tedsl.ir import (
 from tedsl.ir.evaluate import UFUNCS, as_scalar, convert
 from tedsl.lang.definition import Definition, Write
 from tedsl.lang.ordered import Scan
+from tedsl.lang.rounding import widen_reductions
 from tedsl.lang.tensor import Operation, Tensor, producers_first
 
 Scope = dict[Var, Any]
@@ -112,6 +113,7 @@ class Interpreter:
     ) -> None:
         if time is not None:
             axes = [Range(axes[0].var, Const(time), Const(time + 1)), *axes[1:]]
+        writes = [widen_reductions(write) for write in writes]
         for point in self.points(axes, self.scalars):
             self.perform(writes, point)
 

@@ -32,6 +32,7 @@ from tedsl.ir import (
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation
 from tedsl.lang.definition import Write
+from tedsl.lang.rounding import fuse_products
 from tedsl.lowering.arguments import bind_sizes
 from tedsl.lowering.assemble import Assembly
 from tedsl.lowering.bounds import BoundsProver
@@ -46,7 +47,7 @@ def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> P
     definitions, checks, formulas = {}, {}, dict[Buffer, Write]()
     for op, stage in state.stages.items():
         prover = BoundsProver(op.name)
-        definition = prover.definition(stage.definition)
+        definition = prover.definition(fuse_products(stage.definition))
         checks[op] = [*op.requirements, *_nonnegative_sizes(op), *prover.checks]
         if stage.inlined:
             formulas.update((write.target.buffer, write) for write in definition.writes)

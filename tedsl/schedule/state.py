@@ -12,6 +12,7 @@ from tedsl.ir import Buffer, Load, LoopKind, Node, Range, Var, rewrite_reads
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation, Output, Scan, producers_first
 from tedsl.lang.definition import Definition, buffers_read, main_reduction
+from tedsl.lang.rounding import widen_reductions
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,7 @@ def initial_state(outputs: tuple[Operation, ...]) -> State:
         if scan and scan.definition:
             states = dict[Buffer, Buffer](zip(scan.states, scan.buffers, strict=True))
             definition = _as_step(redirect(definition, states), scan.definition.axes[0])
-        stages.append(StageState.of(op, definition, scan))
+        stages.append(StageState.of(op, widen_reductions(definition), scan))
     return State.of(outputs, stages)
 
 

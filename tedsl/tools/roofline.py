@@ -42,7 +42,7 @@ def _multiply_adds(dtype: str, lanes: int, tasks: int) -> Kernel:
         return ir.For(lane, ir.ZERO, ir.Const(lanes), store, ir.LoopKind.VECTOR)
 
     a, b = chains(given)[:2]
-    update = assign(chains(held), tuple(x * a + b for x in chains(held)))
+    update = assign(chains(held), tuple(ir.Binary("fused_mul", x, a) + b for x in chains(held)))
     work = [
         assign(chains(held), chains(given)),
         ir.For(step, ir.ZERO, ir.Const(_STEPS), update),

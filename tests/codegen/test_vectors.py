@@ -259,7 +259,10 @@ def tile(lanes, target):
         )
 
     def update(k):
-        return rows(lambda i, j, s: put(acc, s, at(acc, s) + at(a, p * i + k) * at(b, k * n + j)))
+        def product(i, j):
+            return Binary("fused_mul", at(a, p * i + k), at(b, k * n + j))
+
+        return rows(lambda i, j, s: put(acc, s, at(acc, s) + product(i, j)))
 
     clear = rows(lambda i, j, s: put(acc, s, Const(0.0, "float32")))
     write = rows(lambda i, j, s: put(c, n * i + j, at(acc, s)))

@@ -8,6 +8,12 @@ from tedsl import te
 
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 5, 6, 7, 7, 8, 9, 11, 17]
 DTYPES = ["int32"] * 5 + ["int64", "int64", "int16", "uint8"]
+KINDS = [
+    *["pointwise", "stencil", "window", "window", "recurrence", "scan"] * 2,
+    *["transpose", "upsample", "reshape", "cube", "contraction", "contraction", "reduction"],
+    *["total", "nested", "triangle", "ragged", "tuples", "fold", "gather", "scatter", "scatter"],
+    *["compaction", "lookup", "lookup", "normalized", "interleaved"],
+]
 
 argmax = te.comm_reducer(
     lambda a, b: tuple(
@@ -21,19 +27,21 @@ parity = te.comm_reducer(lambda a, b: a ^ b, lambda dtype: 0, name="parity")
 
 
 class Pipeline:
-    """Each method named in `KINDS` adds a stage or a few. Most tensors are matrices."""
+    """Each method named in `kinds` adds a stage or a few. Most tensors are matrices."""
+
+    dtypes, kinds = DTYPES, KINDS
 
     def __init__(self, seed):
         self.seed = seed
         self.rng = rng = random.Random(f"pipeline {seed}")
-        self.dtype = rng.choice(DTYPES)
+        self.dtype = rng.choice(self.dtypes)
         symbolic = rng.choice([0, 0, 0.5, 1])
         shape = [te.var(name) if rng.random() < symbolic else rng.choice(SIZES) for name in "nm"]
         self.sizes = [size for size in shape if not isinstance(size, int)]
         self.inputs = [te.placeholder(shape, self.dtype, name=name) for name in "AB"]
         self.matrices, self.count = list(self.inputs), 0
         for _ in range(rng.choice([1, 1, 2, 2, 2, 3])):
-            self.matrices.append(getattr(self, rng.choice(KINDS))(self.pick()))
+            self.matrices.append(getattr(self, rng.choice(self.kinds))(self.pick()))
         self.outputs = [self.matrices[-1]]
         if len(self.matrices) > 3 and rng.random() < 0.15:
             self.outputs.append(rng.choice(self.matrices[2:-1]))
@@ -43,8 +51,11 @@ class Pipeline:
         rng = random.Random(f"data {number} {self.seed}")
         sizes = {s: rng.choice(SIZES[:-1]) if number else rng.choice([6, 7]) for s in self.sizes}
         shape = [sizes.get(size, size) for size in self.inputs[0].shape]
-        values = np.random.default_rng(number).integers(-9, 100, (2, *shape))
+        values = self.values(np.random.default_rng(number), (2, *shape))
         return dict(zip(self.inputs, values.astype(self.dtype), strict=True))
+
+    def values(self, generator, shape):
+        return generator.integers(-9, 100, shape)
 
     def pick(self):
         return self.matrices[-1] if self.rng.random() < 0.8 else self.rng.choice(self.matrices)
@@ -57,15 +68,15 @@ class Pipeline:
         return te.compute(shape, function, name=self.name(stem))
 
     def read(self, tensor, *index):
-        """An element at any index: outside the tensor it is padded, clamped or wrapped."""
+        """An element at any index. A border is padded, clamped, wrapped or mirrored."""
         sizes = [te.const(n, "int64") if isinstance(n, int) else n for n in tensor.shape]
         pairs = list(zip(index, sizes, strict=True))
-        border = self.rng.choice(["pad", "pad", "clamp", "wrap"])
+        border = self.rng.choice(["pad", "pad", "clamp", "wrap", "mirror"])
         if border == "pad":
             inside = te.all(*((i >= 0) & (i < n) for i, n in pairs))
         else:
             inside = te.all(*(n > 0 for n in sizes))
-            index = [i % n if border == "wrap" else clamp(i, n) for i, n in pairs]
+            index = [BORDERS[border](i, n) for i, n in pairs]
         return te.if_then_else(inside, tensor[tuple(index)], 3)
 
     def other(self, x, i, j):
@@ -119,6 +130,22 @@ class Pipeline:
 
     def upsample(self, x):
         return self.compute((x.shape[0] * 2, x.shape[1]), lambda i, j: x[i // 2, j] + 1, "doubled")
+
+    def interleaved(self, x):
+        """Rows of a few values to each pixel, and rows that repeat each value."""
+        (n, m), count = x.shape, self.rng.choice([2, 3, 4])
+        pixels = self.compute(
+            (n, m, count), lambda i, j, c: self.read(x, i, j + c - 1) * 3, "pixels"
+        )
+        if self.rng.random() < 0.5:
+            return self.compute(
+                x.shape, lambda i, j: pixels[i, j, 0] - pixels[i, m - 1 - j, count - 1], "mixed"
+            )
+        return self.compute(
+            (n, m * count),
+            lambda i, j: pixels[i, j // count, j % count] + x[i, j // count],
+            "spread",
+        )
 
     def reshape(self, x):
         n, m = x.shape
@@ -340,9 +367,9 @@ def clamp(index, size):
     return te.maximum(te.minimum(index, size - 1), 0)
 
 
-KINDS = [
-    *["pointwise", "stencil", "window", "window", "recurrence", "scan"] * 2,
-    *["transpose", "upsample", "reshape", "cube", "contraction", "contraction", "reduction"],
-    *["total", "nested", "triangle", "ragged", "tuples", "fold", "gather", "scatter", "scatter"],
-    *["compaction", "lookup", "lookup", "normalized"],
-]
+def mirror(index, size):
+    last = size - 1
+    return clamp(last - te.abs(last - te.abs(index)), size)
+
+
+BORDERS = {"wrap": lambda index, size: index % size, "clamp": clamp, "mirror": mirror}

@@ -1,7 +1,9 @@
 """The schedule fuzzer: `python -m tests.fuzz.schedules --count 1000 --seed 0`.
 
 Each seed names a random pipeline and random steps. The kernel must give the interpreter's answer
-and touch nothing else, and each refused step must leave the schedule as it was.
+and touch nothing else, and each refused step must leave the schedule as it was. In pipelines of
+floats, no step reorders a reduction, and the kernel must give the very bits that it gives with no
+schedule, which with `-fma=off` are the interpreter's.
 """
 
 import argparse
@@ -24,6 +26,7 @@ from tedsl.ir import DataSize, find
 from tedsl.schedule import record
 from tedsl.target import parse_target
 from tests.fuzz.brute_force import Trace, keeps_order, was_legal
+from tests.fuzz.floats import FloatPipeline, bits, reorders_a_reduction
 from tests.fuzz.guards import POISON, Fenced, suspicious
 from tests.fuzz.pipelines import Pipeline
 from tests.fuzz.steps import random_step
@@ -37,8 +40,9 @@ if "x86_64" in parse_target("llvm").triple:
 class Case:
     """A pipeline, some inputs, and the interpreter's run on each."""
 
-    def __init__(self, number):
-        pipeline = Pipeline(number)
+    def __init__(self, number, exact=False):
+        self.rounds = not exact and number % 4 == 3
+        pipeline = (FloatPipeline if self.rounds else Pipeline)(number)
         self.outputs, self.args = pipeline.outputs, [*pipeline.inputs, *pipeline.outputs]
         self.inputs = [pipeline.data(n) for n in range(3 if pipeline.sizes else 1)]
         self.traces = [Trace(self.outputs, given) for given in self.inputs]
@@ -50,6 +54,9 @@ class Case:
                 before = s._state, list(s._steps)
                 try:
                     step[2](s)
+                    if self.rounds and reorders_a_reduction(s):
+                        s = self.replayed(record.to_data(s)[: len(before[1])])
+                        continue
                     counts["accepted"] += 1
                     counts[step[0]] += 1
                 except tedsl.ScheduleError as error:
@@ -68,9 +75,17 @@ class Case:
             assert str(tedsl.lower(rebuilt, self.args)) == str(program), "rebuilt otherwise"
         program = lowering.finalize(program)
         target = TARGETS[seed % len(TARGETS)]
+        unscheduled = None
+        if self.rounds and seed % 3:
+            unscheduled = tedsl.build(te.create_schedule(self.outputs), self.args, target)
+        elif self.rounds:
+            target += " -fma=off"
         kernel = compile_program(suspicious(program) if seed % 2 else program, target)
         for given, trace in zip(self.inputs, self.traces, strict=True):
-            self.compare(kernel, given, [trace.arrays[tensor.buffer] for tensor in self.outputs])
+            expected = [trace.arrays[tensor.buffer] for tensor in self.outputs]
+            if unscheduled:
+                unscheduled(*given.values(), *(expected := [np.empty_like(x) for x in expected]))
+            self.compare(kernel, given, expected)
 
     def compare(self, kernel, given, expected):
         inputs = [Fenced(array) for array in given.values()]
@@ -80,7 +95,7 @@ class Case:
         results = kernel(*(fenced.array for fenced in inputs + outputs))
         results = results if isinstance(results, tuple) else [results]
         for result, wanted in zip(results, expected, strict=True):
-            np.testing.assert_array_equal(result, wanted, strict=True)
+            np.testing.assert_array_equal(bits(result), bits(wanted), strict=True)
         assert all(fenced.is_intact() for fenced in inputs + outputs), "a guard zone was written"
         assert all(map(np.array_equal, (x.array for x in inputs), given.values()))
 
@@ -114,7 +129,7 @@ def fuzz(seed, counts, auto=False):
     """Check one schedule, or raise with a note that says which."""
     s = None
     try:
-        case = case_of(seed if auto else seed // SCHEDULES_PER_PIPELINE)
+        case = case_of(seed, exact=True) if auto else case_of(seed // SCHEDULES_PER_PIPELINE)
         s = (
             schedules.auto(case.outputs)
             if auto

@@ -56,8 +56,14 @@ def test_code_for_another_machine_is_rebuilt(make, check, tmp_path):
 def test_code_is_rebuilt_if_the_cpu_lacks_a_feature_or_the_convention_is_another(kernel):
     data = kernel.as_data() | {"code": b"never run"}
     lacking = data | {"signature": data["signature"] | {"features": ["future"]}}
-    for changed in lacking, data | {"format": kernel_module.FORMAT - 1, "signature": "unknown"}:
+    for changed in lacking, data | {"format": kernel_module.FORMAT - 1, "signature": {}}:
         check_row_sums(tedsl.load(b"".join(archive.packed(changed))))
+
+
+def test_a_program_of_format_1_keeps_its_fused_products():
+    entries = '["Var", "x", "data", "float32"], ["Binary", "mul", 0, 0], ["Binary", "add", 1, 0]'
+    assert from_json(f'{{"format": 1, "entries": [{entries}]}}').a.op == "fused_mul"
+    assert from_json(f'{{"format": 2, "entries": [{entries}]}}').a.op == "mul"
 
 
 def test_load_compiles_for_a_target_that_it_is_given(kernel, tmp_path):
@@ -122,8 +128,8 @@ def test_a_later_format_is_refused_by_name(kernel):
     body[8] = 2
     with pytest.raises(FileError, match=r"has format 2, .* upgrade tedsl"):
         tedsl.load(bytes(body) + hashlib.sha256(body).digest())
-    with pytest.raises(FileError, match="has format 2"):
-        from_json(b'{"format": 2}')
+    with pytest.raises(FileError, match="has format 99"):
+        from_json(b'{"format": 99}')
 
 
 def test_any_changed_or_missing_byte_is_noticed(kernel):

@@ -72,12 +72,13 @@ class Arithmetic(Conversions):
         match op:
             case "add" | "sub" if y in self._factors:
                 p, q = self._factors[y]
-                return b.intrinsic("fmuladd", b.fneg(p) if op == "sub" else p, q, x)
+                return b.intrinsic("fma", b.fneg(p) if op == "sub" else p, q, x)
             case "add" if x in self._factors:
-                return b.intrinsic("fmuladd", *self._factors[x], y)
-            case "mul" if dtype != "float16":
+                return b.intrinsic("fma", *self._factors[x], y)
+            case "fused_mul":
                 product = b.op("fmul", x, y)
-                self._factors[product] = x, y
+                if b.has_fma:
+                    self._factors[product] = x, y
                 return product
             case "add" | "sub" | "mul" | "div":
                 return self.rounded(b.op("f" + op, x, y), dtype)
@@ -91,7 +92,7 @@ class Arithmetic(Conversions):
         b = self.b
         if not self.cpu.is_x86:
             return b.intrinsic(op + "imum", x, y)
-        if x.known is not None:
+        if x.known:  # Not a zero, as the order decides between zeros of two signs.
             x, y = y, x
         # One instruction, which gives x if either is NaN. A NaN of all ones is then just an `or`.
         result = b.select(b.compare("ogt" if op == "max" else "olt", y, x), y, x)
