@@ -73,6 +73,10 @@ class Facts:
                 news = {"lt": [gap - 1], "le": [gap], "eq": [gap, -gap]}[comparison.op]
             for fact in news:
                 inner._learn(fact)
+            # A size with an index below it is positive, as a division by it needs to know.
+            if comparison.op == "lt" and comparison.b.variables.isdisjoint(self.loops):
+                if comparison.b.variables and self.nonnegative(exact(comparison.a)):
+                    inner._learn(exact(comparison.b) - 1)
         return inner
 
     def _learn(self, fact: Polynomial) -> None:

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from tedsl.arith import exact, simplify
+from tedsl.arith import simplify
 from tedsl.ir import (
     ONE,
     TRUE,
     ZERO,
     Binary,
     Buffer,
-    Compare,
     Const,
     Expr,
     For,
@@ -99,7 +98,7 @@ class Nest:
                 for guard in waiting[depth]:
                     if (guard := settled(guard)) is not TRUE:
                         kept[depth].append(guard)
-                        context = _given(context, guard)
+                        context = context.given(guard)
             self.contexts.append(context)
             if depth == len(stage.loops):
                 break
@@ -168,15 +167,6 @@ class Nest:
             for load in loads(root):
                 facts = facts_at(load, context.facts, ranges)
                 yield load.buffer, Reference(tuple(simplify(i, facts) for i in load.indices), facts)
-
-
-def _given(context: Context, guard: Expr) -> Context:
-    """An index below a size shows the size to be positive, as dividing by it needs to know."""
-    match guard:
-        case Compare("lt", index, size) if size.variables.isdisjoint(context.kinds):
-            if size.variables and context.facts.nonnegative(exact(index)):
-                context = context.given(Compare("lt", ZERO, size))
-    return context.given(guard)
 
 
 def _by_depth(guards: Sequence[Expr], loops: Loops, least: int) -> dict[int, list[Expr]]:
