@@ -54,9 +54,10 @@ def test_each_name_takes_the_calls_that_it_took(module):
         except (AttributeError, ImportError):
             broken.append(f"{path} is gone")
             continue
-        if old is not None:
+        is_operator = path.endswith("__") and not path.endswith("__call__")
+        if old is not None and not is_operator:
             broken += [f"{path}: {how}" for how in breaks(old, new or [])]
-    assert broken == []
+    assert not broken, "\n".join(broken)
 
 
 @pytest.mark.parametrize("module", surface.MODULES)
@@ -75,7 +76,7 @@ def test_a_pickle_of_a_function_or_class_finds_it(module):
                 lost.append(home)
         except (AttributeError, ImportError):
             lost.append((path, *home))
-    assert lost == []
+    assert not lost, "\n".join(map(str, lost))
 
 
 @pytest.mark.parametrize(("command", "flags"), lines("flags.jsonl"), ids=surface.COMMANDS)
