@@ -1,9 +1,7 @@
 """Tuning logs: JSON Lines, to which every trial is appended as soon as it is over."""
 
-import hashlib
 import json
 import os
-import platform
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,9 +10,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from tedsl import ir, te
+from tedsl import host, te
 from tedsl.errors import DTypeError, FileError, ScheduleError
-from tedsl.lang import Tensor, producers_first
+from tedsl.lang import Tensor
+from tedsl.lang.serialize import computation_key
 from tedsl.schedule.record import replay
 from tedsl.target import Target, parse_target
 
@@ -41,36 +40,11 @@ class Record:
     """As `tedsl.schedule.record.to_data` gives them."""
 
 
-def computation_key(outputs: Sequence[Tensor]) -> str:
-    """A hash of the formulas, shapes and dtypes of a computation. Names play no part.
-
-    Nor do fields at their defaults, so that a node can gain one without voiding every log.
-    """
-    numbers: dict[Any, int] = {}
-
-    def plain(field: Any) -> Any:
-        if isinstance(field, ir.Node | ir.Buffer):
-            return [numbers.setdefault(field, len(numbers))]
-        return tuple(map(plain, field)) if isinstance(field, tuple) else field
-
-    ops = producers_first(tensor.op for tensor in outputs)
-    rows = [plain(tuple((b, b.shape, b.dtype) for b in op.buffers)) for op in ops]
-    sizes = [size for op in ops for buffer in op.buffers for size in buffer.shape]
-    for node in ir.walk(*sizes, *(op.definition for op in ops if op.definition)):
-        names: Sequence[str] = node.__match_args__
-        values = {name: getattr(node, name) for name in names if name not in ("name", "serial")}
-        kept = (x for name, x in values.items() if x != vars(type(node)).get(name, ...))
-        rows.append(plain((type(node).__name__, node, *kept)))
-    rows.append(plain(tuple(tensor.buffer for tensor in outputs)))
-    return hashlib.sha256(ascii(rows).encode()).hexdigest()[:32]
-
-
 @cache
 def cpu_key(cpu: Target | None = None) -> str:
     """This machine's model of CPU, and the target that code is built for on it."""
-    cpu, info = cpu or parse_target(), Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.*)", info.read_text() if info.exists() else "", re.M)
-    return f"{model[1] if model else platform.machine()} ({cpu.name}, {8 * cpu.vector_bytes}-bit)"
+    cpu = cpu or parse_target()
+    return f"{host.model()} ({cpu.name}, {8 * cpu.vector_bytes}-bit)"
 
 
 class Log:

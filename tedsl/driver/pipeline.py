@@ -1,8 +1,10 @@
 """The steps of compilation: schedule, program, LLVM IR, object file, kernel."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tedsl.codegen.cpu.program import generate
 from tedsl.codegen.llvm.machine import assemble
@@ -13,6 +15,10 @@ from tedsl.ir.serialize import from_json, to_json
 from tedsl.runtime import Kernel
 from tedsl.target import Target, parse_target
 from tedsl.target.cpu import Cpu
+
+if TYPE_CHECKING:
+    from tedsl.lang import Tensor, Value
+    from tedsl.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -38,10 +44,48 @@ def build(
     s: Any, args: Sequence[Any], target: str | Target = "llvm", name: str = "kernel"
 ) -> Kernel:
     """Compile a schedule into a kernel whose arguments are `args`: tensors, sizes and scalars."""
-    from tedsl import lowering
+    state = getattr(s, "_state", s)
+    return _cached(state, args, parse_target(target), name, lambda: s)
 
-    target = parse_target(target)
-    return compile_program(lowering.finalize(lower(s, args, name)), target)
+
+def build_with(
+    scheduler: Callable[[list[Tensor], Target], Schedule],
+    outputs: Sequence[Tensor],
+    args: Sequence[Tensor | Value],
+    target: str | Target = "llvm",
+    name: str = "kernel",
+) -> Kernel:
+    """`build(scheduler(outputs, target), ...)`, but a kernel in the cache is not even scheduled.
+
+    The scheduler is told by its name, so it must be a function of tedsl's own, like
+    `schedules.auto`, whose source the cache's keys cover.
+    """
+    from tedsl.lang import producers_first
+    from tedsl.lang.requirements import claim_requirements
+
+    # Making the schedule would do this, and so change the computation after it was keyed.
+    claim_requirements(producers_first(tensor.op for tensor in outputs)[::-1])
+    machine, what = parse_target(target), (scheduler.__module__, scheduler.__qualname__, outputs)
+    return _cached(what, args, machine, name, lambda: scheduler(list(outputs), machine))
+
+
+def _cached(
+    what: object, args: Sequence[Any], target: Target, name: str, schedule: Callable[[], Schedule]
+) -> Kernel:
+    """The kernel of a schedule that `what` decides. One that is found is not lowered again."""
+    from tedsl.lang.serialize import fingerprint
+
+    digest = fingerprint(what, args, target, name) if cache.is_on() else None
+    key = digest and cache.key_of("kernel", digest)
+    if key and (data := cache.get(key)):
+        return Kernel.from_data(data)
+    from tedsl.lowering import finalize
+
+    kernel = compile_program(finalize(lower(schedule(), args, name)), target)
+    # A module that was edited before its late import is not the one that the key stands for.
+    if key and cache.source_is_as_imported():
+        cache.put(key, kernel.as_data())
+    return kernel
 
 
 def compile_program(program: Program, target: str | Target = "llvm") -> Kernel:

@@ -1,6 +1,5 @@
 """What is being tuned, in a form that another process can take without any of the user's code."""
 
-import io
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ import numpy as np
 
 from tedsl import ir, te
 from tedsl.driver import build
-from tedsl.lang import Operation, Output, Tensor, Value, producers_first
+from tedsl.lang import Output, Tensor, Value, serialize
 from tedsl.runtime import Kernel
 from tedsl.schedule.record import replay
 from tedsl.tools.agreement import arrays_in
@@ -53,44 +52,12 @@ class Problem:
         return arrays_in(self.expected)
 
     def packed(self) -> bytes:
-        file = io.BytesIO()
-        pickler = _Pickler(file)
-        ops = producers_first(buffer.op for buffer in self.results)
-        # Children first, so that pickle never recurses deeply.
-        pickler.dump(
-            (list(ir.walk(*(op.definition for op in ops if op.definition))), replace(self))
-        )
-        while pickler.waiting:
-            pickler.dump(pickler.waiting.pop())
-        pickler.dump(None)
-        return file.getvalue()
+        computation = serialize.pack((self.results, self.params))
+        return pickle.dumps((computation, replace(self, results=(), params=())))
 
     @staticmethod
     def unpacked(data: bytes) -> "Problem":
-        unpickler = pickle.Unpickler(io.BytesIO(data))
-        problem: Problem = unpickler.load()[1]
-        while (op := unpickler.load()) is not None:
-            for buffer in op.buffers:
-                buffer.op, buffer.tensor = op, Tensor(buffer)
+        problem: Problem
+        computation, problem = pickle.loads(data)
+        problem.results, problem.params = serialize.unpack(computation)
         return problem
-
-
-class _Pickler(pickle.Pickler):
-    """Nodes are interned anew. A buffer's operation follows apart, since it may read the buffer."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.waiting: list[Operation] = []
-
-    def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, ir.Var):
-            return ir.new_var, (item.name, item.kind, item.dtype)
-        if isinstance(item, ir.Node):
-            names: Sequence[str] = item.__match_args__
-            return type(item), tuple(getattr(item, name) for name in names)
-        if isinstance(item, Output):
-            self.waiting.append(item.op)
-            return Output, (item.name, item.shape, item.dtype)
-        if isinstance(item, Operation):
-            return object.__new__, (type(item),), {**vars(item), "attrs": {}}
-        return NotImplemented

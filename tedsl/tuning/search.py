@@ -11,8 +11,9 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future
 from dataclasses import dataclass, replace
 from itertools import count
 
-from schedules.records import Log, Record, computation_key, cpu_key
+from schedules.records import Log, Record, cpu_key
 from tedsl.errors import ScheduleError
+from tedsl.lang.serialize import computation_key
 from tedsl.runtime import Kernel, get_num_threads
 from tedsl.tools import timing
 from tedsl.tools.agreement import arrays_in, difference

@@ -10,7 +10,7 @@ import pytest
 import tedsl
 import topi
 from tedsl import graph, te
-from tedsl.driver import cache, pipeline
+from tedsl.driver import cache, pipeline, program_of
 from tedsl.graph.driver import regions
 from tedsl.graph.ops import registry
 from tests.runtime.examples import (
@@ -22,6 +22,7 @@ from tests.runtime.examples import (
     check_row_sums,
     layer_module,
     output_of,
+    positives,
     row_sums,
     run_python,
     start_python,
@@ -52,6 +53,64 @@ def test_a_kernel_is_compiled_once_for_each_target(objects):
     assert len(objects) == 1 and renamed.name == "other"
     row_sums("llvm -mtriple=aarch64-linux-gnu -mcpu=cortex-a53")
     assert len(objects) == 2
+
+
+@pytest.fixture
+def lowerings(monkeypatch):
+    """An item for each time that a kernel is lowered."""
+    return counted(monkeypatch, pipeline, "lower")
+
+
+def test_a_kernel_that_is_found_is_not_lowered_and_is_whole(lowerings, tmp_path):
+    for make in row_sums, positives:
+        first, again = make(), make()
+        assert repr(program_of(again)) == repr(program_of(first))
+        assert again.get_source() == first.get_source()
+    assert len(lowerings) == 2
+    row_sums().save(tmp_path / "k")
+    check_row_sums(tedsl.load(tmp_path / "k", "llvm"))
+
+
+def test_kernels_that_nearly_agree_keep_their_own_meanings(lowerings):
+    def build(zero=0.0, factor=2, name="x", multiple=1, swapped=False, sizes="nn"):
+        size = {letter: te.var("n") for letter in sizes}
+        x, z = te.placeholder((size[sizes[0]],), name=name), te.placeholder((size[sizes[1]],))
+        y = te.compute(x.shape, lambda i: x[i] * zero)
+        te.require(x.shape[0] % multiple == 0, "uneven", on=y)
+        s = te.create_schedule(y)
+        s[y].split(y.op.axis[0], factor)
+        return tedsl.build(s, [z, x, y] if swapped else [x, z, y])
+
+    ones = np.ones(3, "float32")
+    for _ in range(2):
+        assert not np.signbit(build()(ones, ones)).any()
+        assert np.signbit(build(zero=-0.0)(ones, ones)).all()
+        assert np.signbit(build(swapped=True)(ones, -ones)).all()
+        assert build(sizes="nm")(ones, ones[:1]).shape == (3,)
+        assert "other:" in repr(build(name="other"))
+        assert "3" in repr(program_of(build(factor=3)))
+        with pytest.raises(tedsl.ShapeError, match="uneven"):
+            build(multiple=2)(ones, ones)
+        assert len(lowerings) == 7
+
+
+def test_a_new_process_neither_schedules_nor_lowers_a_kernel_that_was_built():
+    script = """
+        import numpy as np, schedules, topi
+        from tedsl import driver, te
+        def scheduler(outputs, target):
+            print("scheduled")
+            return schedules.auto(outputs, target)
+        lower = driver.pipeline.lower
+        driver.pipeline.lower = lambda *args: print("lowered") or lower(*args)
+        x = te.placeholder((te.var("n"), 4))
+        y = topi.cumsum(topi.matmul(x, topi.transpose(x)), 1)
+        first = driver.build_with(scheduler, [y], [x, y])
+        for kernel in first, driver.build(schedules.auto(y), [x, y]):
+            print(kernel(np.ones((2, 4), "float32"))[0, 1])
+    """
+    assert run_python(script) == ["scheduled", "lowered", "lowered", "8.0", "8.0"]
+    assert run_python(script) == ["8.0", "8.0"]
 
 
 @pytest.mark.parametrize("name", ["graph", "control_flow"])
@@ -135,7 +194,7 @@ def test_it_can_be_turned_off_and_moved(monkeypatch, tmp_path):
         row_sums()
     monkeypatch.delenv("TEDSL_CACHE_MB")
     row_sums()
-    assert len(os.listdir(tmp_path / "a" / "b")) == 1
+    assert os.listdir(tmp_path / "a" / "b")
     monkeypatch.delenv("TEDSL_CACHE_DIR")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert cache.folder() == tmp_path / "tedsl"
