@@ -6,9 +6,14 @@ from dataclasses import dataclass
 
 from tedsl.errors import TargetError
 from tedsl.ir import dtypes
+from tedsl.target.costs import Costs
 
 ARITHMETIC_OPTIONS = {"fma": ("on", "off")}
 """The options that change results, each with its values. The first is the default."""
+SPARE_REGISTERS = 2
+"""What a tile of sums leaves free for the values that each of its rows needs for a moment."""
+_MOST_ROWS = 12  # Each needs a register for its address too.
+_COSTS = Costs()
 
 
 def arithmetic_of(options: Mapping[str, str]) -> tuple[str, ...]:
@@ -53,3 +58,16 @@ class Target(ABC):
         """How many values one register holds. Arithmetic on float16 is done in float32."""
         dtype = dtypes.canonical(dtype)
         return self.vector_bytes // dtypes.itemsize("float32" if dtype == "float16" else dtype)
+
+    @property
+    def costs(self) -> Costs:
+        return _COSTS
+
+    def register_rows(self, vectors: int) -> int:
+        """How many rows of so many vectors of sums fit in registers, beside their operands."""
+        return min((self.vector_registers - vectors - SPARE_REGISTERS) // vectors, _MOST_ROWS)
+
+    def register_tile(self, dtype: str) -> tuple[int, int]:
+        """The rows and columns of the tile of sums that suits a large matrix product."""
+        vectors = self.vector_registers // 8
+        return self.register_rows(vectors), vectors * self.lanes(dtype)
