@@ -1,5 +1,14 @@
 """From a schedule to a kernel."""
 
-from tedsl.driver.pipeline import build, build_with, compile_program, lower, program_of, target_of
+from tedsl.driver.pipeline import (
+    Callee,
+    build,
+    build_with,
+    compile_callee,
+    compile_program,
+    lower,
+    program_of,
+    target_of,
+)
 
 __all__ = ["build", "lower"]

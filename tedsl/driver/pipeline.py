@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tedsl.codegen.cpu.linking import Linkage, generate_callee
 from tedsl.codegen.cpu.program import generate
 from tedsl.codegen.llvm.machine import assemble
 from tedsl.driver import cache
@@ -88,13 +89,33 @@ def _cached(
     return kernel
 
 
-def compile_program(program: Program, target: str | Target = "llvm") -> Kernel:
-    """Compile a finalized program."""
-    cpu = parse_target(target)
+class Callee(NamedTuple):
+    """A program that is compiled alone, for others to invoke. It is plain data."""
+
+    code: bytes
+    source: bytes
+    linkage: Sequence[Any]
+
+
+def compile_callee(program: Program, target: Target) -> Callee:
+    """Compile the body of a finalized program, whose outputs' shapes do not depend on data."""
+    assert isinstance(target, Cpu)
+    text, linkage = generate_callee(program, target)
+    code, optimized = _assembled(text, target)
+    return Callee(code, optimized.encode(), linkage)
+
+
+def compile_program(
+    program: Program, target: str | Target = "llvm", callees: Mapping[Program, Callee] | None = None
+) -> Kernel:
+    """Compile a finalized program. Of those that it invokes, `callees` are only linked."""
+    cpu, callees = parse_target(target), callees or {}
     assert isinstance(cpu, Cpu)
-    text, signature = generate(program, cpu)
+    linkages = {each: Linkage(*callee.linkage) for each, callee in callees.items()}
+    text, signature = generate(program, cpu, linkages.items())
     code, optimized = _assembled(text, cpu)
-    return Kernel(code, signature, optimized, recipe=_Recipe(program))
+    linked = {linkages[each].symbol: (c.code, c.source) for each, c in callees.items()}
+    return Kernel(code, signature, optimized, recipe=_Recipe(program), linked=[*linked.values()])
 
 
 def _assembled(text: str, cpu: Cpu) -> tuple[bytes, str]:

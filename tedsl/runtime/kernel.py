@@ -1,7 +1,7 @@
 """A compiled kernel."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NoReturn, Self, SupportsBytes
 
@@ -14,8 +14,9 @@ from tedsl.runtime.arguments import spell_shape
 from tedsl.runtime.entry import make_function
 from tedsl.runtime.signature import Signature
 
-FORMAT = 1
+FORMAT = 2
 """The version of the signature and of the calling convention that it describes."""
+_READABLE = (1, 2)  # Format 1 has no linked objects.
 
 
 class Kernel(Storable):
@@ -35,15 +36,20 @@ class Kernel(Storable):
         source: str,
         format: int = FORMAT,
         recipe: SupportsBytes | None = None,
+        linked: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
-        """Load an object file, given its signature as plain data and its optimised LLVM IR."""
-        if format != FORMAT:
+        """Load an object file, given its signature as plain data and its optimised LLVM IR.
+
+        `linked` has each further object file that it calls, with its LLVM IR in UTF-8.
+        """
+        if format not in _READABLE:
             raise FileError(
                 f"this kernel has format {format}, and this release of tedsl reads format "
                 f"{FORMAT}; build it again"
             )
         self.parts = code, signature, source, format
-        """The arguments that make this kernel again."""
+        """The arguments that make this kernel again, if nothing is linked to it."""
+        self.linked = linked
         self.recipe = recipe
         """As bytes, the JSON of the program that it was compiled from."""
         self.signature = Signature.from_data(signature)
@@ -54,7 +60,8 @@ class Kernel(Storable):
             name: (threads.pool() if name == "tedsl_parallel" else native.services())[name]
             for name in self.signature.imports
         }
-        library = native.link(code, ["tedsl_prepare", "tedsl_run"], imports)
+        objects = [code, *(callee for callee, _ in self.linked)]
+        library = native.link(objects, ["tedsl_prepare", "tedsl_run"], imports)
         self.__call__ = make_function(self.signature, library)
 
     @property
@@ -63,13 +70,16 @@ class Kernel(Storable):
 
     def get_source(self, format: str = "ll") -> str:
         """The optimised LLVM IR ("ll") or the assembly ("asm")."""
-        source = self.parts[2]
-        if format == "ll":
-            return source
-        if format != "asm":
+        if format not in ("ll", "asm"):
             raise ArgumentError(f'the formats of source are "ll" and "asm", but got {format!r}')
+        source = self.parts[2]
+        if format == "ll" and not self.linked:
+            return source
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-            return str(native.machine(self.signature.triple).emit_assembly(module))
+            for _, callee in self.linked:
+                module.link_in(llvm.parse_assembly(callee.decode(), context))
+            machine = native.machine(self.signature.triple)
+            return str(module if format == "ll" else machine.emit_assembly(module))
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
         """Write an object file and a C header: `path` with the endings .o and .h.
@@ -89,12 +99,13 @@ class Kernel(Storable):
             "code": code,
             "source": source.encode(),
             "program": self.recipe and bytes(self.recipe),
+            "linked": self.linked,
         }
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
-        source = data["source"].decode()
-        return cls(data["code"], data["signature"], source, data["format"], data["program"])
+        parts = data["code"], data["signature"], data["source"].decode(), data["format"]
+        return cls(*parts, data["program"], data.get("linked", ()))
 
     def __repr__(self) -> str:
         def spell(params: Any) -> str:
@@ -107,7 +118,7 @@ class Kernel(Storable):
 
 def runs_here(data: Mapping[str, Any]) -> bool:
     """Whether this release, on this CPU, can run the machine code in a kernel's data."""
-    return data["format"] == FORMAT and not _obstacle(Signature.from_data(data["signature"]))
+    return data["format"] in _READABLE and not _obstacle(Signature.from_data(data["signature"]))
 
 
 @cache

@@ -52,9 +52,13 @@ def machine(triple: str, opt: int = 2) -> llvm.TargetMachine:
     return target.create_target_machine(opt=opt, reloc="pic", codemodel="small")
 
 
-def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> llvm.ResourceTracker:
-    """Load an object file. The result maps `exports` to addresses, and unloads it when dropped."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+def link(
+    objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int]
+) -> llvm.ResourceTracker:
+    """Load object files. The result maps `exports` to addresses, and unloads them when dropped."""
+    library = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        library.add_object_img(code)
     for name in exports:
         library.export_symbol(name)
     for name, address in imports.items():
@@ -87,7 +91,7 @@ def load_support(file: str, imports: Mapping[str, int]) -> dict[str, int]:
         # This code is short and mostly calls, so optimising it would only delay the first kernel.
         code = machine(module.triple, opt=0).emit_object(module)
     names = re.findall(r"^(?:define \w+ )?@(tedsl_\w+)", text, re.MULTILINE)
-    library = link(code, names, imports)
+    library = link([code], names, imports)
     library.detach()
     return {name: library[name] for name in names}
 

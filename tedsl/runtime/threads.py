@@ -36,6 +36,11 @@ def _default() -> int:
         if not setting.removeprefix("-").isdecimal():
             raise ArgumentError(f"TEDSL_NUM_THREADS must be an integer, but is {setting!r}")
         return _in_range(int(setting), "TEDSL_NUM_THREADS")
+    return available_cores()
+
+
+def available_cores() -> int:
+    """How many CPUs this process may use."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(allowed or 1, MAX_THREADS)
 

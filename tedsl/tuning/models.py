@@ -2,17 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 import schedules
-from schedules.records import Log, computation_key
+from schedules.records import computation_key
 from tedsl import graph, ir
-from tedsl.lang import Output, Tensor
+from tedsl.graph.backend.compiling import Options
+from tedsl.graph.backend.groups import Group
+from tedsl.graph.driver.building import build_with
+from tedsl.graph.ir.module import as_module
+from tedsl.lang import Tensor
+from tedsl.target import parse_target
 from tedsl.tools import timing
 from tedsl.tools.agreement import require_same
 from tedsl.tools.counts import integer
@@ -48,7 +53,7 @@ class GraphTuning(Report):
         return Table(["group", "share", "trials", "default", "tuned", "speedup"], rows)
 
 
-def _problem(part: Part, outputs: Sequence[Tensor], tolerance: float | None) -> Problem:
+def _problem(part: Part, group: Group, tolerance: float | None) -> Problem:
     """A group on random floats. Its integers are zeros, which are valid as indices."""
     assert part.program
     rng = np.random.default_rng(0)
@@ -59,23 +64,24 @@ def _problem(part: Part, outputs: Sequence[Tensor], tolerance: float | None) -> 
         shape = [integer(size, part.sizes) for size in param.shape]
         return rng.uniform(0.1, 1, shape).astype(param.dtype)
 
-    params = part.program.params
-    inputs = [value(param) for param in params if param not in part.program.outputs]
+    inputs = [value(param) for param in part.program.params if param not in part.program.outputs]
+    outputs = [tensor.buffer for tensor in group.outputs]
+    params = [x.buffer if isinstance(x, Tensor) else x.raw for x in group.arguments]
     name = f"{part.name} {part.shape}"
-    return Problem(name, [tensor.buffer for tensor in outputs], params, inputs, tolerance)
+    return Problem(name, outputs, (*params, *outputs), inputs, tolerance)
 
 
 def _hottest(
-    run: graph.Executable, arrays: Sequence[np.ndarray]
-) -> Iterator[tuple[Part, list[Tensor], float]]:
-    """Each distinct computation, by its longest use, with its outputs and share of the time."""
+    run: graph.Executable, arrays: Sequence[np.ndarray], groups: Mapping[ir.Program, Group]
+) -> Iterator[tuple[Part, Group, float]]:
+    """Each distinct computation, by its longest use, with its group and share of the time."""
     twin, probes = probed(run)
     whole, times = measure(partial(twin, *arrays), probes)
     alike = defaultdict(list)
     for part in sorted(times, key=times.__getitem__, reverse=True):
-        if part.program:
-            outputs = [cast(Output, buffer).tensor for buffer in part.program.outputs]
-            alike[computation_key(outputs)].append((part, outputs, times[part] / whole))
+        if part.program in groups:
+            group = groups[part.program]
+            alike[computation_key(group.outputs)].append((part, group, times[part] / whole))
     totals = [(*uses[0][:2], sum(share for *_, share in uses)) for uses in alike.values()]
     yield from sorted(totals, key=lambda each: -each[2])
 
@@ -91,17 +97,17 @@ def tune_graph(
     deadline = time.monotonic() + seconds
     settings.log.records("")
     settings.log.append()  # A bad log is refused before the long build.
-    # With a log in memory the build is not cached, so each group's loops still have their tensors.
-    plain = graph.build(mod, log=Log())
+    groups: dict[ir.Program, Group] = {}
+    plain = build_with(as_module(mod), Options(parse_target(), groups=groups))
     expected = plain(*arrays)
     deadline -= min(seconds / 4, 1 + time.monotonic() - (deadline - seconds))  # For the last build.
-    waiting, done = list(_hottest(plain, arrays)), list[tuple[Tuning, float]]()
+    waiting, done = list(_hottest(plain, arrays, groups)), list[tuple[Tuning, float]]()
     while waiting and ((left := deadline - time.monotonic()) > _LEAST_SECONDS / 2 or not done):
         affordable = waiting[: int(left / _LEAST_SECONDS) + 1]
-        part, outputs, share = waiting.pop(0)
+        part, group, share = waiting.pop(0)
         fair = left * share / (sum(each[2] for each in affordable) or 1)
-        problem = _problem(part, outputs, tolerance)
-        space = Neighbourhood(problem, schedules.auto(outputs), settings.rng)
+        problem = _problem(part, group, tolerance)
+        space = Neighbourhood(problem, schedules.auto(group.outputs), settings.rng)
         kernel: Any = Search(problem, space, settings).run(
             min(max(fair, _LEAST_SECONDS), max(left, 0))
         )

@@ -161,7 +161,7 @@ def test_a_users_operator_is_traced_afresh_and_its_machine_code_is_cached(object
         x = graph.var("x", X.shape)
         run = graph.build(graph.Function([x], scaled(x)))
         np.testing.assert_array_equal(run(X), X * settings["factor"])
-    assert len(objects) == 2
+    assert len(objects) == 4  # A group and its caller, for each factor.
     for ours, numpys in (topi.abs, np.abs), (topi.negative, np.negative):
         run = graph.build(graph.Function([x], graph.register_op(ours, "one_name")(x)))
         np.testing.assert_array_equal(run(X), numpys(X))
@@ -274,7 +274,7 @@ def test_another_process_finds_a_graph_until_the_source_is_edited(tmp_path):
     assert run_python(script, cwd=tmp_path) == ["-2.0"]
     # This process edits the source after importing it, so it must not file old code as new.
     assert run_python(script, "edit", cwd=tmp_path) == ["compiled", "-2.0"]
-    assert len(os.listdir(cache.folder())) == 2
+    assert len(os.listdir(cache.folder())) == 4
     assert run_python(script, cwd=tmp_path) == ["compiled", "2.0"]
 
 

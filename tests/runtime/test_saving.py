@@ -56,7 +56,7 @@ def test_code_for_another_machine_is_rebuilt(make, check, tmp_path):
 def test_code_is_rebuilt_if_the_cpu_lacks_a_feature_or_the_convention_is_another(kernel):
     data = kernel.as_data() | {"code": b"never run"}
     lacking = data | {"signature": data["signature"] | {"features": ["future"]}}
-    for changed in lacking, data | {"format": kernel_module.FORMAT - 1, "signature": {}}:
+    for changed in lacking, data | {"format": kernel_module.FORMAT + 1, "signature": {}}:
         check_row_sums(tedsl.load(b"".join(archive.packed(changed))))
 
 

@@ -16,8 +16,10 @@ It may import `tedsl_parallel`, `tedsl_acquire`, `tedsl_release` and `tedsl_cloc
 `tedsl.runtime` defines. `tedsl.runtime.signature` describes the signature.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
+from tedsl.codegen.cpu.linking import SERVICES, Linkage, declare_callee
 from tedsl.codegen.cpu.statements import Statements, program_function
 from tedsl.codegen.llvm.builder import F64, I32, I64, PTR, Value
 from tedsl.codegen.llvm.unit import Unit
@@ -25,12 +27,15 @@ from tedsl.ir import Buffer, Const, Expr, Program, Var, dtypes, new_var, show, u
 from tedsl.ir.dtypes import SIZE_LIMIT
 from tedsl.target.cpu import Cpu
 
-_SERVICES = ("tedsl_parallel", "tedsl_acquire", "tedsl_release", "tedsl_clock")
 
-
-def generate(program: Program, cpu: Cpu) -> tuple[str, dict[str, Any]]:
-    """The program's LLVM IR, and its signature as plain data."""
-    unit = Unit(cpu)
+def generate(
+    program: Program, cpu: Cpu, callees: Iterable[tuple[Program, Linkage]] = ()
+) -> tuple[str, dict[str, Any]]:
+    """The program's LLVM IR, and its signature as plain data. `callees` are compiled already."""
+    unit, imported = Unit(cpu), set[str]()
+    for callee, linkage in callees:
+        declare_callee(unit, callee, linkage)
+        imported.update(linkage.imports)
     slots: dict[Expr, int] = {var: place for place, var in enumerate(program.scalars)}
     position = {param: place for place, param in enumerate(program.params)}
     _emit_run(unit, program, position)
@@ -64,7 +69,7 @@ def generate(program: Program, cpu: Cpu) -> tuple[str, dict[str, Any]]:
         "slots": [show(expr) for expr in slots],
         "bindings": [[slots[b.var], position[b.buffer], b.axis] for b in program.bindings],
         "failures": [[error, list(message)] for error, message in unit.failures],
-        "imports": [name for name in _SERVICES if name in unit.module],
+        "imports": [name for name in SERVICES if name in unit.module or name in imported],
         "brief_up_to": unit.brief_up_to,
     }
     return f'target triple = "{cpu.triple}"\n{unit.module}', signature

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import inf, prod
 
-from tedsl.codegen.llvm.builder import I1, I32, I64, NULL, PTR, VOID, Builder, Value, const
+from tedsl.codegen.llvm.builder import I1, I32, I64, NULL, PTR, VOID, Builder, Type, Value, const
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.llvm.expressions import Expressions
 from tedsl.codegen.llvm.lanes import ALWAYS, Linear, Mask, is_uniform, materialize
@@ -50,12 +50,15 @@ _MAX_BYTES = 2**56
 _CALLS_PER_FUNCTION, _NESTS_PER_FUNCTION = 32, 8
 
 
+def parameter_types(program: Program) -> list[Type]:
+    return [PTR] * (1 + len(program.buffers)) + [IN_REGISTER[v.dtype] for v in program.scalars]
+
+
 def program_function(unit: Unit, program: Program) -> Recursive[str]:
     """The function that runs a program's body, given the report, the buffers and the scalars."""
     if program not in unit.functions:
         unit.functions[program] = name = unit.symbol("program")
-        types = [PTR] * (1 + len(program.buffers)) + [IN_REGISTER[v.dtype] for v in program.scalars]
-        b = unit.module.function(name, I32, types, "noinline", noalias=True)
+        b = unit.module.function(name, I32, parameter_types(program), "noinline", noalias=True)
         params = iter(b.params)
         function = Statements(unit, b, next(params))
         for buffer in program.buffers:

@@ -8,6 +8,7 @@
         max_pool2d(a, b)
         ...
 
+Each group is compiled alone, and linked with the programs that invoke it.
 Python runs only between phases, to call a kernel whose output has a shape that depends on data.
 """
 
@@ -17,7 +18,9 @@ from typing import Any
 import numpy as np
 
 from tedsl import ir
-from tedsl.driver import compile_program
+from tedsl.arith import simplify
+from tedsl.driver import Callee, compile_program
+from tedsl.graph.backend.compiling import Arguments, Options, compile_groups
 from tedsl.graph.backend.dataflow import Dataflow, Step
 from tedsl.graph.backend.groups import Group, placeholder_like
 from tedsl.graph.backend.memory import (
@@ -29,32 +32,35 @@ from tedsl.graph.backend.memory import (
 from tedsl.graph.backend.progress import Progress
 from tedsl.graph.runtime.region import FORMAT, Region
 from tedsl.ir import ZERO, Allocate, Buffer, Check, Invoke, Program, Stmt, View, Views
+from tedsl.ir.serialize import from_json
 from tedsl.lang import Value
 from tedsl.lang.nested import leaves
 from tedsl.lowering.arguments import bindings_of
+from tedsl.runtime import Kernel
 from tedsl.runtime.aligned import ALIGNMENT, aligned_empty
-from tedsl.target import Target
 
 # Each argument of a kernel is checked at each call, so constants below this size share one.
 _SMALL_BYTES = 16 << 10
 
+Param = Buffer | ir.Var
 
-def assemble(
-    flow: Dataflow, cpu: Target, log: Any = None, progress: Progress | None = None
-) -> Region:
+
+def assemble(flow: Dataflow, options: Options, progress: Progress | None = None) -> Region:
     """Compile the steps that the results need."""
-    return _Assembler(flow, cpu, log, progress or Progress()).region()
+    return _Assembler(flow, options).region(progress or Progress())
 
 
 class _Assembler:
-    def __init__(self, flow: Dataflow, cpu: Target, log: Any, progress: Progress) -> None:
-        self.flow, self.cpu, self.log, self.progress = flow, cpu, log, progress
+    def __init__(self, flow: Dataflow, options: Options) -> None:
+        self.flow, self.options = flow, options
         self.arrays: dict[Buffer, Buffer] = {}
         """For each buffer that lives in an array and not in an arena, the array's own buffer."""
         self.offsets: dict[Buffer, ir.Expr] = {}
         self.programs: dict[Group, Program] = {}
+        self.callees: dict[Program, Callee] = {}
+        self.kernels: dict[Group, Kernel] = {}
 
-        self.arrays.update({param: param for param in flow.params})
+        self.arrays.update({param: param for param in flow.params if isinstance(param, Buffer)})
         dynamic = [step for step in flow.steps if step.group.is_dynamic]
         late: dict[Buffer, Any] = {output: output for step in dynamic for output in step.outputs}
         self.arrays.update(late)
@@ -112,14 +118,35 @@ class _Assembler:
                 start += size
         return constants
 
-    def region(self) -> Region:
+    def _compile_groups(self, progress: Progress) -> None:
+        inputs = {step.group: self._inputs_of(step) for step in self.steps}
+        for group, compiled in compile_groups(inputs, self.options, progress).items():
+            if group.is_dynamic:
+                self.kernels[group] = Kernel.from_data(compiled)
+                continue
+            self.programs[group] = program = from_json(compiled["program"])
+            self.callees[program] = Callee(*compiled["callee"])
+            if self.options.groups is not None:
+                self.options.groups[program] = group
+
+    def _inputs_of(self, step: Step) -> Arguments:
+        """A kernel of its own has to learn its sizes as the whole graph does."""
+        if not step.group.is_dynamic:
+            return step.group.arguments
+        origins = self._other_origins(step)
+        more = [placeholder_like(x) if isinstance(x, Buffer) else Value(x) for x in origins]
+        return [*step.group.inputs, *more]
+
+    def _other_origins(self, step: Step) -> list[Param]:
+        return [x for x in self._origins(step.inputs, step.sizes) if x not in step.inputs]
+
+    def region(self, progress: Progress) -> Region:
         flow = self.flow
-        static = [step for step in self.steps if not step.group.is_dynamic]
-        for group in self.progress.over(dict.fromkeys(step.group for step in static), "lowering"):
-            args = [*(group.inputs[n] for n in group.read), *map(Value, group.sizes)]
-            self.programs[group] = group.lower(args, self.cpu, self.log)
-        for step in static:
-            flow.require(map(step.specialized, self.programs[step.group].requirements))
+        self._compile_groups(progress)
+        for step in (step for step in self.steps if not step.group.is_dynamic):
+            program = self.programs[step.group]
+            sizes = dict(zip(program.scalars, step.sizes, strict=True))
+            flow.require(simplify(ir.substitute(x, sizes)) for x in program.requirements)
             # What a later phase reads has to outlive the arena.
             for base in map(flow.base, step.reads):
                 if base not in self.arrays and flow.phases[base] < step.phase:
@@ -136,12 +163,10 @@ class _Assembler:
             "is_tuple": isinstance(flow.result, tuple),
             "groups": [step.group.label for step in self.steps],
         }
-        programs = self.progress.over([program for program, *_ in calls], "generating code")
-        kernels = [compile_program(program, self.cpu) for program in programs]
-        return Region(kernels, list(self.constants.values()), plan)
+        return Region([kernel for kernel, *_ in calls], list(self.constants.values()), plan)
 
-    def _calls(self) -> Iterable[tuple[Program, list[Buffer], list[Buffer]]]:
-        """Each program to compile, with the arrays that it takes and those that it gives."""
+    def _calls(self) -> Iterable[tuple[Kernel, list[Param], list[Buffer]]]:
+        """Each kernel to call, with the arguments that it takes and the arrays that it gives."""
         steps = _split(self.steps, lambda step: step.phase)
         checks = _split(self.flow.checks, self._phase_of)
         for phase in sorted({0, *steps, *checks}):
@@ -151,31 +176,27 @@ class _Assembler:
             if phase == 0 or phase in checks or False in by_kind:
                 yield self._phase(by_kind.get(False, []), checks.get(phase, []), given)
             for step in by_kind.get(True, []):
-                origins = [
-                    b for b in self._origins(step.inputs, step.sizes) if b not in step.inputs
-                ]
-                args = [*step.group.inputs, *map(placeholder_like, origins)]
-                self.programs[step.group] = program = step.group.lower(args, self.cpu, self.log)
-                yield program, [*step.inputs, *origins], step.outputs
+                inputs = [*step.inputs, *self._other_origins(step)]
+                yield self.kernels[step.group], inputs, step.outputs
 
     def _phase_of(self, check: Check) -> int:
         origins = [self.flow.origins[var] for var in check.variables]
         return max((self.flow.phases.get(origin, 0) for origin in origins), default=0)
 
-    def _origins(self, buffers: Sequence[Buffer], others: Iterable[ir.Node]) -> list[Buffer]:
-        """The arrays from which to learn the sizes in some shapes and other nodes."""
+    def _origins(self, buffers: Sequence[Buffer], others: Iterable[ir.Node]) -> list[Param]:
+        """The arguments from which to learn the sizes in some shapes and other nodes."""
         nodes = [*others, *(size for buffer in buffers for size in buffer.shape)]
         pending = ir.find(ir.Var, *nodes)
-        found: dict[Buffer, None] = {}
+        found: dict[Param, None] = {}
         for var in pending:
-            if (origin := self.flow.origins.get(var)) and origin not in found:
+            if (origin := self.flow.origins.get(var)) is not None and origin not in found:
                 found[origin] = None
-                pending += ir.find(ir.Var, *origin.shape)
+                pending += ir.find(ir.Var, *origin.shape) if isinstance(origin, Buffer) else []
         return list(found)
 
     def _phase(
-        self, steps: list[Step], checks: list[Check], given: list[Buffer]
-    ) -> tuple[Program, list[Buffer], list[Buffer]]:
+        self, steps: list[Step], checks: list[Check], given: list[Param]
+    ) -> tuple[Kernel, list[Param], list[Buffer]]:
         base = self.flow.base
         used = list(dict.fromkeys(b for step in steps for b in (*step.reads, *step.outputs)))
         written = [self.arrays[b] for step in steps for b in step.outputs if b in self.arrays]
@@ -201,12 +222,13 @@ class _Assembler:
         )
         body = Views(tuple(views), body) if views else body
         body = Allocate(arena, arena.shape, body) if offsets else body
-        params, bindings = (*inputs, *outputs), bindings_of(inputs)
-        return (
-            Program("graph", params, tuple(outputs), bindings, tuple(checks), body),
-            inputs,
-            outputs,
-        )
+        sizes = [x for x in inputs if isinstance(x, ir.Var)]
+        bindings = bindings_of((x for x in inputs if isinstance(x, Buffer)), sizes)
+        params = (*inputs, *outputs)
+        program = Program("graph", params, tuple(outputs), bindings, tuple(checks), body)
+        invoked = (self.programs[step.group] for step in steps)
+        callees = {callee: self.callees[callee] for callee in invoked}
+        return compile_program(program, self.options.target, callees), inputs, outputs
 
     def _plan_memory(self, steps: list[Step]) -> tuple[dict[Buffer, ir.Expr], ir.Expr]:
         """Where in the arena each buffer that only this phase uses lies, and its whole size."""

@@ -12,14 +12,17 @@ from tedsl.errors import ShapeError, TedslError
 from tedsl.graph.backend.groups import Group, Groups, label_of, placeholder_like, trace
 from tedsl.graph.backend.memory import elements
 from tedsl.graph.errors import GraphError
-from tedsl.graph.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var
+from tedsl.graph.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var, is_op_call
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import ANY, TensorType, size_variables, tensor_types
 from tedsl.ir import ZERO, Buffer, Check, Compare, Failure
 from tedsl.lang import compute
-from tedsl.lang.nested import leaves, map_leaves
+from tedsl.lang.nested import leaves, map_leaves, map_with_paths
 from tedsl.lang.sizes import as_size
 from tedsl.lowering.arguments import bindings_of
+
+SIZES = "sizes"
+"""The attribute of a function that lists sizes which its code takes as ints, after the arrays."""
 
 
 @dataclass(eq=False)
@@ -55,14 +58,17 @@ class Dataflow:
         self.bases: dict[Buffer, Buffer] = {}
         """For each view, the buffer that was written."""
         self.checks: dict[Check, None] = {}
-        self.phases: dict[Buffer, int] = {}
+        self.phases: dict[Buffer | ir.Var, int] = {}
         """The first phase that can read each buffer that is computed."""
         self._groups, self._runs_once = Groups(runs_once), runs_once
 
-        self.params = _buffers_for(function.params)
-        self.origins = {binding.var: binding.buffer for binding in bindings_of(self.params)}
-        """For each size variable, the array from whose shape it is learnt."""
-        values: dict[Expr, Any] = dict(zip(function.params, self.params, strict=True))
+        given = [size.raw for size in function.attrs.get(SIZES, ())]
+        arrays = _buffers_for(function.params, given)
+        self.params: list[Buffer | ir.Var] = [*arrays, *given]
+        self.origins: dict[ir.Var, Buffer | ir.Var] = {var: var for var in given}
+        """For each size variable, the array from whose shape it is learnt, or itself if given."""
+        self.origins.update((each.var, each.buffer) for each in bindings_of(arrays, given))
+        values: dict[Expr, Any] = dict(zip(function.params, arrays, strict=True))
         for node in post_order(function.body, enter=lambda node: not isinstance(node, Function)):
             if node not in values:
                 values[node] = self._value(node, values)
@@ -86,7 +92,7 @@ class Dataflow:
         raise GraphError(f"a straight-line function cannot hold a {type(node).__name__}")
 
     def _call(self, function: Function, operands: list[Any]) -> Any:
-        inputs = leaves(operands)
+        inputs, operands = leaves(operands), self._named(function, operands)
         group, sizes = self._groups.get(function, operands)
         variables = ir.find(ir.Var, *sizes)
         for var in variables:
@@ -111,6 +117,22 @@ class Dataflow:
             self.steps.append(self._widened(step, function, operands) if self._runs_once else step)
         buffers = dict(zip([*group.inputs, *group.outputs], [*inputs, *step.outputs], strict=True))
         return map_leaves(buffers.__getitem__, group.result)
+
+    def _named(self, function: Function, operands: list[Any]) -> list[Any]:
+        """The operands, with each computed one named after the operator's parameter that reads it.
+
+        Names are compiled into messages, and a group's code must not depend on what came before.
+        """
+        names: dict[Expr, str] = {}
+        for call in filter(is_op_call, post_order(function.body)):
+            parameters = call.op.operand_names(len(call.args), call.attrs)
+            names.update(zip(call.args, parameters, strict=True))
+
+        def renamed(buffer: Buffer, name: str) -> Buffer:
+            return Buffer(name, buffer.shape, buffer.dtype) if buffer in self.phases else buffer
+
+        pairs = zip(function.params, operands, strict=True)
+        return [map_with_paths(renamed, x, names.get(param, param.name)) for param, x in pairs]
 
     def _output(self, step: Step, traced: Buffer) -> Buffer:
         buffer, shape = Buffer(traced.name, (), traced.dtype), []
@@ -174,14 +196,14 @@ class Dataflow:
         return output
 
 
-def _buffers_for(params: Sequence[Var]) -> list[Buffer]:
+def _buffers_for(params: Sequence[Var], given: Sequence[ir.Var]) -> list[Buffer]:
     """Buffers for the parameters, with a new variable for each size that is not learnt."""
     buffers = []
     for param in params:
         if not isinstance(type := param.type_annotation, TensorType):
             raise GraphError(f"the parameter {param.name!r} must be a tensor, but is {type}")
         buffers.append(Buffer(param.name, tuple(map(as_size, type.shape)), type.dtype))
-    learnt = {binding.var for binding in bindings_of(buffers)}
+    learnt = {*given, *(binding.var for binding in bindings_of(buffers, given))}
     whole: dict[ir.Expr, ir.Expr] = {}
     for buffer in buffers:
         for size in buffer.shape:

@@ -1,4 +1,4 @@
-"""Turning a fused group into loops, once for all groups that differ only in the names of sizes."""
+"""Tracing fused groups, once for all that differ only in the names of sizes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,14 +7,13 @@ from functools import cached_property
 from typing import Any
 
 import schedules
-from schedules import records
-from tedsl import ir, lowering, te
+from tedsl import ir, te
 from tedsl.graph.backend.access import Indexing, Kind, OpPattern, pattern_of
 from tedsl.graph.ir.expr import Call, Expr, Function, Tuple, TupleGetItem
 from tedsl.graph.ir.fingerprint import Fingerprinter
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ops.op import apply_op
-from tedsl.ir import Buffer, Check, Program
+from tedsl.ir import Buffer, Check
 from tedsl.lang import Tensor, Value, placeholder, producers_first
 from tedsl.lang.nested import leaves, map_leaves
 from tedsl.target import Target
@@ -31,10 +30,8 @@ def label_of(function: Function) -> str:
     return " + ".join(names) or "copy"
 
 
-def placeholder_like(buffer: Buffer, name: str | None = None) -> Tensor:
-    return placeholder(
-        [Value(size, "index") for size in buffer.shape], buffer.dtype, name or buffer.name
-    )
+def placeholder_like(buffer: Buffer) -> Tensor:
+    return placeholder([Value(size, "index") for size in buffer.shape], buffer.dtype, buffer.name)
 
 
 @dataclass(eq=False)
@@ -73,19 +70,18 @@ class Group:
         checks = (check for stage in stages for check in stage.requirements)
         return [check for check in checks if not ir.find(ir.DataSize, check)]
 
-    def lower(self, args: Sequence[Any], cpu: Target, log: Any = None) -> Program:
-        """The group's finalized loops, whose parameters are `args` and then the outputs."""
-        plain = self.runs_once and self.pattern.kind <= Kind.MAP
-        s = _plain_schedule(self.outputs) if plain else schedule_group(self.outputs, cpu, log)
-        return lowering.finalize(lowering.lower(s, [*args, *self.outputs], self.label))
+    @cached_property
+    def arguments(self) -> list[Tensor | Value]:
+        """What a program that invokes it passes, before the outputs."""
+        return [*(self.inputs[n] for n in self.read), *map(Value, self.sizes)]
+
+    def default_schedule(self, target: Target) -> te.Schedule:
+        if self.runs_once and self.pattern.kind <= Kind.MAP:
+            return _plain_schedule(self.outputs)
+        return schedules.auto(self.outputs, target)
 
 
-def schedule_group(outputs: Sequence[Tensor], cpu: Target, log: Any = None) -> Any:
-    """The schedule of one group of a graph."""
-    return records.tuned(outputs, log, cpu) or schedules.auto(outputs, cpu)
-
-
-def _plain_schedule(outputs: Sequence[Tensor]) -> Any:
+def _plain_schedule(outputs: Sequence[Tensor]) -> te.Schedule:
     """Scalar loops. For one pass over a weight, faster ones cost more time than they save."""
     s, stages = te.create_schedule(outputs), producers_first(tensor.op for tensor in outputs)
     reads = Counter(

@@ -2,11 +2,10 @@
 
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 PATIENCE = 1.0
 """The seconds before the bar appears."""
 
@@ -18,11 +17,9 @@ class Progress:
         self._bar = bar
         self._task = bar.add_task("optimising", total=None) if bar else None
 
-    def over(self, items: Collection[T], activity: str) -> Iterator[T]:
-        for done, item in enumerate(items):
-            if self._bar:
-                self._bar.update(self._task, description=activity, completed=done, total=len(items))
-            yield item
+    def show(self, activity: str, total: int, done: int) -> None:
+        if self._bar:
+            self._bar.update(self._task, description=activity, completed=done, total=total)
 
 
 @contextmanager

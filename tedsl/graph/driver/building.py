@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from tedsl.errors import DTypeError
+from tedsl.graph.backend.compiling import Options
 from tedsl.graph.driver.caching import cached
 from tedsl.graph.driver.regions import cached_region, compile_region
 from tedsl.graph.ir.expr import (
@@ -59,21 +60,26 @@ def build(
         kind = type(mod_or_function).__name__
         raise DTypeError(f"graph.build takes a module or a function, but got {kind}")
     check_opt_level(opt_level)
-    cpu, mod = parse_target(target), as_module(mod_or_function).reachable()
+    options, mod = Options(parse_target(target), opt_level, log), as_module(mod_or_function)
     if params is not None:
-        mod = bind_params(mod, params)
-    options = cpu, opt_level, log
-    return cached(Executable, mod["main"], *options, lambda: _compiled(mod, *options))
+        mod = bind_params(mod.reachable(), params)
+    return build_with(mod, options)
 
 
-def _compiled(mod: Module, cpu: Target, opt_level: int, log: Any) -> Executable:
+def build_with(mod: Module, options: Options) -> Executable:
+    """`build`, for callers within tedsl."""
+    mod = mod.reachable()
+    return cached(Executable, mod["main"], options, lambda: _compiled(mod, options))
+
+
+def _compiled(mod: Module, options: Options) -> Executable:
     mod = infer_type(mod)
     names = [param.name for param in mod["main"].params]
     if not _is_straight_line(main := open_groups(mod["main"])):
-        compile = partial(cached_region, target=cpu, opt_level=opt_level, log=log)
-        return Executable(VirtualMachine(mod, compile, opt_level), names)
+        compile = partial(cached_region, options=options)
+        return Executable(VirtualMachine(mod, compile, options.opt_level), names)
     flat, inputs, result = _flattened(inline_lets(main))
-    return Executable(compile_region(flat, cpu, opt_level, log), names, inputs, result)
+    return Executable(compile_region(flat, options), names, inputs, result)
 
 
 def machine_from_data(data: Mapping[str, Any], make_kernel: KernelMaker, target: str) -> Executable:
@@ -84,13 +90,13 @@ def machine_from_data(data: Mapping[str, Any], make_kernel: KernelMaker, target:
     def code_of(region: Function) -> Region:
         if (digest := digest_of(region)) and digest in saved:
             return Region.from_data(saved[digest], make_kernel)
-        return cached_region(region, target, opt_level)
+        return cached_region(region, Options(parse_target(target), opt_level))
 
     mod = parse(machine["text"].decode())
     return Executable(VirtualMachine(mod, code_of, opt_level), data["names"])
 
 
-def _is_straight_line(function: Any) -> bool:
+def _is_straight_line(function: Expr) -> bool:
     def is_plain(node: Expr) -> bool:
         if isinstance(node, Let):
             # An annotation that says more than its value's type has to be checked at run time.

@@ -3,42 +3,44 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tedsl.driver import cache
+from tedsl.graph.backend.compiling import Options
 from tedsl.graph.ir.expr import Function
 from tedsl.graph.ir.fingerprint import digest_of
 from tedsl.graph.ops.registry import has_users_ops
+from tedsl.graph.runtime.executable import Executable
 from tedsl.graph.runtime.region import Region
 from tedsl.runtime import Kernel
-from tedsl.target import Target, parse_target
+from tedsl.target import parse_target
 
-T = TypeVar("T")
+T = TypeVar("T", Executable, Region)
 
 
-def cached(
-    kind: Any, function: Function, cpu: Target, opt_level: int, log: Any, compile: Callable[[], T]
-) -> T:
-    """What `compile` makes of a function: a `kind`, which has `as_data` and `from_data`.
+def cached(kind: type[T], function: Function, options: Options, compile: Callable[[], T]) -> T:
+    """What `compile` makes of a function, which is a `kind`.
 
-    Most of the time of a build goes on passes, schedules and lowering, which this entry spares.
-    A function that cannot be keyed is compiled each time, and only its machine code is cached.
+    This entry spares the passes and the folding of weights. A function that cannot be keyed goes
+    through those each time, and only its groups are cached.
     """
-    key = _key(kind, function, cpu, opt_level, log)
+    key = _key(kind, function, options)
     if key and (data := cache.get(key)):
-        found: T = kind.from_data(data, Kernel.from_data)
-        return found
-    made: Any = compile()
+        return kind.from_data(data, Kernel.from_data)
+    made = compile()
     # A log that a tuner is writing, or the compiler itself, may have changed during the build.
-    if key and (log is None or key == _key(kind, function, cpu, opt_level, log)):
+    if key and (options.log is None or key == _key(kind, function, options)):
         is_region = isinstance(getattr(made, "run", made), Region)  # A machine caches its regions.
         if is_region and cache.source_is_as_imported():
             cache.put(key, made.as_data())
     return made
 
 
-def _key(kind: Any, function: Function, cpu: Target, opt_level: int, log: Any) -> str | None:
-    if not cache.is_on() or not isinstance(log, str | os.PathLike | None):
+def _key(kind: type, function: Function, options: Options) -> str | None:
+    log = options.log
+    if not cache.is_on() or options.groups is not None:
+        return None
+    if not isinstance(log, str | os.PathLike | None):
         return None
     if has_users_ops(function) or (digest := digest_of(function)) is None:
         return None
@@ -47,4 +49,5 @@ def _key(kind: Any, function: Function, cpu: Target, opt_level: int, log: Any) -
     except (OSError, ValueError):
         return None
     # Constants are folded on this CPU, whatever the target is.
-    return cache.key_of(kind.__name__, digest, repr((cpu, parse_target(), opt_level, records)))
+    settings = options.target, parse_target(), options.opt_level, records
+    return cache.key_of(kind.__name__, digest, repr(settings))

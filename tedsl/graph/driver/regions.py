@@ -1,8 +1,9 @@
 """Compiling a function without control flow. `tedsl.graph.backend` has the steps."""
 
-from typing import Any
+from typing import cast
 
 from tedsl.graph.backend.assemble import assemble
+from tedsl.graph.backend.compiling import Options
 from tedsl.graph.backend.dataflow import Dataflow
 from tedsl.graph.backend.progress import shown_on_terminal
 from tedsl.graph.driver.caching import cached
@@ -14,31 +15,23 @@ from tedsl.graph.passes.eliminate import inline_lets
 from tedsl.graph.runtime.region import Region
 from tedsl.graph.typing.infer import infer_type
 from tedsl.lang import var
-from tedsl.target import Target, parse_target
 
 
-def compile_region(
-    function: Function, target: str | Target = "llvm", opt_level: int = 3, log: Any = None
-) -> Region:
+def compile_region(function: Function, options: Options) -> Region:
     """Optimise and compile a straight-line function of tensors, of static or unknown sizes.
 
     The region takes an array for each parameter. It gives a new array or, if the function's
     result is a tuple, a flat tuple of them.
     """
-    cpu = parse_target(target)
     with shown_on_terminal() as progress:
-        fused = optimize.on_typed(
-            _with_named_sizes(inline_lets(infer_type(function))), cpu, opt_level
-        )
-        return assemble(Dataflow(fused), cpu, log, progress)
+        typed = _with_named_sizes(inline_lets(infer_type(function)))
+        fused = optimize.on_typed(typed, options.target, options.opt_level)
+        return assemble(Dataflow(cast(Function, fused)), options, progress)
 
 
-def cached_region(
-    function: Function, target: str | Target, opt_level: int, log: Any = None
-) -> Region:
+def cached_region(function: Function, options: Options) -> Region:
     """`compile_region`, through the cache on disk."""
-    options = function, parse_target(target), opt_level, log
-    return cached(Region, *options, lambda: compile_region(*options))
+    return cached(Region, function, options, lambda: compile_region(function, options))
 
 
 def _with_named_sizes(function: Function) -> Function:

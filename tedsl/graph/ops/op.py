@@ -17,6 +17,7 @@ from tedsl.graph.ir.expr import Call, Expr, Literal, Tuple
 from tedsl.graph.lazy import lookup
 from tedsl.graph.ops.parameters import Parameter, parameters_of
 from tedsl.lang import Tensor, keeping_requirements
+from tedsl.lang.nested import leaves
 
 
 class Op:
@@ -88,6 +89,11 @@ class Op:
             else:
                 found[name] = attrs[name] if name in attrs else rest.pop(0)
         return found
+
+    def operand_names(self, count: int, attrs: Mapping[str, Any]) -> list[str]:
+        """The parameter that each of a call's `count` operands is given for."""
+        positions = self.arguments(range(count), attrs)
+        return [name for name in positions if name not in attrs for _ in leaves(positions[name])]
 
     def run(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
         """The function's tensor, or tuple of them, carrying all that the function required."""

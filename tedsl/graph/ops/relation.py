@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tedsl import ir, lang
 from tedsl.graph.errors import TypeCheckError
 from tedsl.graph.ir.attrs import attr_key
 from tedsl.graph.ir.expr import Call
-from tedsl.graph.ir.types import ANY, TensorType, TupleType, Type, size_variables
+from tedsl.graph.ir.types import ANY, TensorType, TupleType, Type, size_variables, unpacked
 from tedsl.graph.ops.op import Op, with_literals
+from tedsl.lang.nested import map_with_paths
 
 _MOST_REMEMBERED = 4096
 _MOST_CHOICES = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
+class TracedCall:
     """An operator's function, run on `operands`: placeholders, numbers and tuples of them."""
 
     operands: list[Any]
@@ -24,7 +26,7 @@ class Trace:
     type: Type
 
 
-_traces: dict[Any, Trace] = {}
+_traces: dict[Any, TracedCall] = {}
 
 
 def result_type(call: Call, operands: Sequence[Type]) -> Type:
@@ -32,9 +34,9 @@ def result_type(call: Call, operands: Sequence[Type]) -> Type:
     return trace_of(call, operands).type
 
 
-def trace_of(call: Call, operands: Sequence[Type]) -> Trace:
+def trace_of(call: Call, operands: Sequence[Type]) -> TracedCall:
     """What a call computes from operands of these types. Calls that are alike share one trace."""
-    given = with_literals(call.args, [_unpacked(operand) for operand in operands])
+    given = with_literals(call.args, list(map(unpacked, operands)))
     key = (call.op, attr_key(tuple(given)), attr_key(call.attrs))
     if (result := _traces.get(key)) is None:
         if len(_traces) > _MOST_REMEMBERED:
@@ -43,22 +45,14 @@ def trace_of(call: Call, operands: Sequence[Type]) -> Trace:
     return result
 
 
-def _unpacked(operand: Type) -> Any:
-    if isinstance(operand, TupleType):
-        return tuple(map(_unpacked, operand.fields))
-    if not isinstance(operand, TensorType):
-        raise TypeCheckError(f"an operator takes tensors, but got {operand}")
-    return operand
-
-
-def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Trace:
+def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> TracedCall:
     known = set(size_variables(*operands, *attrs.values()))
 
     def stand_in(operand: Any, name: str) -> Any:
-        if isinstance(operand, tuple):
-            return tuple(stand_in(field, f"{name}[{n}]") for n, field in enumerate(operand))
-        if not isinstance(operand, TensorType):
+        if not isinstance(operand, Type):
             return operand
+        if not isinstance(operand, TensorType):
+            raise TypeCheckError(f"an operator takes tensors, but got {operand}")
         shape = [lang.var("?") if size is ANY else size for size in operand.shape]
         return lang.placeholder(shape, operand.dtype, name)
 
@@ -68,15 +62,10 @@ def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Trace:
         pairs = zip(result.shape, result.buffer.shape, strict=True)
         return TensorType([s if _within(e, known) else ANY for s, e in pairs], result.dtype)
 
-    names = [
-        name
-        for name, position in op.arguments(range(len(operands)), attrs).items()
-        if name not in attrs
-        for _ in (position if isinstance(position, tuple) else [position])
-    ]
-    placeholders = list(map(stand_in, operands, names))
+    names = op.operand_names(len(operands), attrs)
+    placeholders = list(map(partial(map_with_paths, stand_in), operands, names))
     result = op.run(placeholders, attrs)
-    return Trace(placeholders, result, type_of_result(result))
+    return TracedCall(placeholders, result, type_of_result(result))
 
 
 def _within(size: ir.Expr, known: set[ir.Var]) -> bool:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tedsl import ir
-from tedsl.errors import ArgumentError, DTypeError, ShapeError
+from tedsl.errors import ArgumentError, DTypeError
 from tedsl.graph.ir.expr import Constant, Expr, Function, GlobalVar, Var, const, is_op_call
 from tedsl.graph.ir.module import Module
 from tedsl.graph.ir.traverse import post_order, rewrite, substitute
 from tedsl.graph.ir.types import TensorType, Type, map_sizes
+from tedsl.graph.typing.sizes import Given, bind_sizes
 from tedsl.lang import Value
 
 
@@ -17,14 +18,19 @@ def bind_params(mod: Module, params: Mapping[Any, Any]) -> Module:
     if not isinstance(params, Mapping):
         raise DTypeError(f"params must map names to arrays, but got {type(params).__name__}")
     main, values = mod["main"], {}
-    sizes: dict[ir.Var, ir.Expr] = {}
     for key, array in params.items():
         name = key.name if isinstance(key, Var) else key
         found = [p for p in main.params if p is key or (p.name == name and key is name)]
         if len(found) != 1:
             known = ", ".join(param.name for param in main.params)
             raise ArgumentError(f"params has {name!r}, which is not exactly one of ({known})")
-        values[found[0]] = _constant_for(found[0], array, sizes)
+        values[found[0]] = _constant_for(found[0], array)
+    given = [
+        Given(f"params[{param.name!r}]", param.type_annotation, value.data.shape)
+        for param, value in values.items()
+        if isinstance(param.type_annotation, TensorType)
+    ]
+    sizes = {var: ir.Const(size) for var, size in bind_sizes(given, {}).items()}
     kept = [param for param in main.params if param not in values]
     old, bound = GlobalVar(max(mod, key=len) + "_unbound"), Module(None, mod.type_definitions)
     calls = {
@@ -40,25 +46,16 @@ def bind_params(mod: Module, params: Mapping[Any, Any]) -> Module:
     return bound.reachable()
 
 
-def _constant_for(param: Var, array: Any, sizes: dict[ir.Var, ir.Expr]) -> Constant:
-    """The array as a constant of the parameter's type. `sizes` gains those that it settles."""
+def _constant_for(param: Var, array: Any) -> Constant:
+    """The array as a constant of the parameter's dtype."""
     wanted, where = param.type_annotation, f"params[{param.name!r}]"
     if wanted is None:
         return const(array)
     if not isinstance(wanted, TensorType):
         raise DTypeError(f"{where} must be for a tensor, but the parameter is a {wanted}")
     value = const(array, None if hasattr(array, "dtype") else wanted.dtype)
-    shape, dtype = value.data.shape, value.data.dtype
-    if dtype != wanted.dtype:
+    if (dtype := value.data.dtype) != wanted.dtype:
         raise DTypeError(f"{where} must have dtype {wanted.dtype}, but got {dtype}")
-    for size, given in zip(wanted.shape, shape, strict=False):
-        if isinstance(size, Value) and isinstance(size.raw, ir.Var):
-            sizes.setdefault(size.raw, ir.Const(given))
-    expected = _fixed(wanted, sizes).shape
-    if len(shape) != len(expected) or any(
-        type(size) is int and size != given for size, given in zip(expected, shape, strict=True)
-    ):
-        raise ShapeError(f"{where} must have shape {expected}, but got {shape}")
     return value
 
 

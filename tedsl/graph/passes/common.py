@@ -21,13 +21,13 @@ from tedsl.graph.ir.expr import (
 from tedsl.graph.ir.module import Module
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import TensorType, size_variables
-from tedsl.graph.ops.relation import Trace, trace_of
+from tedsl.graph.ops.relation import TracedCall, trace_of
 from tedsl.graph.typing.infer import infer_type, type_of
 from tedsl.lang import Tensor
 from tedsl.lang.nested import leaves
 
 P = ParamSpec("P")
-_patterns: WeakKeyDictionary[Trace, OpPattern] = WeakKeyDictionary()
+_patterns: WeakKeyDictionary[TracedCall, OpPattern] = WeakKeyDictionary()
 
 
 class GraphPass(Generic[P]):
@@ -84,7 +84,7 @@ def with_operands(call: Call, change: Callable[[Expr], Expr]) -> Expr:
     return call.with_children([changed(arg) for arg in call.args])
 
 
-def _trace(call: Call) -> Trace:
+def _trace(call: Call) -> TracedCall:
     return trace_of(call, [type_of(arg) for arg in call.args])
 
 

@@ -8,6 +8,7 @@ from tedsl import graph
 from tedsl.errors import TedslError
 from tedsl.graph.backend.access import Indexing, Kind
 from tedsl.graph.backend.assemble import assemble
+from tedsl.graph.backend.compiling import Options
 from tedsl.graph.backend.dataflow import Dataflow
 from tedsl.graph.ir.expr import (
     Call,
@@ -136,7 +137,7 @@ def _evaluated(values: list[Expr], host: Target) -> dict[Expr, Expr]:
     types = [type_of(value) for value in values]
     try:
         flow = Dataflow(fuse_ops(Function([], Tuple(values))), runs_once=True)
-        region, out = assemble(flow, host), None
+        region, out = assemble(flow, Options(host)), None
         if all(map(_is_static, tensors := [t for type in types for t in tensor_types(type)])):
             out = [aligned_empty(type.shape, type.dtype) for type in tensors]
         arrays = iter(region(out=out))

@@ -1,20 +1,18 @@
 """Values on their way into and out of the executor, and checks that inference left for later."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tedsl import ir
-from tedsl.arith import simplify
-from tedsl.errors import DTypeError, ShapeError
+from tedsl.errors import DTypeError
 from tedsl.graph.ir.data_types import Constructor
 from tedsl.graph.ir.expr import Call, Constant, Tuple
 from tedsl.graph.ir.types import TensorType, TupleType, Type, TypeCall
+from tedsl.graph.typing.sizes import Given, Sizes, bind_sizes
 from tedsl.graph.typing.unify import substituted
 from tedsl.graph.vm.values import Data, PersistentList, is_list
 from tedsl.ir import Recursive, unwind
-from tedsl.lang import Value
 from tedsl.runtime.arguments import as_array
 from tedsl.runtime.signature import Param
 
@@ -25,11 +23,11 @@ class ValueChecker:
     A size variable must have one value throughout; `sizes` has those that are known already.
     """
 
-    def __init__(self, sizes: Mapping[ir.Var, int] | None = None) -> None:
-        self.sizes = dict(sizes or {})
+    def __init__(self, sizes: Sizes | None = None) -> None:
+        self.sizes = sizes or {}
         self.borrowed: set[int] = set()
         """The addresses of the arrays met."""
-        self._formulas: dict[tuple[ir.Expr, int], str] = {}
+        self._shapes: dict[Hashable, Given] = {}
         self._done: dict[tuple[int, Type], Data] = {}
 
     def values(
@@ -41,11 +39,8 @@ class ValueChecker:
             else unwind(self._value(value, type, name))
             for value, type, name in zip(values, types, names, strict=True)
         ]
-        for (formula, size), where in self._formulas.items():
-            known = {variable: ir.Const(value) for variable, value in self.sizes.items()}
-            wanted = simplify(ir.substitute(formula, known))
-            if isinstance(wanted, ir.Const) and wanted.value != size:
-                raise ShapeError(f"{where} has size {size} where {formula} is {wanted.value}")
+        if self._shapes:
+            bind_sizes(self._shapes.values(), self.sizes)
         return taken
 
     def _tensor(self, value: Any, wanted: TensorType, where: str) -> np.ndarray:
@@ -53,20 +48,9 @@ class ValueChecker:
             param = Param(where, wanted.dtype, "input", shape=(0,) * wanted.ndim)
             value = as_array(param, value.data if isinstance(value, Constant) else value, where)
             value = value.astype(wanted.dtype, copy=False)
-        fits = value.ndim == wanted.ndim
-        for size, given in zip(wanted.shape, value.shape, strict=False):
-            if isinstance(size, int):
-                fits &= size == given
-            elif isinstance(size, Value) and isinstance(size.raw, ir.Var):
-                fits &= self.sizes.setdefault(size.raw, given) == given
-            elif isinstance(size, Value):
-                self._formulas[size.raw, given] = where
-        if not fits:
-            known = [s for s in wanted.shape if isinstance(s, Value) and s.raw in self.sizes]
-            values = "".join(f" with {size} = {self.sizes[size.raw]}" for size in known)  # type: ignore[index]
-            raise ShapeError(
-                f"{where} must have shape {wanted.shape}{values}, but got {value.shape}"
-            )
+        sizes, shape = wanted.head()[0], value.shape
+        if sizes != shape:
+            self._shapes.setdefault((sizes, shape), Given(where, wanted, shape))
         self.borrowed.add(id(value))
         # Copied once here, and not by each step of a loop.
         return value if value.flags.c_contiguous and value.flags.aligned else value.copy()

@@ -12,12 +12,11 @@ from functools import partial
 from types import GeneratorType
 from typing import Any
 
-import numpy as np
-
 from tedsl import ir
 from tedsl.graph.errors import MatchError
 from tedsl.graph.ir.expr import Function
 from tedsl.graph.ir.patterns import Pattern, PatternConstructor, PatternVar
+from tedsl.graph.typing.sizes import solved
 from tedsl.graph.vm.boundary import ValueChecker
 from tedsl.graph.vm.instructions import Block, Instruction, Routine, Slot
 from tedsl.graph.vm.values import Data, PersistentList, is_list
@@ -61,11 +60,7 @@ def _no_match(routine: Routine, value: Any) -> MatchError:
 class _Emitter:
     def __init__(self, compiled: Callable[[Function], Any]) -> None:
         self.compiled = compiled
-        self.namespace: dict[str, Any] = {
-            "partial": partial,
-            "empty": np.empty,
-            "Waiting": GeneratorType,
-        }
+        self.namespace: dict[str, Any] = {"partial": partial, "Waiting": GeneratorType}
         self.names: dict[Slot | Routine, str] = {}
         self.routines: list[Routine] = []
         self.callees: dict[Routine, set[Routine | None]] = {}
@@ -137,13 +132,15 @@ class _Emitter:
         inputs, sizes = self.listed(step.inputs), list(step.sizes.values())
         value = f"({inputs})"
         if step.kind == "region":
-            witnesses = "".join(f"empty(({self.name(size)}, 0), bool), " for size in sizes)
-            value = f"{self.refer(self.compiled(step.detail))}({inputs}{witnesses})"
+            value = f"{self.refer(self.compiled(step.detail))}({inputs}{self.listed(sizes)})"
         elif step.kind == "field":
             value = f"{self.name(step.inputs[0])}[{step.detail}]"
         elif step.kind == "size":
-            axis, offset, scale = step.detail
-            value = f"max(({self.name(step.inputs[0])}.shape[{axis}] - {offset}) // {scale}, 0)"
+            axis, binding = step.detail
+            value = f"{self.name(step.inputs[0])}.shape[{axis}]"
+            if binding.buffer.shape[binding.axis] is not binding.var:
+                known = "".join(f"{self.refer(v)}: {self.name(s)}, " for v, s in step.sizes.items())
+                value = f"{self.refer(partial(solved, binding))}({value}, {{{known}}})"
         elif step.kind == "closure":
             value = self._closure(step.detail)
         elif step.kind == "check":

@@ -32,7 +32,7 @@ class Instruction:
     region      the straight-line `Function` that many operators became
     tuple       none
     field       the index
-    size        (axis, offset, scale), for the n of a size that is offset + scale * n
+    size        (axis, binding), for the variable that the input's size on that axis tells
     check       (types, names) that the inputs must have; the outputs are the inputs
     closure     the `Routine`, whose captured slots are the inputs
     call        none; the callee is the first input

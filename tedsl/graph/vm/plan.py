@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from tedsl import ir
-from tedsl.arith import solve
 from tedsl.graph.ir import expr as nodes
 from tedsl.graph.ir.data_types import Constructor
 from tedsl.graph.ir.expr import Call, Expr, Function
@@ -15,6 +14,7 @@ from tedsl.graph.ir.scopes import Scope, Scopes
 from tedsl.graph.ir.spelling import Spelling
 from tedsl.graph.ir.types import TensorType, TupleType, Type
 from tedsl.graph.typing.infer import module_types
+from tedsl.graph.typing.sizes import bindings_for
 from tedsl.graph.vm.builder import Builder, as_type, call
 from tedsl.graph.vm.instructions import Block, Instruction, Routine, Slot
 from tedsl.graph.vm.natives import native_code
@@ -204,19 +204,18 @@ def _unpacked(builder: Builder, slot: Slot) -> Any:
 
 def _learn_sizes(builder: Builder, params: list[Slot]) -> None:
     """Give each size variable that the parameters' shapes determine a slot."""
-    places = [
-        (slot, axis, size.raw)
-        for slot in params
+    axes = {
+        size.raw: (slot, axis)
+        for slot in params[::-1]
         if isinstance(slot.type, TensorType)
         for axis, size in enumerate(slot.type.shape)
-        if isinstance(size, Value) and len(size.raw.variables) == 1
-    ]
-    learnt = set()
-    for slot, axis, size in sorted(places, key=lambda entry: not isinstance(entry[2], ir.Var)):
-        (variable,) = size.variables
-        match None if variable in learnt else solve(size, variable):
-            case ir.Const(offset), ir.Const(scale) if scale:
-                learnt.add(variable)
-                builder.sizes[variable] = builder.add(
-                    "size", [slot], Slot(None), (axis, offset, scale)
-                )
+        if isinstance(size, Value)
+    }
+    sources, learnt = list(axes.values()), dict[ir.Var, Slot]()
+    for binding in bindings_for(tuple(axes), frozenset()):
+        slot, axis = sources[binding.axis]
+        needed = binding.buffer.shape[binding.axis].variables
+        others = {var: size for var, size in learnt.items() if var in needed}
+        learnt[binding.var] = builder.add("size", [slot], Slot(None), (axis, binding))
+        builder.steps[-1].sizes = others
+    builder.sizes.update(learnt)

@@ -4,10 +4,10 @@ from collections import Counter
 from itertools import groupby
 from typing import Any
 
+from tedsl.graph.backend.dataflow import SIZES
 from tedsl.graph.ir.expr import Expr, Function, Tuple, TupleGetItem, Var
 from tedsl.graph.ir.types import (
     ANY,
-    TensorType,
     TupleType,
     Type,
     map_sizes,
@@ -49,10 +49,9 @@ def _region(steps: list[Instruction], uses: Counter[Slot]) -> Instruction:
     inputs = [slot for slot in inside if slot not in made and slot.constant is None]
     outputs = [slot for slot in made if uses[slot] > inside[slot]]
 
-    # A size that no input shows plainly comes as the length of an array with no elements.
+    # A size that no input shows plainly is passed as a number.
     shown = {size_key(size) for slot in inputs for size in slot.type.shape}  # type: ignore[union-attr]
     sizes = {v: slot for step in steps for v, slot in step.sizes.items() if v not in shown}
-    witnesses = [Var(v.name, TensorType((Value(v, "index"), 0), "bool")) for v in sizes]
     unknown = set(size_variables(*(slot.type for slot in inputs))) - shown - sizes.keys()
 
     def known_type(slot: Any) -> Type:
@@ -71,9 +70,8 @@ def _region(steps: list[Instruction], uses: Counter[Slot]) -> Instruction:
         parts = _leaves(call.with_children([operand(slot) for slot in operands]), result)
         values.update(zip(step.outputs, parts, strict=True))
     body = values[outputs[0]] if len(outputs) == 1 else Tuple(values[slot] for slot in outputs)
-    return Instruction(
-        "region", inputs, outputs, Function([*params, *witnesses], body), sizes=sizes
-    )
+    attrs = {SIZES: [Value(var, "index") for var in sizes]} if sizes else None
+    return Instruction("region", inputs, outputs, Function(params, body, attrs=attrs), sizes=sizes)
 
 
 def _leaves(value: Expr, type: Type) -> list[Expr]:

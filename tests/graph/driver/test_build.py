@@ -14,8 +14,10 @@ import tedsl
 from tedsl import graph, te
 from tedsl.graph import Any, const, nn
 from tedsl.graph.backend import assemble, progress
+from tedsl.graph.backend.compiling import Options
 from tedsl.graph.driver.regions import compile_region
 from tedsl.ir import Allocate
+from tedsl.target import parse_target
 from tests.graph.compiling import assert_same, function_of, random
 
 A, B = random(2, 3), random(3)
@@ -46,7 +48,7 @@ def programs(monkeypatch):
     """The programs that builds hand to the compiler."""
     seen, compile_program = [], assemble.compile_program
     monkeypatch.setattr(
-        assemble, "compile_program", lambda p, cpu: seen.append(p) or compile_program(p, cpu)
+        assemble, "compile_program", lambda p, *rest: seen.append(p) or compile_program(p, *rest)
     )
     return seen
 
@@ -233,9 +235,9 @@ def test_sizes_are_learnt_through_sums_and_products():
     n, m = te.var("n"), te.var("m")
     x, y = graph.var("x", (2 * n + 1,)), graph.var("y", (m * m,))
     run = graph.build(function_of([graph.strided_slice(x, [0], [n]), -y]))
-    assert_same(run(B, B), (B[:1], -B))
+    assert_same(run(B, random(4)), (B[:1], -random(4)))
     with pytest.raises(tedsl.ShapeError, match=r"\(x\) must have shape"):
-        run(B[:2], B)
+        run(B[:2], random(4))
 
 
 def test_a_size_that_no_argument_tells_is_refused():
@@ -284,7 +286,9 @@ def test_shapes_that_depend_on_data_flow_through_the_rest(opt_level):
 
 def test_a_region_keeps_a_tuple_of_one_and_sees_through_lets():
     x, y = graph.var("x", (3,)), graph.var("y")
-    region = compile_region(graph.Function([x], graph.Let(y, -x, graph.Tuple([y * y]))))
+    region = compile_region(
+        graph.Function([x], graph.Let(y, -x, graph.Tuple([y * y]))), Options(parse_target())
+    )
     assert region.plan["groups"] == ["negative + multiply"]
     assert_same(region(B), (B * B,))
 

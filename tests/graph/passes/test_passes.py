@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import tedsl
-from tedsl import graph, te
+from tedsl import graph, lowering, te
 from tedsl.graph import const, nn, passes
-from tedsl.graph.backend import groups
 from tests.graph.compiling import assert_same, calls, conv2d, function_of, operators, random
 
 X = graph.var("x", (2, 4, 3))
@@ -77,8 +76,8 @@ def test_constants_are_folded_to_numpys_values_and_aligned():
 
 
 def test_weights_of_many_sizes_are_folded_by_one_kernel(monkeypatch):
-    lowered, lower = [], groups.Group.lower
-    monkeypatch.setattr(groups.Group, "lower", lambda *a: lowered.append(a) or lower(*a))
+    lowered, lower = [], lowering.lower
+    monkeypatch.setattr(lowering, "lower", lambda *a: lowered.append(a) or lower(*a))
     weights = [random(10 * n, 10 * n + 1) for n in range(1, 6)]
     result = passes.fold_constants(function_of([graph.transpose(const(w)) * 2 for w in weights]))
     assert_same(tuple(field.data for field in result.body.fields), tuple(w.T * 2 for w in weights))

@@ -178,7 +178,7 @@ def test_constructors_called_on_constants_are_values_too():
         ((ints(1), ints(1)), DTypeError, "xs is a List.* must be a Python list, but got ndarray"),
         (([np.ones(1)], ints(1)), DTypeError, r"xs\[0\] must have dtype int32, but got float64"),
         (
-            ([ints(1), ints(1, 2)], ints(1)),
+            ([ints(1), ints(1, 2)], Data("Nothing")),
             ShapeError,
             r"xs\[1\] must have shape \(n,\) with n = 1",
         ),

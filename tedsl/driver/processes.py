@@ -1,0 +1,119 @@
+"""Compiling on several cores, in forked copies of this process.
+
+A fork needs no `__main__` guard, imports nothing again and sees the user's operators. The copies
+only help: whatever one of them fails to deliver, this process does itself. So an error is raised
+here with its own traceback, and a copy that is killed or stuck costs time and nothing else.
+"""
+
+import gc
+import mmap
+import os
+import signal
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import NoReturn, TypeVar
+
+from tedsl.errors import ArgumentError
+from tedsl.runtime.threads import available_cores
+
+T = TypeVar("T")
+
+# A fork costs about as much as a small task.
+_TASKS_PER_PROCESS = 2
+_MOST_PROCESSES = 16
+PATIENCE = 60.0
+"""The seconds to wait for a copy's last task, once there are no others."""
+
+
+def job_count() -> int:
+    """How many processes may compile at once, this one among them."""
+    setting = os.environ.get("TEDSL_BUILD_JOBS", "").strip()
+    if not setting:
+        return min(available_cores(), _MOST_PROCESSES)
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ArgumentError(f"TEDSL_BUILD_JOBS must be a whole number from 1, but is {setting!r}")
+    return int(setting)
+
+
+def run_all(
+    tasks: Sequence[Callable[[], T]], on_start: Callable[[int], None] = lambda _: None
+) -> list[T]:
+    """The result of each task, which must pickle. A task may run twice, so it must be pure.
+
+    `on_start` is told the number of each task that this process takes.
+    """
+    results: dict[int, T] = {}
+    copies = min(job_count(), len(tasks) // _TASKS_PER_PROCESS) - 1
+    if copies > 0:
+        with mmap.mmap(-1, len(tasks)) as taken, ExitStack() as clean_up:
+            pipes = []
+            with suppress(OSError):  # The system has no more processes or memory to give.
+                for _ in range(copies):
+                    pipes.append(_start_copy(tasks, taken, clean_up))
+            for number in _take(taken):
+                on_start(number)
+                results[number] = tasks[number]()
+            for pipe in pipes:
+                with suppress(EOFError, OSError):
+                    if len(results) < len(tasks) and pipe.poll(PATIENCE):
+                        results = pipe.recv() | results
+    for number, task in enumerate(tasks):
+        if number not in results:
+            on_start(number)
+            results[number] = task()
+    return [results[number] for number in range(len(tasks))]
+
+
+def _take(taken: mmap.mmap) -> Iterator[int]:
+    """The tasks that nobody has begun. There is no lock, since a race only repeats one."""
+    for number in range(len(taken)):
+        if not taken[number]:
+            taken[number] = 1
+            yield number
+
+
+def _start_copy(
+    tasks: Sequence[Callable[[], T]], taken: mmap.mmap, clean_up: ExitStack
+) -> Connection:
+    """Fork a process that takes tasks, and give the pipe on which it will send their results."""
+    parent, (reader, writer) = os.getpid(), Pipe(duplex=False)
+    clean_up.enter_context(reader)
+    # The copy keeps all signals blocked, so that Ctrl-C and the user's handlers run here alone.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        with writer, warnings.catch_warnings():
+            # Python warns that a copy may wait for a lost thread's lock, which `PATIENCE` covers.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            if (child := os.fork()) == 0:
+                reader.close()
+                _work(tasks, taken, writer, parent)
+            clean_up.callback(_stop, child)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return reader
+
+
+def _work(
+    tasks: Sequence[Callable[[], T]], taken: mmap.mmap, pipe: Connection, parent: int
+) -> NoReturn:
+    try:
+        gc.freeze()  # The parent's garbage may have finalizers, which are not ours to run.
+        warnings.simplefilter("error")  # The parent repeats such a task, and shows the warning.
+        results = {}
+        for number in _take(taken):
+            if os.getppid() != parent:
+                break
+            with suppress(Exception):
+                results[number] = tasks[number]()
+        pipe.send(results)
+    finally:
+        os._exit(0)
+
+
+def _stop(child: int) -> None:
+    # Where SIGCHLD is ignored, the system has reaped a child that has ended.
+    with suppress(ProcessLookupError, ChildProcessError):
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
