@@ -13,7 +13,7 @@ from tedsl.driver import cache
 from tedsl.errors import DTypeError
 from tedsl.ir import Program
 from tedsl.ir.serialize import from_json, to_json
-from tedsl.runtime import Kernel
+from tedsl.runtime.kernel import FORMAT, Kernel
 from tedsl.target import Target, parse_target
 from tedsl.target.cpu import Cpu
 
@@ -115,7 +115,7 @@ def compile_program(
     text, signature = generate(program, cpu, linkages.items())
     code, optimized = _assembled(text, cpu)
     linked = {linkages[each].symbol: (c.code, c.source) for each, c in callees.items()}
-    return Kernel(code, signature, optimized, recipe=_Recipe(program), linked=[*linked.values()])
+    return Kernel(code, signature, optimized, FORMAT, _Recipe(program), [*linked.values()])
 
 
 def _assembled(text: str, cpu: Cpu) -> tuple[bytes, str]:

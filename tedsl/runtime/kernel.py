@@ -34,7 +34,7 @@ class Kernel(Storable):
         code: bytes,
         signature: Mapping[str, Any],
         source: str,
-        format: int = FORMAT,
+        format: int = 1,
         recipe: SupportsBytes | None = None,
         linked: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
