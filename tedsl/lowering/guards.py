@@ -24,11 +24,29 @@ from tedsl.ir import (
 
 FIXED = (LoopKind.VECTOR, LoopKind.UNROLLED)
 """The kinds of loop whose bounds must be constants."""
+_LARGEST_DIVISOR = 1024  # A size times this still fits in int64.
 
 
 def slack(guard: Compare) -> Polynomial:
-    """What is nonnegative exactly when an inequality holds."""
-    return exact(guard.b) - exact(guard.a) - (guard.op == "lt")
+    """What is nonnegative exactly when an inequality holds.
+
+    A quotient of indices is multiplied out: `f // 3 - 1 >= 0` is `f - 3 >= 0`.
+    """
+    room = exact(guard.b) - exact(guard.a) - (guard.op == "lt")
+    match [atom for atom in room.atoms() if _is_quotient_of_indices(atom)]:
+        case [Binary(_, top, Const(divisor)) as quotient]:
+            factor, rest = room.collect(quotient)
+            if factor.value in (1, -1):
+                whole = rest * divisor + factor * exact(top) + (divisor - 1) * (factor.value < 0)
+                return whole if whole.is_moderate else room
+    return room
+
+
+def _is_quotient_of_indices(atom: Expr) -> bool:
+    match atom:
+        case Binary("floordiv", top, Const(divisor)) if 0 < divisor <= _LARGEST_DIVISOR:
+            return not top.reads and any(var.kind == "index" for var in top.variables)
+    return False
 
 
 def as_bound(condition: Expr, var: Var, facts: Facts) -> tuple[str, Expr] | None:
@@ -58,18 +76,31 @@ def guards_to_bounds(program: Stmt) -> Stmt:
     def rule(node: Node) -> Node | None:
         match node:
             case For(_, _, _, If(condition, then, otherwise)) if otherwise is NOTHING:
-                return _absorbed(node, condition, then)
-            case For(_, _, _, For(lane, start, stop, If(condition, _, otherwise), LoopKind.VECTOR)):
-                # Skip the vectors in which no lane is active, as at the ends of a skewed loop.
-                lanes = Facts().inside(lane, start, stop)
-                for guard in comparisons(condition) if otherwise is NOTHING else ():
-                    most = guard.op in ("lt", "le") and highest(slack(guard), {lane}, lanes)
-                    if most and most.is_moderate:
-                        node = _shortened(node, at_least_zero(most)) or node
-                return node
+                loop = _absorbed(node, condition, then)
+                return _without_idle_tiles(loop, loop.body) if loop.kind not in FIXED else loop
+            case For(body=For(kind=kind) as tile) if kind in FIXED:
+                return _without_idle_tiles(node, tile)
         return None
 
     return rewrite(program, rule, lambda node: isinstance(node, Stmt))
+
+
+def _without_idle_tiles(loop: For, tile: Stmt) -> For:
+    """Skip the tiles in which nothing runs: outside a triangle, or at the ends of a skewed loop."""
+    facts, guards = Facts(), []
+    while True:
+        match tile:
+            case For(var, start, stop, tile, kind) if kind in FIXED:
+                facts = facts.inside(var, start, stop)
+            case If(condition, tile, otherwise) if otherwise is NOTHING:
+                guards += [guard for guard in comparisons(condition) if guard.op in ("lt", "le")]
+            case _:
+                break
+    for guard in guards:
+        most = None if guard.reads else highest(slack(guard), facts.loops.keys(), facts)
+        if most and most.is_moderate:
+            loop = _shortened(loop, at_least_zero(most)) or loop
+    return loop
 
 
 def _absorbed(loop: For, condition: Expr, body: Stmt) -> For:

@@ -25,6 +25,7 @@ from tedsl.ir import (
     block,
     rewrite,
     unwind,
+    walk,
 )
 
 MOST_COPIES = 16384
@@ -48,6 +49,19 @@ def unroll_loops(stmt: Stmt) -> Stmt:
         B[i] = A[i]                     B[1] = A[1]
     """
     return unwind(_visit(stmt, Facts(), 1))
+
+
+def written_size(stmt: Stmt) -> int:
+    """About how many operations a statement has once its unrolled loops are written out."""
+    sizes: dict[Node, int] = {}
+    for node in walk(stmt, enter=lambda node: isinstance(node, Stmt)):
+        parts = [child for child in node.children if not isinstance(child, Stmt)]
+        size = sum(part.reads for part in walk(*parts, enter=lambda part: part.reads))
+        size += sum(sizes.get(child, 0) for child in node.children)
+        if isinstance(node, For) and node.kind is LoopKind.UNROLLED:
+            size *= (exact(node.stop) - exact(node.start)).value or 1
+        sizes[node] = size
+    return sizes[stmt]
 
 
 def _visit(stmt: Any, facts: Facts, copies: int) -> Recursive[Stmt]:

@@ -1,56 +1,49 @@
 """Separating full tiles, which need no guards, from the edges."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import reduce
-from typing import Any, TypeGuard
 
-from tedsl import poly
-from tedsl.arith import Facts, Polynomial, at_least_zero, comparisons, lowest, simplify
+from tedsl.arith import Facts, exact, simplify
 from tedsl.ir import (
-    FALSE,
-    NOTHING,
     ONE,
     TRUE,
+    ZERO,
     Binary,
-    Checked,
     Compare,
+    Const,
     Expr,
     For,
     If,
-    Let,
-    Load,
     LoopKind,
     Node,
     Recursive,
     Select,
     Stmt,
-    Unary,
-    Var,
     all_of,
     block,
     conjuncts,
-    dtypes,
+    new_var,
     rewrite,
     substitute,
     unwind,
     walk,
-    within,
 )
-from tedsl.lowering.guards import FIXED, as_bound, slack
-from tedsl.lowering.simplify import simplify_loops
+from tedsl.lowering.guards import FIXED, as_bound
+from tedsl.lowering.interiors import (
+    Interior,
+    find_interiors,
+    in_the_middle,
+    inside_of,
+    is_long,
+    is_short,
+)
+from tedsl.lowering.simplify import simplify_loops, written_size
 
 _MOST_EDGES = 2  # An edge of an edge gets no fast version of its own beyond this depth.
+_SMALL_BODY = 1000  # A body of more operations gets two versions at most, and never a third.
+_MOST_PEELED = 3
 
-
-@dataclass(frozen=True)
-class _Full:
-    """Under `condition` a guard equals `inside` for a whole tile. Elsewhere it equals `at_edge`."""
-
-    condition: Expr
-    at_edge: Expr
-    inside: Expr = TRUE
+Interiors = Mapping[Node, Interior]
 
 
 def split_full_tiles(program: Stmt) -> Stmt:
@@ -63,16 +56,19 @@ def split_full_tiles(program: Stmt) -> Stmt:
                                                         if o * 8 + i < n: ...
 
     The conditions of selects and checks count as guards too, which peels padding off a stencil.
-    So do the clamps of an index, which would make a gather of a vector.
+    So does an index that is clamped, mirrored or periodic, which would make a gather of a vector.
     """
     return unwind(_visit(program, Facts(), 0))
 
 
+def _plain_loops(stmt: Stmt) -> list[For]:
+    inner = walk(stmt, enter=lambda node: isinstance(node, Stmt))
+    return [node for node in inner if isinstance(node, For) and node.kind not in FIXED]
+
+
 def _visit(stmt: Stmt, facts: Facts, edges: int) -> Recursive[Stmt]:
     if isinstance(stmt, For):
-        inner = walk(stmt, enter=lambda node: isinstance(node, Stmt))
-        plain = any(isinstance(node, For) and node.kind not in FIXED for node in inner)
-        return (yield _loop(stmt, facts, edges)) if plain else stmt
+        return (yield _loop(stmt, facts, edges)) if _plain_loops(stmt) else stmt
     done: dict[Node, Node] = {}
     decides = isinstance(stmt, If) and not stmt.condition.reads and stmt.then is not stmt.otherwise
     for child in stmt.children:
@@ -84,57 +80,59 @@ def _visit(stmt: Stmt, facts: Facts, edges: int) -> Recursive[Stmt]:
     return stmt.map_children(lambda child: done.get(child, child))
 
 
-def _loop(loop: For, facts: Facts, edges: int) -> Recursive[Stmt]:
+def _loop(loop: For, facts: Facts, edges: int, again: bool = False) -> Recursive[Stmt]:
+    """With `again`, the loop is what an earlier split has left, and may have another interior."""
     inside = facts.inside(loop.var, loop.start, loop.stop)
-    found = {} if edges >= _MOST_EDGES or loop.kind in FIXED else _full_tiles(loop, inside)
+    found = {} if edges >= _MOST_EDGES or loop.kind in FIXED else find_interiors(loop, inside)
+    if again:
+        found = {node: x for node, x in found.items() if in_the_middle(x.condition, inside)}
+    own = {node: x for node, x in found.items() if loop.var in x.condition.variables}
     by_size = {
-        guard: full
-        for guard, full in found.items()
-        if all(var.kind != "index" for var in full.condition.variables)
+        node: interior
+        for node, interior in found.items()
+        if all(var.kind != "index" for var in interior.condition.variables)
     }
-    own = {guard: full for guard, full in found.items() if loop.var in full.condition.variables}
-    if by_size:
+    # A node that sizes settle may appear only once its operands are those of the interior.
+    if by_size and not again and inside_of(loop, by_size) is not inside_of(loop, {}):
         return (yield _by_size(loop, by_size, facts, edges))
     if own:
+        own |= {node: x for node, x in by_size.items() if x.condition is TRUE}
         return (yield _by_iteration(loop, own, facts, edges))
     return loop.replace(body=(yield _visit(loop.body, inside, edges)))
 
 
-def _unguarded(stmt: Stmt, guards: dict[Node, _Full]) -> Stmt:
-    return rewrite(stmt, {guard: full.inside for guard, full in guards.items()}.get)
+def _conditions(interiors: Interiors) -> list[Expr]:
+    return conjuncts(all_of(*(interior.condition for interior in interiors.values())))
 
 
-def _by_size(loop: For, guards: dict[Node, _Full], facts: Facts, edges: int) -> Recursive[Stmt]:
+def _by_size(loop: For, interiors: Interiors, facts: Facts, edges: int) -> Recursive[Stmt]:
     """Two versions of a whole loop, between which the sizes choose."""
-    condition = all_of(*dict.fromkeys(full.condition for full in guards.values()))
+    condition = all_of(*_conditions(interiors))
     known = facts.given(condition)
-    fast = simplify_loops(_unguarded(loop, guards), known)
+    fast = simplify_loops(inside_of(loop, interiors), known)
     fast = yield _visit(fast, known, edges)
     return fast if condition is TRUE else If(condition, fast, loop)
 
 
-def _by_iteration(
-    loop: For, guards: dict[Node, _Full], facts: Facts, edges: int
-) -> Recursive[Stmt]:
-    """Two versions of a loop's body: in two loops if the edge comes last, else under an `if`."""
-    conditions = list(dict.fromkeys(full.condition for full in guards.values()))
-    fast, slow = _unguarded(loop.body, guards), loop.body
+def _by_iteration(loop: For, interiors: Interiors, facts: Facts, edges: int) -> Recursive[Stmt]:
+    """Two versions of a loop's body: in loops of their own if that pays, else under an `if`."""
+    conditions = _conditions(interiors)
+    fast, slow = inside_of(loop.body, interiors), loop.body
     if len(conditions) == 1:
-        slow = rewrite(slow, {guard: full.at_edge for guard, full in guards.items()}.get)
+        failed = {node: x.at_edge for node, x in interiors.items() if x.condition is not TRUE}
+        slow = rewrite(slow, failed.get)
 
-    limits = [as_bound(condition, loop.var, facts) for condition in conditions]
-    stops = [limit[1] for limit in limits if limit and limit[0] == "stop"]
-    middle = reduce(lambda a, b: Binary("min", a, b), stops, loop.stop)
-    middle = simplify(Binary("max", middle, loop.start), facts)
-    ends_in_edge = len(stops) == len(limits) and not middle.reads
-    if ends_in_edge and loop.kind is LoopKind.SERIAL:
-        first = yield _part(loop.replace(stop=middle, body=fast), facts, edges)
-        return block(
-            [first, (yield _part(loop.replace(start=middle, body=slow), facts, edges + 1))]
-        )
+    if ends := _interior_range(loop, conditions, facts):
+        low, high = ends
+        middle = loop.replace(start=low, stop=high, body=fast)
+        before, after = loop.replace(stop=low, body=slow), loop.replace(start=high, body=slow)
+        if loop.kind is LoopKind.SERIAL:
+            gathers = any(not isinstance(node, Compare) for node in interiors)
+            if parts := (yield _in_parts(before, middle, after, gathers, facts, edges)):
+                return parts
+        elif low is loop.start and simplify(loop.stop - high, facts) is ONE:
+            slow = substitute(slow, {loop.var: high})
 
-    if ends_in_edge and simplify(loop.stop - middle, facts) is ONE:
-        slow = substitute(slow, {loop.var: middle})
     condition, inside = all_of(*conditions), facts.inside(loop.var, loop.start, loop.stop)
     known, otherwise = inside.given(condition), inside.given(condition, False)
     fast = yield _visit(simplify_loops(fast, known), known, edges)
@@ -142,108 +140,79 @@ def _by_iteration(
     return loop.replace(body=If(condition, fast, slow))
 
 
-def _part(loop: For, facts: Facts, edges: int) -> Recursive[Stmt]:
+def _interior_range(loop: For, conditions: list[Expr], facts: Facts) -> tuple[Expr, Expr] | None:
+    """The start and stop, within the loop's own, of the iterations that meet the conditions."""
+    limits = [limit for x in conditions if (limit := as_bound(x, loop.var, facts))]
+    if len(limits) < len(conditions) or loop.start.reads or loop.stop.reads:
+        return None
+
+    def tightest(op: str, end: str, first: Expr) -> Expr:
+        bounds = [bound for which, bound in limits if which == end]
+        return simplify(reduce(lambda a, b: Binary(op, a, b), bounds, first), facts)
+
+    low = loop.start
+    if any(which == "start" for which, _ in limits):
+        low = simplify(Binary("min", tightest("max", "start", low), loop.stop), facts)
+    return low, simplify(Binary("max", tightest("min", "stop", loop.stop), low), facts)
+
+
+def _in_parts(
+    before: For, middle: For, after: For, gathers: bool, facts: Facts, edges: int
+) -> Recursive[Stmt | None]:
+    """The interior as a plain loop between its rims, unless an `if` in one loop is as good."""
+    rims = [rim for rim in (before, after) if rim.start is not rim.stop]
+    small = written_size(after.body) <= _SMALL_BODY
+    innermost = all(map(is_short, _plain_loops(middle.body)))
+    # In a rim of one constant iteration, the lanes' indices are constants: a load and a shuffle.
+    constant = all(isinstance(end, Const) for rim in rims for end in (rim.start, rim.stop))
+    few = constant and sum(map(_count, rims)) <= _MOST_PEELED
+    long = is_long(middle, facts)
+    peels = few and small and innermost and (gathers or (long and before in rims))
+    if before in rims and not peels and not (innermost and long):
+        return None
+
+    interior = yield _part(middle, facts, edges)
+    if len(rims) == 2 and not peels and not (small and any(is_long(x, facts) for x in rims)):
+        return (yield _around(before, interior, after, facts, edges + 1))
+    sides: list[list[Stmt]] = [[], []]
+    for side, rim in zip(sides, (before, after), strict=True):
+        for part in _iterations(rim) if peels else [rim]:
+            again = small and innermost and is_long(part, facts)
+            side.append((yield _part(part, facts, edges + 1, again)))
+    return block([*sides[0], interior, *sides[1]])
+
+
+def _count(loop: For) -> int:
+    return (exact(loop.stop) - exact(loop.start)).constant
+
+
+def _iterations(loop: For) -> list[For]:
+    starts = (loop.start + n for n in range(_count(loop)))
+    return [loop.replace(start=start, stop=start + 1) for start in starts]
+
+
+def _around(before: For, interior: Stmt, after: For, facts: Facts, edges: int) -> Recursive[Stmt]:
+    """Both rims with one copy of their body, which is the longer one.
+
+    for rim in range(2):
+        for o in range(0 if rim == 0 else high, low if rim == 0 else stop): ...
+        if rim == 0:
+            for o in range(low, high): ...
+    """
+    inside = facts.inside(before.var, before.start, after.stop)
+    body = yield _visit(simplify_loops(before.body, inside), inside, edges)
+    first = Compare("eq", rim := new_var("rim"), ZERO)
+    start, stop = Select(first, before.start, after.start), Select(first, before.stop, after.stop)
+    both = For(before.var, start, stop, body)
+    return For(rim, ZERO, Const(2), block([both, If(first, interior)]))
+
+
+def _part(loop: For, facts: Facts, edges: int, again: bool = False) -> Recursive[Stmt]:
     """Go on within one part of a loop, which simplifying may replace by its body."""
     stmt = simplify_loops(loop, facts)
-    if isinstance(stmt, For) and stmt.var is loop.var:
-        body = yield _visit(stmt.body, facts.inside(stmt.var, stmt.start, stmt.stop), edges)
-        return stmt.replace(body=body)
-    return (yield _visit(stmt, facts, edges))
-
-
-def _full_tiles(loop: For, facts: Facts) -> dict[Node, _Full]:
-    """The costly guards in a loop that a condition at the loop's own level can settle."""
-    found: dict[Node, _Full | None] = {}
-    nothing = frozenset[Var]()
-    pending: list[tuple[Node, Facts, frozenset[Var], frozenset[Var]]]
-    pending = [(loop.body, facts, nothing, nothing)]
-    while pending:
-        stmt, known, plain, fixed = pending.pop()
-        if isinstance(stmt, For):
-            known = known.inside(stmt.var, stmt.start, stmt.stop)
-        if isinstance(stmt, For) and stmt.kind in FIXED:
-            fixed |= {stmt.var}
-        elif isinstance(stmt, For | Let):
-            plain |= {stmt.var}
-        pending += [(x, known, plain, fixed) for x in stmt.children if isinstance(x, Stmt)]
-        for guard in _costly_guards(stmt, fixed):
-            # A guard belongs to the innermost plain loop that it depends on.
-            here = guard.variables.isdisjoint(plain)
-            settle = _when_full if isinstance(guard, Compare) else _when_unclamped
-            full = settle(guard, plain | fixed, known, facts) if here else None
-            found[guard] = full if found.get(guard, full) == full else None
-    return {guard: full for guard, full in found.items() if full and full.condition is not FALSE}
-
-
-def _costly_guards(stmt: Node, fixed: frozenset[Var]) -> Iterator[Any]:
-    """A statement's comparisons and clamps that make masks, gathers, or unrolled branches."""
-
-    def varies(node: Node) -> bool:
-        return isinstance(node, Expr) and not fixed.isdisjoint(node.variables)
-
-    tests = [stmt.condition] if isinstance(stmt, If) and stmt.otherwise is NOTHING else []
-    tests = list(filter(varies, tests))
-    for node in walk(*stmt.children, enter=varies):
-        if isinstance(node, Select | Checked):
-            if varies(node.condition) or node.dtype == dtypes.INDEX:
-                tests.append(node.condition)
-        elif isinstance(node, Load):
-            yield from (x for x in node.indices[-1:] if _is_clamp(x) and varies(x) and not x.reads)
-    for test in tests:
-        yield from (
-            part for part in conjuncts(test) if isinstance(part, Compare) and comparisons(part)
-        )
-
-
-def _is_clamp(index: Expr) -> TypeGuard[Binary]:
-    return isinstance(index, Binary) and index.op in ("min", "max")
-
-
-def _when_unclamped(
-    clamped: Expr, running: frozenset[Var], inner: Facts, outer: Facts
-) -> _Full | None:
-    """When the limits on an index change nothing, for all values of the `running` variables."""
-    index, limits = clamped, []
-    while _is_clamp(index):
-        limit, rest = sorted((index.a, index.b), key=lambda x: len(running & x.variables))
-        limits.append((index.op, limit))
-        index = rest
-    tests = [Compare("le", *((index, x) if op == "min" else (x, index))) for op, x in limits]
-    found = [full for test in tests if (full := _when_full(test, running, inner, outer))]
-    if len(found) < len(tests):
-        return None
-    return _Full(simplify(all_of(*(full.condition for full in found))), clamped, index)
-
-
-def _when_full(guard: Compare, running: frozenset[Var], inner: Facts, outer: Facts) -> _Full | None:
-    """When `guard` holds for all values of the `running` variables."""
-    if guard.reads or guard.op == "eq" or any(var.kind == "data" for var in guard.variables):
-        return None
-    if guard.op == "ne":
-        return _Full(guard, FALSE) if running.isdisjoint(guard.variables) else None
-    room = slack(guard)
-    # A choice between values, such as the start of a sliding window, is no edge of a tile.
-    if any(isinstance(a, Select) and a.variables & outer.loops.keys() for a in room.atoms()):
-        return None
-    least = lowest(room, running, inner)
-    if least is None or not least.is_moderate:
-        return None
-    if not all(isinstance(atom, Var) for atom in room.atoms() if running & atom.variables):
-        ranges = [within(var, *ends) for var, ends in inner.loops.items()]
-        if not poly.is_possible([*ranges, *outer.conditions, Unary("not", guard)]):
-            return _Full(TRUE, guard)
-    return _Full(simplify(at_least_zero(least), outer), _at_edge(guard, running, least, inner))
-
-
-def _at_edge(guard: Compare, running: frozenset[Var], least: Polynomial, facts: Facts) -> Expr:
-    """The guard in a tile that is not full. With static sizes, what is left there is a constant.
-
-    o * 8 + i < 21      ->      o * 8 < 21 and i < 5
-    """
-    room = slack(guard)
-    terms = room.terms.items()
-    start = Polynomial({m: c for m, c in terms if all(running.isdisjoint(a.variables) for a in m)})
-    step, reach = math.gcd(*(c for m, c in start.terms.items() if m)), (start - least).value
-    if reach is None or not 0 < reach <= step or not facts.nonnegative(start - room):
-        return guard
-    return all_of(at_least_zero(start), at_least_zero(room - start + start.constant % step))
+    if not isinstance(stmt, For) or stmt.var is not loop.var:
+        return (yield _visit(stmt, facts, edges))
+    if again:
+        return (yield _loop(stmt, facts, edges, again))
+    body = yield _visit(stmt.body, facts.inside(stmt.var, stmt.start, stmt.stop), edges)
+    return stmt.replace(body=body)
