@@ -4,6 +4,7 @@ import os
 from functools import partial
 from typing import Any
 
+from tedsl.constants import constants_in
 from tedsl.errors import FileError
 from tedsl.runtime import Kernel, archive
 from tedsl.runtime.kernel import runs_here
@@ -39,4 +40,4 @@ def _kernel(data: dict[str, Any], target: str | None) -> Kernel:
     from tedsl.target import parse_target
 
     machine = parse_target(target or "llvm", data["signature"].get("arithmetic", ()))
-    return compile_program(from_json(data["program"]), machine)
+    return compile_program(from_json(data["program"], constants_in(data["code"])), machine)

@@ -179,7 +179,7 @@ def natural_range(atom: Expr) -> tuple[int, int] | None:
     match atom:
         case Cast(value) if not dtypes.is_float(value.dtype) and dtypes.itemsize(value.dtype) < 8:
             return dtypes.limits(value.dtype)
-        case Unary("bit_length"):
+        case Unary("bit_length" | "popcount"):
             return 0, 64
     return None
 

@@ -250,7 +250,7 @@ def _reach_from_operands(node: Node) -> tuple[float, float]:
         case Cast(value) if not dtypes.is_float(value.dtype) and dtypes.itemsize(value.dtype) < 8:
             low, high = dtypes.limits(value.dtype)
             return float(-low), float(high)
-        case Unary("bit_length"):
+        case Unary("bit_length" | "popcount"):
             return 0.0, 64.0
         case Unary("neg" | "abs", a) | Binary("floordiv", a, _) | Binary("mod", _, a):
             far = max(_reach(a))

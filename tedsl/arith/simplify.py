@@ -29,6 +29,7 @@ from tedsl.ir import (
     Range,
     Recursive,
     Reduction,
+    Reinterpret,
     Select,
     Store,
     Unary,
@@ -75,7 +76,7 @@ def _is_settled(node: Node) -> bool:
     """Whether no facts could simplify further a node that has just been simplified."""
     if isinstance(node, Expr) and is_arithmetic(node):
         return all(isinstance(atom, Var) for atom in polynomial(node).atoms())
-    if not isinstance(node, Load | Store | Cast | Binary | Unary):
+    if not isinstance(node, Load | Store | Cast | Reinterpret | Binary | Unary):
         return False
     parts = (isinstance(x, Const | Var) or x in _settled for x in node.children)
     return not (isinstance(node, Expr) and _is_index_operation(node)) and all(parts)
@@ -128,7 +129,8 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
         done[child] = _at_once(child, facts) or (yield _visit(child, facts))
     if any(old is not new for old, new in done.items()):
         node = node.map_children(done.__getitem__)
-    return _local(node, facts) if isinstance(node, Binary | Compare | Unary | Cast) else node
+    is_operation = isinstance(node, Binary | Compare | Unary | Cast | Reinterpret)
+    return _local(node, facts) if is_operation else node
 
 
 def _select(node: Select, facts: Facts) -> Recursive[Expr]:
@@ -207,7 +209,7 @@ def _index(node: Expr, facts: Facts) -> Recursive[Polynomial]:
 
 
 def _reduction(node: Reduction, facts: Facts) -> Recursive[Reduction]:
-    init, ranges, sources, step = [], [], [], []
+    init, ranges, until, sources, step = [], [], [], [], []
     for value in node.init:
         init.append((yield _visit(value, facts)))
     for each in node.ranges:
@@ -216,6 +218,9 @@ def _reduction(node: Reduction, facts: Facts) -> Recursive[Reduction]:
         facts = facts.inside(each.var, start, stop)
     where = yield _visit(node.where, facts)
     facts = _given(facts, where, True)
+    for value in node.until:
+        until.append((yield _visit(value, facts)))
+        facts = _given(facts, until[-1], False)
     for value in node.sources:
         sources.append((yield _visit(value, facts)))
     for value in node.step:
@@ -226,6 +231,7 @@ def _reduction(node: Reduction, facts: Facts) -> Recursive[Reduction]:
         where=where,
         sources=tuple(sources),
         step=tuple(step),
+        until=tuple(until),
     )
 
 

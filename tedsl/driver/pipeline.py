@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tedsl.codegen.cpu.linking import Linkage, generate_callee
 from tedsl.codegen.cpu.program import generate
 from tedsl.codegen.llvm.machine import assemble
+from tedsl.constants import has_constants, with_constants
 from tedsl.driver import cache
 from tedsl.errors import DTypeError
 from tedsl.ir import Program
-from tedsl.ir.serialize import from_json, to_json
+from tedsl.ir.serialize import from_json, large_constants, to_json
 from tedsl.runtime.kernel import FORMAT, Kernel
 from tedsl.target import Target, parse_target
 from tedsl.target.cpu import Cpu
@@ -101,7 +102,7 @@ def compile_callee(program: Program, target: Target) -> Callee:
     """Compile the body of a finalized program, whose outputs' shapes do not depend on data."""
     assert isinstance(target, Cpu)
     text, linkage = generate_callee(program, target)
-    code, optimized = _assembled(text, target)
+    code, optimized = _object_file(program, text, target)
     return Callee(code, optimized.encode(), linkage)
 
 
@@ -113,9 +114,17 @@ def compile_program(
     assert isinstance(cpu, Cpu)
     linkages = {each: Linkage(*callee.linkage) for each, callee in callees.items()}
     text, signature = generate(program, cpu, linkages.items())
-    code, optimized = _assembled(text, cpu)
+    code, optimized = _object_file(program, text, cpu)
     linked = {linkages[each].symbol: (c.code, c.source) for each, c in callees.items()}
     return Kernel(code, signature, optimized, FORMAT, _Recipe(program), [*linked.values()])
+
+
+def _object_file(program: Program, text: str, cpu: Cpu) -> tuple[bytes, str]:
+    """The machine code of a program's LLVM IR, with its constants, and the optimised IR."""
+    code, optimized = _assembled(text, cpu)
+    if has_constants(code):
+        code = with_constants(code, large_constants(program))
+    return code, optimized
 
 
 def _assembled(text: str, cpu: Cpu) -> tuple[bytes, str]:
@@ -134,7 +143,7 @@ def program_of(kernel: Kernel) -> Program:
     """The finalized program that a kernel was compiled from, in this process or another."""
     assert kernel.recipe is not None
     if not isinstance(kernel.recipe, _Recipe):
-        kernel.recipe = _Recipe(from_json(bytes(kernel.recipe)))
+        kernel.recipe = _Recipe(from_json(bytes(kernel.recipe), kernel.constants))
     return kernel.recipe.program
 
 

@@ -12,6 +12,7 @@ from tedsl.ir.expr import (
     Checked,
     Compare,
     Const,
+    Contents,
     DataSize,
     Expr,
     Failure,
@@ -19,6 +20,7 @@ from tedsl.ir.expr import (
     Range,
     Reduced,
     Reduction,
+    Reinterpret,
     Select,
     Unary,
     Var,
@@ -29,7 +31,7 @@ from tedsl.ir.expr import (
     within,
 )
 from tedsl.ir.node import Node
-from tedsl.ir.printer import Names, show, show_program
+from tedsl.ir.printer import Names, brief, show, show_program
 from tedsl.ir.stmt import (
     NOTHING,
     Allocate,
@@ -64,5 +66,5 @@ from tedsl.ir.traverse import (
 )
 
 # The printer imports every class of node, so none of them can import it.
-Node.__repr__ = show  # type: ignore[assignment,method-assign]
+Node.__repr__ = brief  # type: ignore[assignment,method-assign]
 Program.__repr__ = show_program  # type: ignore[assignment,method-assign]

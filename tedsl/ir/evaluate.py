@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tedsl.ir import dtypes
-from tedsl.ir.expr import Binary, Cast, Compare, Const, Expr, Unary
+from tedsl.ir.expr import Binary, Cast, Compare, Const, Expr, Reinterpret, Unary
 
 
 def _truncdiv(a: Any, b: Any) -> Any:
@@ -22,6 +22,34 @@ def _power(a: Any, b: Any) -> Any:
     return np.power(a, b)
 
 
+_ELEMENTARY: dict[str, Callable[..., Any]] = {
+    "pow": _power,
+    "powi": np.power,
+    "hypot": np.hypot,
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log2": np.log2,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "sigmoid": lambda a: a.dtype.type(np.exp(-np.logaddexp(0, -np.float64(a)))),
+    "erf": lambda a: a.dtype.type(math.erf(a)),
+    "sin": np.sin,
+    "cos": np.cos,
+    "tan": np.tan,
+    "asin": np.asin,
+    "acos": np.acos,
+    "atan": np.atan,
+    "atan2": np.atan2,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "tanh": np.tanh,
+    "asinh": np.asinh,
+    "acosh": np.acosh,
+    "atanh": np.atanh,
+}
+
 UFUNCS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -32,7 +60,6 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "mod": np.mod,
     "truncdiv": _truncdiv,
     "truncmod": np.fmod,
-    "pow": _power,
     "min": np.minimum,
     "max": np.maximum,
     "and": np.bitwise_and,
@@ -48,27 +75,18 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "not": np.invert,
     "bit_length": lambda a: a.dtype.type(int(a).bit_length()),
+    "popcount": lambda a: np.bitwise_count(a.view(f"u{a.itemsize}")).astype(a.dtype),
     "floor": np.floor,
     "ceil": np.ceil,
     "trunc": np.trunc,
     "round": np.rint,
     "sqrt": np.sqrt,
     "rsqrt": lambda a: 1 / np.sqrt(a),
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log2": np.log2,
-    "log1p": np.log1p,
-    "tanh": np.tanh,
-    "sigmoid": lambda a: a.dtype.type(np.exp(-np.logaddexp(0, -np.float64(a)))),
-    "erf": lambda a: a.dtype.type(math.erf(a)),
-    "sin": np.sin,
-    "cos": np.cos,
+    "copysign": np.copysign,
+    **_ELEMENTARY,
 }
 
-APPROXIMATE = frozenset(
-    ["pow", "exp", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "erf", "sin", "cos"]
-)
+APPROXIMATE = frozenset(_ELEMENTARY)
 """Operations whose float result may differ from NumPy's in the last places."""
 
 
@@ -100,6 +118,10 @@ def fold(expr: Expr) -> Expr:
         match expr:
             case Cast(_, dtype):
                 return Const(convert(as_scalar(operands[0]), dtype).item(), dtype)
+            case Reinterpret(_, dtype):
+                # A constant is a Python float, which may not keep the bits of a NaN.
+                bits = as_scalar(operands[0]).view(dtype).item()
+                return expr if math.isnan(bits) else Const(bits, dtype)
             case Binary(op) | Compare(op) | Unary(op) if op != "fused_mul":
                 if op not in APPROXIMATE or dtypes.is_integer(expr.dtype):
                     return Const(UFUNCS[op](*map(as_scalar, operands)).item(), expr.dtype)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tedsl.ir.dtypes import BOOL, INDEX
 from tedsl.ir.node import Node
@@ -12,13 +16,37 @@ from tedsl.ir.node import Node
 _serials = itertools.count()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Contents:
+    """The elements of a constant buffer, as a read-only vector."""
+
+    elements: np.ndarray
+
+    @property
+    def data(self) -> memoryview:
+        return self.elements.view("uint8").data
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is written out as text, where LLVM can see its values."""
+        return self.elements.nbytes <= 4096
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+
 @dataclass(eq=False, repr=False)
 class Buffer:
-    """A dense row-major array. Two buffers are the same only if they are one object."""
+    """A dense row-major array. Two buffers are the same only if they are one object.
+
+    One with `contents` is compiled in, and so is neither a parameter nor allocated.
+    """
 
     name: str
     shape: tuple[Expr, ...]
     dtype: str
+    contents: Contents | None = None
 
     def __repr__(self) -> str:
         return f"Buffer({self.name!r})"
@@ -91,13 +119,21 @@ class Cast(Expr):
     dtype: str
 
 
+class Reinterpret(Expr):
+    """The bits of a float as another dtype of the same width, or the reverse: NumPy's `view`."""
+
+    value: Expr
+    dtype: str
+
+
 class Binary(Expr):
     """`a op b` with the meaning of the NumPy ufunc in `evaluate.UFUNCS`; it never traps.
 
     add sub mul floordiv mod pow: any number.   min max: any dtype; NaN propagates.
-    div: floats.                                truncdiv truncmod: any number, rounding as C does.
+    div atan2 hypot copysign: floats.           truncdiv truncmod: any number, rounding as C does.
     and or xor: bools and integers.             shl shr: integers.
     fused_mul: floats; a product that the sum directly around it takes unrounded, given an FMA.
+    powi: floats; `pow` as products, for a `b` that is a small whole constant.
 
     Both sides are evaluated. An integer to a negative power is rounded towards zero.
     """
@@ -127,8 +163,8 @@ class Unary(Expr):
     """`op(a)`, of `a`'s dtype.
 
     neg abs: any number.     not: bools and integers.     bit_length: integers, of |a|.
-    floor ceil trunc round (halves to even) sqrt rsqrt exp expm1 log log2 log1p tanh sigmoid erf
-    sin cos: floats.
+    popcount: integers, of their bits.
+    floor ceil trunc round (halves to even) sqrt rsqrt, and `evaluate.APPROXIMATE`: floats.
     """
 
     op: str
@@ -202,12 +238,14 @@ class Reduction(Node):
         state = init
         for ranges, outermost first:
             if where:
+                if until: return state
                 operands = sources
                 state = step
         return state
 
     With operands, `step` is an associative and commutative function of `state` and `operands`
     alone, so the iterations may run in any order. With none, it is a fold, whose order is fixed.
+    Only a fold has a condition in `until`, and at most one.
     """
 
     name: str
@@ -218,6 +256,7 @@ class Reduction(Node):
     operands: tuple[Var, ...]
     sources: tuple[Expr, ...]
     step: tuple[Expr, ...]
+    until: tuple[Expr, ...] = ()
 
     def _derived(self) -> dict[str, Any]:
         return {"variables": self.variables.difference(self.bound), "reads": True}

@@ -24,10 +24,12 @@ from tedsl.ir.expr import (
     Load,
     Range,
     Reduced,
+    Reinterpret,
     Select,
     Unary,
     Var,
 )
+from tedsl.ir.highlight import highlighted as highlighted
 from tedsl.ir.node import Node
 from tedsl.ir.stmt import (
     NOTHING,
@@ -70,6 +72,7 @@ _RELATIONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _MIRRORED = {**_RELATIONS, "lt": ">", "le": ">="}
 _LONG_LINE, _LONG_PART = 120, 30
 _LONGEST = 100_000  # Shared subexpressions would otherwise print exponentially long.
+_BRIEF_NODES, _BRIEF_LENGTH = 120, 500
 
 
 class Names:
@@ -170,6 +173,8 @@ class _Printer:
                 return f"{taken} if {test} else {(yield self.operand(b, _TERNARY))}", _TERNARY
             case Reduced():
                 return (yield self.reduced(expr)), _ATOM
+            case Reinterpret(value, dtype):
+                return f"reinterpret({(yield self.listed([value]))}, {dtype})", _ATOM
             case Binary(function, a, b):
                 arguments: tuple[Expr, ...] = (a, b)
             case Unary(function, a) | Cast(a, function):
@@ -194,6 +199,8 @@ class _Printer:
                 text = f"({text})"
                 for var, init in zip(reduction.state, reduction.init, strict=True):
                     text += f", {self.name(var)}={(yield self.listed([init]))}"
+            if reduction.until:
+                text += f", until={(yield self.listed(reduction.until))}"
         return f"{reduction.name}({text})" + (f"[{expr.index}]" if len(items) > 1 else "")
 
     def bounds(self, loop: Range | For) -> Recursive[str]:
@@ -283,12 +290,23 @@ def show(node: Node) -> str:
     return f"{type(node).__name__}({fields})"
 
 
-def highlighted(source: str) -> str:
-    """Python source as HTML, for a notebook."""
-    from pygments import formatters, highlight, lexers
-
-    style = formatters.HtmlFormatter(noclasses=True, nobackground=True)
-    return str(highlight(source, lexers.PythonLexer(), style))
+def brief(node: Node) -> str:
+    """`show`, but an expression fits in a message: `...` stands for its deepest parts."""
+    if not isinstance(node, Expr):
+        return show(node)
+    printer = _Printer()
+    shown: set[Node] = set()
+    level: list[Node] = [node]
+    room = _BRIEF_NODES
+    while level and len(level) <= room:
+        shown.update(level)
+        room -= len(level)
+        level = [child for part in level for child in part.children]
+    hidden = (x for x in level if isinstance(x, Expr) and x.children and x not in shown)
+    printer.named = dict.fromkeys(hidden, "...")
+    printer.budget = 2 * _BRIEF_NODES
+    text = unwind(printer.listed([node]))
+    return text if len(text) <= _BRIEF_LENGTH else text[:_BRIEF_LENGTH] + "..."
 
 
 def show_program(program: Program) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tedsl.ir.dtypes import INDEX, SIZE_LIMIT
 from tedsl.ir.expr import Buffer, Cast, Compare, Const, Expr, Failure, Load, Select, Var
+from tedsl.ir.highlight import highlighted
 from tedsl.ir.node import Node
 
 CACHE_LINE = 64
@@ -222,7 +223,4 @@ class Program:
         return (*listed, *(binding.var for binding in self.bindings))
 
     def _repr_html_(self) -> str:
-        from pygments import formatters, highlight, lexers
-
-        style = formatters.HtmlFormatter(noclasses=True, nobackground=True)
-        return str(highlight(repr(self), lexers.PythonLexer(), style))
+        return highlighted(repr(self))

@@ -2,6 +2,7 @@
 
 from tedsl.lang.broadcast import broadcast_index, broadcast_shapes, elementwise
 from tedsl.lang.compute import compute, keeping_requirements, placeholder
+from tedsl.lang.constants import constant
 from tedsl.lang.ordered import Scan, recurrence, scan, scatter
 from tedsl.lang.requirements import require
 from tedsl.lang.sizes import decided, exact_quotient, scalar, simplified, to_sympy, var

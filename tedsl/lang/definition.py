@@ -143,13 +143,17 @@ def _guarded_children(node: Node) -> list[tuple[Node, tuple[Expr, ...]]]:
             return [(condition, ()), (failure, (_UNKNOWN,)), (value, (condition,))]
         case Write(target, value, when):
             return [(when, ()), (target, (when,)), (value, (when,))]
-        case Reduction(init=init, ranges=ranges, where=where):
-            inside = domain(ranges)
+        case Reduction(init=init, ranges=ranges, where=where, until=until):
+            # A fold that can stop may never reach a point.
+            inside, reached = domain(ranges), (_UNKNOWN,) * len(until)
+            going = (Unary("not", stop) for stop in until if compares_indices(stop))
+            stepping = (*inside, *reached, where, *going)
             return [
                 *((value, ()) for value in init),
-                *((each, inside[:n]) for n, each in enumerate(ranges)),
-                (where, inside),
-                *((value, (*inside, where)) for value in (*node.sources, *node.step)),
+                *((each, (*inside[:n], *reached[:n])) for n, each in enumerate(ranges)),
+                (where, (*inside, *reached)),
+                *((stop, (*inside, *reached, where)) for stop in until),
+                *((value, stepping) for value in (*node.sources, *node.step)),
             ]
     return [(child, ()) for child in node.children]
 

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from tedsl.errors import DTypeError
-from tedsl.ir import Const, Select, Unary, dtypes
+from tedsl.ir import Binary, Const, Select, Unary, dtypes
 from tedsl.ir.evaluate import fold
 from tedsl.lang import operators
 from tedsl.lang.operators import named
@@ -18,6 +18,15 @@ def _float_function(op: str, doc: str) -> Callable[..., Any]:
     def function(x: Value) -> Value:
         dtype = "float64" if x.weak else dtypes.to_float(x.dtype)
         return Value(fold(Unary(op, x.to(dtype))), "literal" if x.weak else "")
+
+    return lifted(named(op, doc, function))
+
+
+def _float_function_of_two(op: str, doc: str) -> Callable[..., Any]:
+    def function(a: Value, b: Value) -> Value:
+        dtype, weak = common_type(a, b)
+        dtype = dtypes.to_float(dtype)
+        return Value(fold(Binary(op, a.to(dtype), b.to(dtype))), "literal" if weak else "")
 
     return lifted(named(op, doc, function))
 
@@ -56,9 +65,11 @@ abs = lifted(operators.abs)
 invert = lifted(operators.invert)
 
 exp = _float_function("exp", "e to the power `x`.")
+exp2 = _float_function("exp2", "2 to the power `x`.")
 expm1 = _float_function("expm1", "`exp(x) - 1`, accurate near 0.")
 log = _float_function("log", "The natural logarithm.")
 log2 = _float_function("log2", "The logarithm to base 2.")
+log10 = _float_function("log10", "The logarithm to base 10.")
 log1p = _float_function("log1p", "`log(1 + x)`, accurate near 0.")
 sqrt = _float_function("sqrt", "The square root.")
 rsqrt = _float_function("rsqrt", "`1 / sqrt(x)`.")
@@ -67,6 +78,19 @@ sigmoid = _float_function("sigmoid", "`1 / (1 + exp(-x))`.")
 erf = _float_function("erf", "The error function.")
 sin = _float_function("sin", "The sine of `x` radians.")
 cos = _float_function("cos", "The cosine of `x` radians.")
+tan = _float_function("tan", "The tangent of `x` radians.")
+asin = _float_function("asin", "The inverse sine, in radians.")
+acos = _float_function("acos", "The inverse cosine, in radians.")
+atan = _float_function("atan", "The inverse tangent, in radians.")
+sinh = _float_function("sinh", "The hyperbolic sine.")
+cosh = _float_function("cosh", "The hyperbolic cosine.")
+asinh = _float_function("asinh", "The inverse hyperbolic sine.")
+acosh = _float_function("acosh", "The inverse hyperbolic cosine.")
+atanh = _float_function("atanh", "The inverse hyperbolic tangent.")
+
+atan2 = _float_function_of_two("atan2", "The angle of the point `(b, a)`, from -pi to pi.")
+hypot = _float_function_of_two("hypot", "`sqrt(a * a + b * b)`, with no needless overflow.")
+copysign = _float_function_of_two("copysign", "`a` with the sign of `b`.")
 
 floor = _rounding("floor", "Round down.")
 ceil = _rounding("ceil", "Round up.")
@@ -80,6 +104,20 @@ def bit_length(x: Value) -> Value:
     if not dtypes.is_integer(x.dtype):
         raise DTypeError(f"bit_length needs an integer, but got {x.dtype}")
     return Value(fold(Unary("bit_length", x.raw)), x.weak)
+
+
+@lifted
+def popcount(x: Value) -> Value:
+    """How many bits of an integer are set. Those of a negative one are its two's complement."""
+    if not dtypes.is_integer(x.dtype):
+        raise DTypeError(f"popcount needs an integer, but got {x.dtype}")
+    return Value(fold(Unary("popcount", x.expr)), "index" if x.weak == "index" else "")
+
+
+@lifted
+def clamp(x: Value, low: Value, high: Value) -> Value:
+    """`minimum(maximum(x, low), high)`."""
+    return minimum(maximum(x, low), high)
 
 
 @lifted

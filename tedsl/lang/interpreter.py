@@ -26,6 +26,7 @@ from tedsl.ir import (
     Recursive,
     Reduced,
     Reduction,
+    Reinterpret,
     Select,
     Unary,
     Var,
@@ -77,15 +78,22 @@ class Interpreter:
         steps = {step for op in ops if isinstance(op, Scan) for step in op.body}
         with np.errstate(all="ignore"):
             for op in ops:
-                if op.definition and op not in steps:
+                if not op.definition:
+                    self._check(op)
+                    if (buffer := op.buffers[0]).contents:
+                        self.arrays[buffer] = buffer.contents.elements.reshape(buffer.tensor.shape)
+                elif op not in steps:
                     self._run(op, op.definition)
+
+    def _check(self, op: Operation) -> None:
+        for check in op.requirements:
+            if not self.value(check.condition):
+                raise unwind(self._error(check.failure, self.scalars))
 
     def _run(self, op: Operation, definition: Definition) -> None:
         body = op.body if isinstance(op, Scan) else ()
         for each in (*body, op):
-            for check in each.requirements:
-                if not self.value(check.condition):
-                    raise unwind(self._error(check.failure, self.scalars))
+            self._check(each)
             for buffer in each.buffers:
                 shape = [int(self.value(size)) for size in buffer.shape]
                 if min(shape, default=0) < 0:
@@ -178,6 +186,8 @@ class Interpreter:
                 value = scope[node]
             case Cast(operand, dtype):
                 value = convert((yield self._value(operand, scope, known)), dtype)
+            case Reinterpret(operand, dtype):
+                value = (yield self._value(operand, scope, known)).view(dtype)
             case Select(condition, a, b):
                 taken = a if (yield self._value(condition, scope, known)) else b
                 value = yield self._value(taken, scope, known)
@@ -199,6 +209,8 @@ class Interpreter:
         for point in self.points(reduction.ranges, scope):
             inner = {**point, **dict(zip(reduction.state, state, strict=True))}
             if (yield self._value(reduction.where, inner, {})):
+                if any((yield self._values(reduction.until, inner, {}))):
+                    break
                 sources = yield self._values(reduction.sources, inner, {})
                 inner.update(zip(reduction.operands, sources, strict=True))
                 state = yield self._values(reduction.step, inner, {})

@@ -136,10 +136,18 @@ max = comm_reducer(functions.maximum, functions.min_value, "max")
 min = comm_reducer(functions.minimum, functions.max_value, "min")
 
 
-def fold(init: Any, step: Callable[[Any], Any], *, axis: Any, where: Any = None) -> Any:
+def fold(
+    init: Any,
+    step: Callable[[Any], Any],
+    *,
+    axis: Any,
+    where: Any = None,
+    until: Callable[[Any], Any] | None = None,
+) -> Any:
     """Start from `init`, and replace it by `step(state)` at each point of `axis`, in order.
 
     The state may be a tuple, and may index tensors, as in a binary search. Only the last is kept.
+    `until(state)` is asked before each step, and ends the fold if it is true.
 
     >>> from tedsl import te
     >>> digits, k = te.placeholder((4,), "int32", name="digits"), te.reduce_axis((0, 4))
@@ -148,6 +156,8 @@ def fold(init: Any, step: Callable[[Any], Any], *, axis: Any, where: Any = None)
     """
     if not callable(step):
         raise DTypeError(f"the step of fold must be a function of the state, but got {step!r}")
+    if not (until is None or callable(until)):
+        raise DTypeError(f"until must be a function of the state, but got {until!r}")
     several = isinstance(init, tuple | list)
     first = tuple(as_value(item).expr for item in _as_tuple(init))
     state = tuple(new_var("state", "data", value.dtype) for value in first)
@@ -159,4 +169,6 @@ def fold(init: Any, step: Callable[[Any], Any], *, axis: Any, where: Any = None)
             raise DefinitionError(
                 f"the init of fold comes before its loops, so it cannot use {span.var.name}"
             )
-    return _results(Reduction("fold", state, first, ranges, test, (), (), following), several)
+    stop = () if until is None else (as_value(until(_packed(state, several))).to(dtypes.BOOL),)
+    reduction = Reduction("fold", state, first, ranges, test, (), (), following, stop)
+    return _results(reduction, several)

@@ -20,6 +20,7 @@ from tedsl.ir import (
     all_of,
     dtypes,
     new_var,
+    rewrite,
     rewrite_reads,
     substitute,
     walk,
@@ -27,13 +28,11 @@ from tedsl.ir import (
 from tedsl.ir.traverse import N
 
 _WIDE = "float32"
+_MOST_FACTORS = 64
 
 
 def _is_narrow(node: Node) -> TypeGuard[Expr]:
-    """Whether it is a float with fewer digits than a float32."""
-    return (
-        isinstance(node, Expr) and dtypes.is_float(node.dtype) and dtypes.itemsize(node.dtype) < 4
-    )
+    return isinstance(node, Expr) and dtypes.is_narrow_float(node.dtype)
 
 
 def _is_float(node: Node, *ops: str) -> TypeGuard[Binary]:
@@ -51,7 +50,7 @@ def _added_fields(reduction: Reduction) -> list[int]:
 
 
 def fuse_products(root: N) -> N:
-    """Mark the products that a fused multiply-add may leave unrounded.
+    """Mark whole powers, and the products that a fused multiply-add may leave unrounded.
 
         a * b + c       c - a * b       sum(a[k] * b[k] for k in ...)
 
@@ -65,7 +64,19 @@ def fuse_products(root: N) -> N:
         node = _skipping_zeros(node)
         return _fused(node, [node.sources[n] for n in _added_fields(node)])
 
-    return _fused(rewrite_reads(root, inside), [])
+    return _fused(rewrite_reads(_whole_powers(root), inside), [])
+
+
+def _whole_powers(root: N) -> N:
+    """Mark the powers that are done as products. A schedule may make other exponents constant."""
+
+    def rule(node: Node) -> Node | None:
+        match node:
+            case Binary("pow", _, Const(float(n))) if n.is_integer() and abs(n) <= _MOST_FACTORS:
+                return node.replace(op="powi")
+        return None
+
+    return rewrite(root, rule, lambda node: not isinstance(node, DataSize))
 
 
 def _skipping_zeros(reduction: Reduction) -> Reduction:

@@ -24,7 +24,7 @@ def parameters(state: State, args: Any) -> tuple[Buffer | Var, ...]:
             _check_listed(state, param)
         params[param] = None
     for buffer in state.readers:
-        if producer(buffer).definition is None and buffer not in params:
+        if producer(buffer).definition is None and not buffer.contents and buffer not in params:
             reader = state.readers[buffer][0].name
             raise DefinitionError(f"{reader} reads {buffer.name}, which is not among the arguments")
     for op in state.outputs:
@@ -43,6 +43,8 @@ def _parameter(arg: Any) -> Buffer | Var:
 
 def _check_listed(state: State, buffer: Buffer) -> None:
     op = producer(buffer)
+    if buffer.contents:
+        raise DefinitionError(f"{buffer.name} is a constant, so it is no argument of a kernel")
     if op.definition is None:
         if find(DataSize, *buffer.shape):
             raise DefinitionError(f"the shape of the input {buffer.name} cannot depend on data")

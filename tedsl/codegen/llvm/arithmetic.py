@@ -40,6 +40,8 @@ class Arithmetic(Conversions):
                 x = self.unary("abs", dtype, x)
                 zeros = b.call(f"llvm.ctlz.{x.type.suffix}", x.type, x, const(I1, False))
                 return b.op("sub", x.type.bits, zeros)
+            case "popcount":
+                return b.intrinsic("ctpop", x)
             case "sqrt":
                 return self.rounded(b.intrinsic("sqrt", x), dtype)
             case "rsqrt":
@@ -84,6 +86,8 @@ class Arithmetic(Conversions):
                 return self.rounded(b.op("f" + op, x, y), dtype)
             case "min" | "max":
                 return self._float_extreme(op, x, y)
+            case "copysign":
+                return b.intrinsic("copysign", x, y)
             case "truncdiv":
                 return self._to_whole("trunc", self._float_binary("div", dtype, x, y))
         return self.rounded(maths.apply(b, op, x, y), dtype)

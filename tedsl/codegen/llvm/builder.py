@@ -109,8 +109,10 @@ def const_vector(element: Type, numbers: Sequence[int | float | None]) -> Value:
 class Module:
     """Functions, declarations and globals, each kept once by name, in order of first use."""
 
-    def __init__(self, has_fma: bool = False, attributes: str = "") -> None:
-        self.has_fma = has_fma
+    def __init__(
+        self, has_fma: bool = False, attributes: str = "", features: Sequence[str] = ()
+    ) -> None:
+        self.has_fma, self.features = has_fma, frozenset(features)
         self.attributes = attributes
         """Given to every function."""
         self._items: dict[str, Builder | str] = {}

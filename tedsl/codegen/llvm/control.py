@@ -140,9 +140,18 @@ class Control:
         self.unit.note_work(*self.trips)
 
     def loop(
-        self, span: For | Range, start: Lanes, stop: Lanes, state: list[Value], body: LoopBody
+        self,
+        span: For | Range,
+        start: Lanes,
+        stop: Lanes,
+        state: list[Value],
+        body: LoopBody,
+        can_stop: bool = False,
     ) -> Recursive[list[Value]]:
-        """A serial loop that carries `state`, until every active lane has reached its `stop`."""
+        """A serial loop that carries `state`, until every active lane has reached its `stop`.
+
+        If it `can_stop` early, the last value of `state` says whether a lane is still running.
+        """
         b = self.b
         start, stop = (
             materialize(b, end) if isinstance(end, Linear) and not cannot_wrap(written) else end
@@ -180,6 +189,12 @@ class Control:
                 self.mask = Mask(going.lanes, ALWAYS)
                 b.branch(going.any, inside, after)
             b.start(inside)
+            if can_stop:
+                running = state[-1]
+                if not is_uniform(running):
+                    going = self.narrowed(running)
+                    self.mask, running = Mask(going.lanes, ALWAYS), going.any
+                b.leave_if(b.op("xor", running, True), after, rare=False)
             self.bind(span.var, index)
             for phi, result in zip(carried, (yield body(state)), strict=True):
                 value = materialize(b, result, phi.value.type.lanes)

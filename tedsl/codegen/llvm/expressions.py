@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from tedsl.codegen.llvm.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
-from tedsl.codegen.llvm.control import Control, cannot_wrap, is_index
+from tedsl.codegen.llvm.constants import constant_address
+from tedsl.codegen.llvm.control import Branch, Control, cannot_wrap, is_index
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.llvm.lanes import ALWAYS, Lanes, Linear, Mask, is_uniform, linear_op, materialize
 from tedsl.codegen.llvm.memory import Access, Memory
@@ -26,6 +27,7 @@ from tedsl.ir import (
     Recursive,
     Reduced,
     Reduction,
+    Reinterpret,
     Select,
     Unary,
     View,
@@ -54,6 +56,8 @@ class Expressions(Control):
 
     def memory(self, buffer: Buffer) -> Memory:
         """Views are worked out where they are used, so that thousands cost no registers."""
+        if buffer.contents:
+            return Memory(constant_address(self.b, buffer.contents), IN_MEMORY[buffer.dtype])
         found, offsets = self.memories[buffer], []
         while isinstance(found, View):
             offsets.append(found.offset)
@@ -122,6 +126,9 @@ class Expressions(Control):
                 return arithmetic.unary(op, node.dtype, *operands)
             case Cast(value, dtype):
                 return arithmetic.cast(operands[0], value.dtype, dtype)
+            case Reinterpret(value, dtype):
+                bits = arithmetic.to_memory(operands[0], value.dtype)
+                return arithmetic.from_memory(b.cast("bitcast", bits, IN_MEMORY[dtype]), dtype)
             case Select():
                 return b.select(*operands)
         raise AssertionError(f"a finalized program holds no {type(node).__name__}")
@@ -208,8 +215,10 @@ class Expressions(Control):
             with self.scope():
                 self.lanes, self.mask = lanes, Mask(mask.lanes, ALWAYS) if mask and lanes else None
                 init = yield self.evaluate(*reduction.init)
+                # A fold that can stop carries one more value: whether it is still running.
+                init += [const(I1, True)] * len(reduction.until)
                 state = [materialize(self.b, value, lanes) for value in init]
-                return (yield self._nest(reduction, 0, state))
+                return (yield self._nest(reduction, 0, state))[: len(reduction.state)]
 
         if not (mask and mask.may_be_empty):
             return (yield run())
@@ -218,17 +227,14 @@ class Expressions(Control):
 
     def _nest(self, reduction: Reduction, depth: int, state: list[Value]) -> Recursive[Any]:
         """The loops of a reduction from `depth` inwards."""
-        for var, value in zip(reduction.state, state, strict=True):
+        for var, value in zip(reduction.state, state, strict=False):
             self.bind(var, value)
         if depth < len(reduction.ranges):
             loop = reduction.ranges[depth]
             start, stop = yield self.evaluate(loop.start, loop.stop)
             self.count_loop(loop, start, stop)
-            return (
-                yield self.loop(
-                    loop, start, stop, state, lambda s: self._nest(reduction, depth + 1, s)
-                )
-            )
+            inner = partial(self._nest, reduction, depth + 1)
+            return (yield self.loop(loop, start, stop, state, inner, bool(reduction.until)))
 
         def step() -> Recursive[list[Lanes]]:
             sources = yield self.evaluate(*reduction.sources)
@@ -236,11 +242,22 @@ class Expressions(Control):
                 self.bind(var, value)
             return (yield self.evaluate(*reduction.step))
 
+        def step_unless_stopped() -> Recursive[list[Lanes]]:
+            going = self.b.op("xor", (yield self.evaluate(*reduction.until))[0], True)
+            return [*(yield self._update_where(going, step, state[:-1])), going]
+
+        point = step_unless_stopped if reduction.until else step
         if reduction.where is TRUE:
-            return (yield step())
+            return (yield point())
         (where,) = yield self.evaluate(reduction.where)
-        if is_uniform(where):
-            return (yield self.choose(where, step, lambda: _given(state), self.lanes))
-        self.mask = self.narrowed(where)
-        results = zip((yield step()), state, strict=True)
-        return [self.b.select(where, materialize(self.b, new), old) for new, old in results]
+        return (yield self._update_where(where, point, state))
+
+    def _update_where(
+        self, condition: Value, update: Branch, state: list[Value]
+    ) -> Recursive[list[Value]]:
+        """The results of `update` in the lanes where the condition holds, and `state` in others."""
+        if is_uniform(condition):
+            return (yield self.choose(condition, update, lambda: _given(state), self.lanes))
+        self.mask = self.narrowed(condition)
+        results = zip((yield update()), state, strict=True)
+        return [self.b.select(condition, materialize(self.b, new), old) for new, old in results]

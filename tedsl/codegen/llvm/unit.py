@@ -20,7 +20,7 @@ class Unit:
             f'"target-cpu"="{"x86-64" if cpu.is_x86 else "generic"}" "tune-cpu"="{cpu.name}" '
             f'"target-features"="{features}" "prefer-vector-width"="512"'
         )
-        self.cpu, self.module = cpu, Module(cpu.has_fma, attributes)
+        self.cpu, self.module = cpu, Module(cpu.has_fma, attributes, cpu.features)
         self.functions: dict[Program, str] = {}
         self.failures: dict[tuple[str, tuple[str | None, ...]], int] = {}
         self.late_outputs: set[Buffer] = set()

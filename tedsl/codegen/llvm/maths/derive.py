@@ -124,6 +124,8 @@ def fits(bits: int) -> Iterator[tuple[str, str, Fit]]:
 
     yield "ln2", "ln 2; the head times any exponent is exact", pieces(mp.ln2, digits - 12, digits)
     yield "half_pi", "pi / 2", pieces(mp.pi / 2, digits, digits, digits)
+    yield "log10_2", "log10(2), like ln 2", pieces(mp.log10(2), digits - 12, digits)
+    yield "log10_e", "log10(e)", pieces(1 / mp.ln10, digits, digits)
 
     # Floats are twice as far apart above 1, so the error there may be twice as large.
     powers = range(1, 6 if single else 12)
@@ -139,6 +141,10 @@ def fits(bits: int) -> Iterator[tuple[str, str, Fit]]:
     yield "sin", "sin(r) = r + r^3 P(r^2)", found
     found = fit(mp.cos, angles, range(2, 9 if single else 15, 2), lambda r: 1)
     yield "cos", "cos(r) = 1 + r^2 P(r^2)", found
+    found = fit(mp.asin, (0, mp.mpf(0.5)), range(3, 12 if single else 26, 2), lambda s: s)
+    yield "asin", "asin(s) = s + s^3 P(s^2)", found
+    found = fit(mp.atan, (0, mp.mpf(1)), range(3, 18 if single else 42, 2), lambda t: t)
+    yield "atan", "atan(t) = t + t^3 P(t^2)", found
 
     stop = 3.92 if single else 5.93
     yield "erf_stop", "Where erf rounds to 1", ([stop], float(mp.erfc(stop)))

@@ -1,7 +1,10 @@
-"""exp, and the functions made of it: expm1, sigmoid, tanh and erf.
+"""exp, and the functions made of it: exp2, expm1, sigmoid, tanh and erf.
 
 All start from `x = n ln 2 + r`, with `n` whole and `|r| <= ln(2) / 2`. A NaN passes through the
 clamps and `r` to the result, so it needs no instruction of its own.
+
+Intel's processors take a slow path when a result underflows, even to zero. So a lane whose result
+is zero computes something else, which is then replaced.
 """
 
 import math
@@ -32,13 +35,9 @@ def minus_ln2s(x: Float, n: Float) -> Float:
     return muladd(n, -tail, muladd(n, -head, x))
 
 
-def exp_range(x: Float) -> tuple[float, float]:
-    """Arguments outside this have an exp of 0 or infinity.
-
-    The low end is far below the subnormals, so that what is clamped to it underflows outright,
-    and does not take the slow path that processors have for subnormal results.
-    """
-    return -(x.format.bias + _SHIFT - 4) * LN2, (x.format.bias + 2) * LN2
+def exponent_range(x: Float) -> tuple[float, float]:
+    """A power of two whose exponent is outside this rounds to 0 or infinity."""
+    return -(x.format.bias + x.format.fraction), x.format.bias + 2
 
 
 def _vscalef(p: Float, n: Float) -> Float:
@@ -48,17 +47,20 @@ def _vscalef(p: Float, n: Float) -> Float:
     return p.like(p.builder.call(name, type, p.value, n.value, p.value, every_lane, usual_rounding))
 
 
-def exp_from(x: Float, reduced: Callable[[Float], Float]) -> Float:
-    """`reduced(n) * 2**n`, rounded once, for `x` within `exp_range`.
-
-    `2**n` may be no float. AVX-512 has an instruction that copes; two factors give the same bits.
-    """
-    n, biased_twice = nearest_multiple(x, LN2, x.format.bias)
-    p, type = reduced(n), x.value.type
-    if type.lanes * type.bits >= 512 and "+avx512f" in x.builder.module.attributes:
-        return in_parts(_vscalef, 512 // type.bits, p, n)
-    last = where(x.negative, x.constant(2.0**-_SHIFT), 2.0**_SHIFT)
-    return p * (biased_twice.bits - last.bits).as_float * last
+def exp_from(x: Float, step: float, reduced: Callable[[Float, Float], Float]) -> Float:
+    """`2 ** (x / step)`, given `reduced(x, n)`, which is that over `2**n`."""
+    low, high = exponent_range(x)
+    vanishes = x < low * step
+    x = where(vanishes, 0, x.at_most(high * step))
+    n, biased_twice = nearest_multiple(x, step, x.format.bias)
+    p, type = reduced(x, n), x.value.type
+    # 2**n may be no float. AVX-512 has an instruction that copes; two factors give the same bits.
+    if type.lanes * type.bits >= 512 and "avx512f" in x.builder.module.features:
+        result = in_parts(_vscalef, 512 // type.bits, p, n)
+    else:
+        last = where(x.negative, x.constant(2.0**-_SHIFT), 2.0**_SHIFT)
+        result = p * (biased_twice.bits - last.bits).as_float * last
+    return where(vanishes, 0, result)
 
 
 def _exp_reduced(r: Float) -> Float:
@@ -68,8 +70,11 @@ def _exp_reduced(r: Float) -> Float:
 
 
 def exp(x: Float) -> Float:
-    x = x.clamped(*exp_range(x))
-    return exp_from(x, lambda n: _exp_reduced(minus_ln2s(x, n)))
+    return exp_from(x, LN2, lambda x, n: _exp_reduced(minus_ln2s(x, n)))
+
+
+def exp2(x: Float) -> Float:
+    return exp_from(x, 1, lambda x, n: _exp_reduced((x - n) * LN2))
 
 
 def expm1(x: Float) -> Float:
@@ -84,8 +89,9 @@ def expm1(x: Float) -> Float:
 
 def sigmoid(x: Float) -> Float:
     # Both sides of 1 / (1 + exp(-x)) are scaled down, so the division can give a subnormal.
-    # At the lower clamp `power` is infinite, which gives 0.
-    x = x.clamped(-(x.format.bias + 1 + _SHIFT) * LN2, 40)
+    # Where it would give 0, `power` is made infinite, which gives that without an underflow.
+    vanishes = x < exponent_range(x)[0] * LN2
+    x = where(vanishes, -(x.format.bias + 1 + _SHIFT) * LN2, x.at_most(40))
     n, power = nearest_multiple(x, -LN2, -_SHIFT)
     one = 2.0**-_SHIFT
     return one / muladd(_exp_reduced(minus_ln2s(-x, n)), power, one)

@@ -1,16 +1,22 @@
-"""log, log2 and log1p, from `x = (1 + f) * 2**k` with `1 + f` between sqrt(1/2) and sqrt(2)."""
+"""Logarithms, from `x = (1 + f) * 2**k` with `1 + f` between sqrt(1/2) and sqrt(2)."""
 
 import math
 
-from tedsl.codegen.llvm.maths.exact import split, split_normal
+from tedsl.codegen.llvm.maths.exact import split, split_normal, two_product, two_sum
 from tedsl.codegen.llvm.maths.lanes import Float, horner, muladd, where
 
 
-def _log1p_reduced(f: Float) -> Float:
+def _shortfall(f: Float) -> tuple[Float, Float]:
+    """Two factors of `f - log(1 + f)`."""
     # log(1 + f) = 2 atanh(s). As 2 s = f - s f, the rounding of s only touches the lesser term.
     s = f / (f + 2)
     square = s * s
-    return muladd(-s, muladd(-square, horner(square, f.format.tables["log"]), f), f)
+    return s, muladd(-square, horner(square, f.format.tables["log"]), f)
+
+
+def _log1p_reduced(f: Float) -> Float:
+    s, factor = _shortfall(f)
+    return muladd(-s, factor, f)
 
 
 def _plus_ln2s(x: Float, k: Float) -> Float:
@@ -32,6 +38,19 @@ def log(x: Float) -> Float:
 def log2(x: Float) -> Float:
     m, k = split(x)
     return with_log_limits(x, muladd(_log1p_reduced(m - 1), 1 / math.log(2), k))
+
+
+def log10(x: Float) -> Float:
+    # The large terms are summed without loss, so that a power of ten gives a whole number.
+    m, k = split(x)
+    f = m - 1
+    s, factor = _shortfall(f)
+    log10_e, e_tail = x.format.tables["log10_e"]
+    log10_2, two_tail = x.format.tables["log10_2"]
+    product, tail = two_product(f, x.constant(log10_e))
+    total, lost = two_sum(k * log10_2, product)
+    tail = muladd(k, two_tail, muladd(f, e_tail, tail + lost))
+    return with_log_limits(x, total + muladd(s * factor, -log10_e, tail))
 
 
 def log1p(x: Float) -> Float:

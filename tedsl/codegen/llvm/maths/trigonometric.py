@@ -1,4 +1,4 @@
-"""sin and cos, from `|x| = n pi / 2 + r` with `n` whole and `|r| <= pi / 4`."""
+"""sin, cos and tan, from `|x| = n pi / 2 + r` with `n` whole and `|r| <= pi / 4`."""
 
 import math
 from collections.abc import Callable
@@ -71,13 +71,28 @@ def _reduce_far(x: Float) -> tuple[Bits, Float]:
     return n, where(x < math.inf, r.narrowed_to(x), math.nan)
 
 
-def _sine(n: Bits, r: Float) -> Float:
-    """`sin(n pi / 2 + r)`."""
+def _sine_and_cosine(r: Float) -> tuple[Float, Float]:
     tables, square = r.format.tables, r * r
     sine = muladd(r * square, horner(square, tables["sin"]), r)
-    cosine = horner(square, [1, *tables["cos"]])
+    return sine, horner(square, [1, *tables["cos"]])
+
+
+def _sine(n: Bits, r: Float) -> Float:
+    """`sin(n pi / 2 + r)`."""
+    sine, cosine = _sine_and_cosine(r)
     top = r.format.width - 1
     return where((n << top).as_float.negative, cosine, sine).flipped(n >> 1 << top)
+
+
+def _tangent(n: Bits, r: Float) -> Float:
+    """`tan(n pi / 2 + r)`."""
+    sine, cosine = _sine_and_cosine(r)
+    odd = (n << r.format.width - 1).as_float.negative
+    return where(odd, -cosine, sine) / where(odd, sine, cosine)
+
+
+def _far_tan(a: Float) -> Float:
+    return _tangent(*_reduce_far(a))
 
 
 def _far_sin(a: Float) -> Float:
@@ -107,3 +122,8 @@ def cos(x: Float) -> Float:
     a = abs(x)
     n, r = _reduce_near(a)
     return _unless_far(a, _sine(n + 1, r), _far_cos)
+
+
+def tan(x: Float) -> Float:
+    a = abs(x)
+    return _unless_far(a, _tangent(*_reduce_near(a)), _far_tan).flipped(x.sign_bit)
