@@ -30,9 +30,9 @@ def has_constants(code: bytes) -> bool:
     return _MAGIC in code
 
 
-def constants_in(code: bytes) -> dict[str, memoryview]:
-    """The contents of each constant of an object file, by digest."""
-    return {digest: memoryview(code)[place] for digest, place in _places(code)}
+def constants_in(*objects: bytes) -> dict[str, memoryview]:
+    """The contents of each constant of some object files, by digest."""
+    return {digest: memoryview(code)[at] for code in objects for digest, at in _places(code)}
 
 
 def with_constants(code: bytes, contents: Mapping[str, memoryview]) -> bytes:

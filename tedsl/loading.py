@@ -40,4 +40,5 @@ def _kernel(data: dict[str, Any], target: str | None) -> Kernel:
     from tedsl.target import parse_target
 
     machine = parse_target(target or "llvm", data["signature"].get("arithmetic", ()))
-    return compile_program(from_json(data["program"], constants_in(data["code"])), machine)
+    constants = constants_in(data["code"], *(code for code, _ in data.get("linked", ())))
+    return compile_program(from_json(data["program"], constants), machine)

@@ -21,5 +21,6 @@ def verify(program: Program) -> Program:
                 assert kind is not LoopKind.UNROLLED, f"{var} is not unrolled"
                 fixed = start is ZERO and isinstance(stop, Const) and stop.value <= WIDEST_VECTOR
                 assert fixed or kind is not LoopKind.VECTOR, f"{var} is not a vector"
-    assert used <= available, f"no storage for {used - available}"
+    missing = [buffer for buffer in used - available if not buffer.contents]
+    assert not missing, f"no storage for {missing}"
     return program

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self, SupportsBytes
 
 import llvmlite.binding as llvm
 
+from tedsl.constants import constants_in
 from tedsl.errors import ArgumentError, FileError, TargetError
 from tedsl.runtime import native, threads
 from tedsl.runtime.archive import Storable
@@ -67,6 +68,11 @@ class Kernel(Storable):
     @property
     def name(self) -> str:
         return self.signature.name
+
+    @property
+    def constants(self) -> dict[str, memoryview]:
+        """The contents of the large constants in its machine code, by digest."""
+        return constants_in(self.parts[0], *(code for code, _ in self.linked))
 
     def get_source(self, format: str = "ll") -> str:
         """The optimised LLVM IR ("ll") or the assembly ("asm")."""

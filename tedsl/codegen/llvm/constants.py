@@ -20,7 +20,7 @@ def _definition(contents: Contents) -> str:
     size = len(contents.data)
     type = f"<{{[{HEADER_BYTES} x i8], [{size} x i8]}}>"
     room = f"<{{{_array(header(contents.digest, size))}, [{size} x i8] zeroinitializer}}>"
-    return f"hidden externally_initialized constant {type} {room}"
+    return f"weak_odr hidden externally_initialized constant {type} {room}"
 
 
 def _array(data: bytes) -> str:

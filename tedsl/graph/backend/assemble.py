@@ -19,6 +19,7 @@ import numpy as np
 
 from tedsl import ir
 from tedsl.arith import simplify
+from tedsl.constants import constants_in
 from tedsl.driver import Callee, compile_program
 from tedsl.graph.backend.compiling import Arguments, Options, compile_groups
 from tedsl.graph.backend.dataflow import Dataflow, Step
@@ -124,7 +125,8 @@ class _Assembler:
             if group.is_dynamic:
                 self.kernels[group] = Kernel.from_data(compiled)
                 continue
-            self.programs[group] = program = from_json(compiled["program"])
+            constants = constants_in(compiled["callee"][0])
+            self.programs[group] = program = from_json(compiled["program"], constants)
             self.callees[program] = Callee(*compiled["callee"])
             if self.options.groups is not None:
                 self.options.groups[program] = group
