@@ -94,6 +94,10 @@ class Kernel(Storable):
         """
         from tedsl.runtime.export import export
 
+        if self.constants:
+            raise ArgumentError(
+                f"{self.name} holds a constant of over 4 KiB, and cannot be exported"
+            )
         export(self.signature, self.get_source(), path, name)
 
     def as_data(self) -> dict[str, Any]:

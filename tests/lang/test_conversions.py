@@ -77,7 +77,7 @@ def test_popcount_and_clamp(dtype):
 
 
 def test_a_clamped_index_needs_no_check():
-    x, at = te.placeholder((te.var("n") + 1,)), te.placeholder((9,), "int32")
+    x, at = te.placeholder((te.var("n") + 1,)), te.placeholder((9,), "int64")
     picked = te.compute((9,), lambda i: x[te.clamp(at[i], 0, x.shape[0] - 1)])
     assert "checked" not in str(tedsl.lower(te.create_schedule(picked), [x, at, picked]))
 
