@@ -69,7 +69,7 @@ from topi.indexing import (
     take_along_axis,
 )
 from topi.layout import layout_transform
-from topi.ordering import argsort, argwhere, cumprod, cumsum, sort, topk
+from topi.ordering import argsort, argwhere, cumprod, cumsum, searchsorted, sort, topk
 from topi.reduction import (
     all,
     any,
@@ -87,7 +87,7 @@ from topi.reduction import (
     variance,
 )
 from topi.reshaping import expand_dims, reshape, reshape_like, squeeze
-from topi.slicing import slice_like, split, split_with_sizes, strided_slice
+from topi.slicing import slice_like, sliding_window, split, split_with_sizes, strided_slice
 from topi.unary import (
     abs,
     bitwise_not,
@@ -214,11 +214,13 @@ __all__ = [
     "scatter_add",
     "scatter_nd",
     "scatter_slices",
+    "searchsorted",
     "shape_of",
     "sigmoid",
     "sign",
     "sin",
     "slice_like",
+    "sliding_window",
     "sort",
     "space_to_depth",
     "split",

@@ -25,7 +25,7 @@ from topi.shapes import (
 from topi.signature import DType, DynamicSize, Operand, Scalar, Size, operator
 
 
-def _from_either_end(position: Value, size: Any) -> Any:
+def from_either_end(position: Value, size: Any) -> Any:
     """Count a negative position from the end. One out of range is kept, for the error to show."""
     if position.dtype in dtypes.UNSIGNED:
         return position
@@ -43,7 +43,7 @@ Reduction: TypeAlias = Literal["update", "add", "mul", "max", "min"]
 
 _COMBINE = {"update": None, "add": "add", "mul": functions.multiply, "max": "max", "min": "min"}
 _MODES = {
-    "raise": _from_either_end,
+    "raise": from_either_end,
     "clip": _clamped,
     "wrap": lambda position, size: position.astype("int64") % size,
     "fast": lambda position, size: position,
@@ -102,7 +102,7 @@ def take_along_axis(data: Tensor, indices: Tensor, axis: int | None = -1) -> Ten
     def element(*index: Any) -> Any:
         position = indices[broadcast_index(indices.shape, shape, index)]
         line = broadcast_index(lines, shape, index)
-        return data[replaced(line, axis, _from_either_end(position, data.shape[axis]))]
+        return data[replaced(line, axis, from_either_end(position, data.shape[axis]))]
 
     return te.compute(shape, element, name="take_along_axis")
 
@@ -111,7 +111,7 @@ def _along_axis(
     data: Tensor, indices: Tensor, axis: int, index: Sequence[Size]
 ) -> tuple[Size, ...]:
     """The element of `data` that `indices[index]` names on `axis`."""
-    return replaced(index, axis, _from_either_end(indices[index], data.shape[axis]))
+    return replaced(index, axis, from_either_end(indices[index], data.shape[axis]))
 
 
 @operator
@@ -153,7 +153,7 @@ def _point(
     """The element of `data` that stands at `index` of `_points_shape`."""
     outer, rest = index[: indices.ndim - 1], index[indices.ndim - 1 :]
     sizes = data.shape[batch_dims : batch_dims + indices.shape[0]]
-    at = [_from_either_end(indices[(n, *outer)], size) for n, size in enumerate(sizes)]
+    at = [from_either_end(indices[(n, *outer)], size) for n, size in enumerate(sizes)]
     return (*index[:batch_dims], *at, *rest)
 
 

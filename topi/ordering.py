@@ -10,6 +10,7 @@ from tedsl.lang import Tensor, Value, as_value, simplified
 from topi.reshaping import along, flattened, reshaped, with_axis_in_middle
 from topi.shapes import (
     accumulator,
+    check_rank,
     clamped,
     fixed,
     narrowed,
@@ -111,6 +112,30 @@ def first_above(rising: Tensor, value: Any) -> Any:
     """The position of the first element of a sorted vector that is above `value`."""
     (size,) = rising.shape
     return _bisect(0, size, te.bit_length(size), lambda at: rising[clamped(at, size)] <= value)
+
+
+@operator
+def searchsorted(data: Tensor, values: Tensor, side: Literal["left", "right"] = "left") -> Tensor:
+    """Where each value would go in a sorted vector: before its equals, or after them.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.searchsorted)(np.array([1, 3, 3, 7]), np.array([3, 8]))
+    array([1, 4])
+    """
+    check_rank(data, 1, "data")
+    (size,) = data.shape
+    te.require(size > 0, "searchsorted: data cannot be empty")
+
+    def place(value: Value) -> Value:
+        def passed(at: Value) -> Value:
+            item = data[clamped(at, size)]
+            return (
+                _precedes(item, value, False) if side == "left" else ~_precedes(value, item, False)
+            )
+
+        return _bisect(0, size, te.bit_length(size), passed)
+
+    return te.compute(values.shape, lambda *index: place(values[index]), name="searchsorted")
 
 
 def _precedes(a: Value, b: Value, descending: bool) -> Any:

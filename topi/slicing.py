@@ -14,6 +14,7 @@ from topi.shapes import (
     named,
     normalize_axes,
     normalize_axis,
+    replaced,
     shape_from,
     sizes_from,
 )
@@ -26,7 +27,7 @@ _FAR = 2**47  # Past the end of any array, yet allowed as a size that is read fr
 _MOST_SECTIONS = 10_000
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     """The positions `start + i * step` for i below `length`."""
 
     start: Any
@@ -50,7 +51,7 @@ def _limited(number: Any) -> Any:
     return te.maximum(te.minimum(number, _FAR), -_FAR) if is_read(number) else number
 
 
-def _window(size: Any, begin: Any, end: Any, step: Any = 1) -> _Window:
+def window(size: Any, begin: Any, end: Any, step: Any = 1) -> Window:
     """Python's `begin:end:step` on an axis.
 
     Each end is clamped on one side only, since passing the other leaves the slice empty anyway.
@@ -69,22 +70,22 @@ def _window(size: Any, begin: Any, end: Any, step: Any = 1) -> _Window:
     distance = te.if_then_else(forward, above - first, last - below)
     length = te.maximum((distance - 1) // abs(step) + 1, 0)
     start = te.if_then_else(forward, first, last)
-    return _Window(named(start, "slice.start"), named(length, "slice.length"), step)
+    return Window(named(start, "slice.start"), named(length, "slice.length"), step)
 
 
-def _sized_window(size: Any, begin: Any, length: Any) -> _Window:
+def _sized_window(size: Any, begin: Any, length: Any) -> Window:
     """`length` positions from `begin`, as far as the axis goes; all the rest if it is negative."""
-    rest = _window(size, begin, None)
+    rest = window(size, begin, None)
     if length is None:
         return rest
     wanted = te.if_then_else(length < 0, rest.length, te.minimum(_limited(length), rest.length))
-    return _Window(rest.start, named(wanted, "slice.length"))
+    return Window(rest.start, named(wanted, "slice.length"))
 
 
-def _sliced(data: Tensor, windows: Mapping[int, _Window], name: str) -> Tensor:
-    every = [windows.get(axis, _Window(0, size)) for axis, size in enumerate(data.shape)]
+def _sliced(data: Tensor, windows: Mapping[int, Window], name: str) -> Tensor:
+    every = [windows.get(axis, Window(0, size)) for axis, size in enumerate(data.shape)]
     return te.compute(
-        [window.length for window in every],
+        [w.length for w in every],
         lambda *index: data[
             [simplified(w.start + i * w.step) for w, i in zip(every, index, strict=True)]
         ],
@@ -148,7 +149,7 @@ def strided_slice(
         if slice_mode == "clamp" and first is not None:
             inside = te.maximum(first, -data.shape[axis])
             first = simplified(te.if_then_else(step < 0, inside, first))
-        windows[axis] = _window(data.shape[axis], first, last, step)
+        windows[axis] = window(data.shape[axis], first, last, step)
     return _sliced(data, windows, "strided_slice")
 
 
@@ -165,7 +166,7 @@ def slice_like(data: Tensor, shape_like: Tensor, axes: Axes = None) -> Tensor:
     for axis in normalize_axes(shared if axes is None else axes, data.ndim):
         message = f"slice_like: cannot cut axis {axis} of {data.shape} to {shape_like.shape}"
         te.require(axis in shared and shape_like.shape[axis] <= data.shape[axis], message)
-        windows[axis] = _Window(0, shape_like.shape[axis])
+        windows[axis] = Window(0, shape_like.shape[axis])
     return _sliced(data, windows, "slice_like")
 
 
@@ -187,10 +188,10 @@ def split(data: Tensor, indices_or_sections: DynamicSizes, axis: int = 0) -> tup
             raise ArgumentError(f"there can be 1 to {_MOST_SECTIONS} sections, but got {cuts}")
         te.require(size % cuts == 0, f"split: cannot cut {size} into {cuts} equal sections")
         length = exact_quotient(size, cuts)
-        windows = [_Window(n * length, length) for n in range(cuts)]
+        windows = [Window(n * length, length) for n in range(cuts)]
     elif isinstance(cuts, Sequence) or (isinstance(cuts, Tensor) and cuts.ndim):
         points = [None, *sizes_from(cuts, "indices_or_sections"), None]
-        windows = [_window(size, begin, end) for begin, end in pairwise(points)]
+        windows = [window(size, begin, end) for begin, end in pairwise(points)]
     else:
         raise DTypeError(f"the number of sections must be static, but got {as_value(cuts)}")
     return tuple(_sliced(data, {axis: w}, f"split.{n}") for n, w in enumerate(windows))
@@ -209,5 +210,24 @@ def split_with_sizes(data: Tensor, sizes: DynamicSizes, axis: int = 0) -> tuple[
     axis, lengths = normalize_axis(axis, data.ndim), shape_from(sizes, "split_with_sizes", "sizes")
     size = data.shape[axis]
     te.require(sum(lengths) == size, f"the lengths {lengths} do not add up to {size}")
-    windows = map(_Window, accumulate(lengths, initial=0), lengths)
+    windows = map(Window, accumulate(lengths, initial=0), lengths)
     return tuple(_sliced(data, {axis: w}, f"split.{n}") for n, w in enumerate(windows))
+
+
+@operator
+def sliding_window(data: Tensor, size: Size, axis: int = -1) -> Tensor:
+    """Every run of `size` elements along an axis. The elements of a run lie on a new last axis.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.sliding_window)(np.arange(4), 3)
+    array([[0, 1, 2],
+           [1, 2, 3]])
+    """
+    axis = normalize_axis(axis, data.ndim)
+    message = f"sliding_window: a window of {size} does not fit axis {axis} of {data.shape}"
+    te.require((size >= 0) & (size <= data.shape[axis]), message)
+    return te.compute(
+        (*replaced(data.shape, axis, data.shape[axis] - size + 1), size),
+        lambda *index: data[replaced(index[:-1], axis, index[axis] + index[-1])],
+        name="sliding_window",
+    )

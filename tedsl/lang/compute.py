@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from tedsl.errors import DefinitionError, DTypeError
 from tedsl.ir import ZERO, Expr, Load, Range, dtypes, new_var
 from tedsl.lang.definition import Definition, Write, buffers_read
+from tedsl.lang.numpy_syntax import as_formula
 from tedsl.lang.requirements import claim_requirements, requirements
 from tedsl.lang.sizes import as_shape, check_name
 from tedsl.lang.tensor import Operation, Output, Tensor
@@ -44,7 +45,7 @@ def compute(
     if not isinstance(attrs, Mapping | None):
         raise DTypeError(f"the attrs of {name} must be a mapping, but got {attrs!r}")
     axes = axes_for(fcompute, as_shape(shape, check_name(name)), name)
-    result = fcompute(*map(Axis, axes))
+    result = as_formula(fcompute, *map(Axis, axes))
     several = isinstance(result, tuple | list)
     if result is None or (several and not result):
         raise DefinitionError(f"the function of {name} must return a value, but gave {result!r}")

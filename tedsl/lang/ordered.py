@@ -29,6 +29,7 @@ from tedsl.ir import (
 from tedsl.lang import functions
 from tedsl.lang.compute import axes_for, checked
 from tedsl.lang.definition import Definition, Fill, Write, accesses, domain, earlier, in_bounds
+from tedsl.lang.numpy_syntax import as_formula
 from tedsl.lang.promotion import promoted
 from tedsl.lang.requirements import claim_requirements, require
 from tedsl.lang.sizes import as_shape, check_name
@@ -63,7 +64,7 @@ def recurrence(
     axes = axes_for(fcompute, buffer.shape, name, skip=1)
     op = Operation(name, [buffer])
     index = tuple(axis.var for axis in axes)
-    value = _stored(fcompute(buffer.tensor, *map(Axis, axes)), buffer.dtype, name)
+    value = _stored(as_formula(fcompute, buffer.tensor, *map(Axis, axes)), buffer.dtype, name)
     read = [load.buffer for load in loads(value) if load.buffer is not buffer]
     if op in producers_first(other.op for other in read if isinstance(other, Output)):
         raise DefinitionError(
@@ -150,7 +151,7 @@ def scatter(
         )
     buffer = Output(check_name(name), init.buffer.shape, init.dtype)
     axes = axes_for(fwrite, as_shape(domain, name), name)
-    write = fwrite(*map(Axis, axes))
+    write = as_formula(fwrite, *map(Axis, axes))
     if not isinstance(write, tuple | list) or len(write) not in (2, 3):
         raise DefinitionError(
             f"the function of {name} must give (index, value[, when]), but gave {write!r}"

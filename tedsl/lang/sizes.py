@@ -11,7 +11,7 @@ from tedsl.ir import Const, DataSize, Expr, Var, dtypes, new_var, walk
 from tedsl.lang.definition import check_fixed
 from tedsl.lang.requirements import require as require  # Pickles look for it here.
 from tedsl.lang.requirements import requirements as requirements
-from tedsl.lang.value import Value, as_index, as_value, size_value
+from tedsl.lang.value import Operand, Value, as_index, as_value, size_value
 
 if TYPE_CHECKING:
     import sympy
@@ -49,7 +49,10 @@ def as_size(size: Any, role: str = "a size") -> Expr:
 
 def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
     """A shape as users give it, a lone size included."""
-    sizes = shape if isinstance(shape, tuple | list | range) or np.ndim(shape) == 1 else [shape]
+    lone = isinstance(shape, Operand) or (
+        not isinstance(shape, tuple | list) and not np.ndim(shape)
+    )
+    sizes = [shape] if lone else shape
     if len(sizes) > MOST_AXES:
         raise ShapeError(f"{name} has {len(sizes)} axes, but the limit is {MOST_AXES}")
     return tuple(as_size(size, f"a size of {name}") for size in sizes)

@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tedsl.errors import BoundsError, DTypeError, ShapeError
 from tedsl.ir import Buffer, Check, Expr, Load
 from tedsl.lang.definition import Definition, buffers_read, main_reduction
+from tedsl.lang.numpy_syntax import NumPySyntax, is_in_formula, syntax
 from tedsl.lang.value import Array, Axis, Operand, Value, as_index, size_value
-
-# NumPy's syntax on a tensor defines new tensors, so it is written above this file. This table of
-# the modules that hold it is the one link upwards.
-_SYNTAX = {
-    "elementwise": "tedsl.lang.broadcast",
-    "compare": "tedsl.lang.broadcast",
-}
-
-
-def _syntax(name: str) -> Callable[..., Any]:
-    return getattr(import_module(_SYNTAX[name]), name)
 
 
 class Output(Buffer):
@@ -111,7 +101,11 @@ class Operation:
         return f"{self.definition.kind if self.definition else 'placeholder'}({self.name!r})"
 
 
-class Tensor(Array):
+def _augmented(operate: Callable[..., Any], symbol: str) -> Callable[..., Any]:
+    return lambda self, other: syntax("augmented")(self, operate(self, other), symbol)
+
+
+class Tensor(NumPySyntax, Array):
     """An array whose contents are defined, not yet computed. Index it to read an element."""
 
     def __init__(self, buffer: Output) -> None:
@@ -138,29 +132,42 @@ class Tensor(Array):
     def op(self) -> Operation:
         return self.buffer.op
 
-    def __getitem__(self, indices: Any) -> Any:
-        return _index(self, (), indices)
+    def __getitem__(self, key: Any) -> Any:
+        indices = key if isinstance(key, tuple | list) else (key,)
+        return self(*indices) if _is_formula(indices) else syntax("getitem")(self, key)
 
     def __call__(self, *indices: Any) -> Any:
-        return self[indices]
+        """An element, as a formula reads it."""
+        return _index(self, (), indices)
 
     def _elementwise(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Tensor:
-        return _syntax("elementwise")(function, *operands, name=function.__name__)
+        return syntax("elementwise")(function, *operands, name=function.__name__)
 
     def __matmul__(self, other: Any) -> Any:
-        raise DTypeError(f"@ is not defined for the tensor {self.name}; use topi.matmul(a, b)")
+        return np.matmul(self, other)
 
-    __rmatmul__ = __matmul__
+    def __rmatmul__(self, other: Any) -> Any:
+        return np.matmul(other, self)
 
-    if not TYPE_CHECKING:
+    __iadd__, __isub__ = _augmented(operator.add, "+="), _augmented(operator.sub, "-=")
+    __imul__, __imatmul__ = _augmented(operator.mul, "*="), _augmented(operator.matmul, "@=")
+    __ipow__, __itruediv__ = _augmented(operator.pow, "**="), _augmented(operator.truediv, "/=")
+    __imod__, __ifloordiv__ = _augmented(operator.mod, "%="), _augmented(operator.floordiv, "//=")
+    __iand__, __ior__ = _augmented(operator.and_, "&="), _augmented(operator.or_, "|=")
+    __ixor__, __ilshift__ = _augmented(operator.xor, "^="), _augmented(operator.lshift, "<<=")
+    __irshift__ = _augmented(operator.rshift, ">>=")
 
-        def __getattr__(self, name: str) -> Any:
-            like_numpy = not name.startswith("_") and hasattr(np.ndarray, name)
-            hint = "; topi has NumPy's methods as functions, such as topi.sum(x)" * like_numpy
-            raise AttributeError(f"a tensor has no attribute {name!r}{hint}")
+    def __len__(self) -> int:
+        return syntax("length")(self)
 
-    def __iter__(self) -> Any:
-        raise DTypeError(f"{self.name} is one tensor, and cannot be unpacked or looped over")
+    def __iter__(self) -> Iterator[Any]:
+        return iter(syntax("unstack")(self))
+
+    def __float__(self) -> float:
+        return float(self.as_value())
+
+    def __int__(self) -> int:
+        return int(self.as_value())
 
     def as_value(self) -> Value:
         return _Row(self, ()).as_value()
@@ -169,7 +176,7 @@ class Tensor(Array):
         if self.ndim:
             raise DTypeError(
                 f"the tensor {self.name} has no truth value, so Python's if, and, or, max and min "
-                "cannot use it; use topi.where, te.maximum or te.minimum, or test `is None`"
+                "cannot use it; use np.where, np.maximum or np.minimum, or test `is None`"
             )
         return bool(self.as_value())
 
@@ -203,10 +210,12 @@ class _Comparison(Tensor):
 
     def __init__(self, a: Tensor, b: object, equal: bool) -> None:
         self._operands, self._equal = (a, b), equal
+        # Either may be assigned to in the meantime.
+        self._contents = [Tensor(x.buffer) if isinstance(x, Tensor) else x for x in (a, b)]
 
     @cached_property
     def buffer(self) -> Output:  # type: ignore[override]
-        buffer: Output = _syntax("compare")(*self._operands, self._equal).buffer
+        buffer: Output = syntax("compare")(*self._contents, self._equal).buffer
         buffer.tensor = self
         return buffer
 
@@ -235,13 +244,18 @@ class _Row(Operand):
         return Value(Load(self.tensor.buffer, self.indices))
 
 
+def _is_formula(indices: Sequence[object]) -> bool:
+    """Whether these are integers in a formula. Any other index has NumPy's meaning."""
+    if not all(isinstance(i, Operand | int | float | np.generic) for i in indices):
+        return False
+    if any(isinstance(i, Tensor) and i.ndim for i in indices):
+        return False
+    values = (i.as_value() for i in indices if isinstance(i, Operand))
+    return is_in_formula() or any(v.kind == "index" for i in values for v in i.raw.variables)
+
+
 def _index(tensor: Tensor, given: tuple[Expr, ...], indices: Any) -> Value | _Row:
     indices = indices if isinstance(indices, tuple | list) else (indices,)
-    if any(index is None or index is ... or isinstance(index, slice) for index in indices):
-        raise DTypeError(
-            f"{tensor.name} takes integers as indices, not slices, ... or None; "
-            "use topi.strided_slice or topi.expand_dims, or index it inside te.compute"
-        )
     given += tuple(as_index(index, f"an index of {tensor.name}") for index in indices)
     row = _Row(tensor, given)
     return row if len(given) < tensor.ndim else row.as_value()

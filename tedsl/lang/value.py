@@ -13,6 +13,7 @@ from tedsl.arith import from_sympy, is_sympy, simplify
 from tedsl.errors import DTypeError
 from tedsl.ir import Const, Expr, Range, dtypes
 from tedsl.lang import operators as ops
+from tedsl.lang.numpy_syntax import NumPyOperand, is_in_formula, syntax
 from tedsl.lang.promotion import Scalar, literal_dtype, promoted, typed_constant
 
 
@@ -21,6 +22,8 @@ def lifted(function: ops.Operator) -> Callable[..., Any]:
 
     @wraps(function)
     def apply(*operands: Any) -> Any:
+        if any(map(_is_array_data, operands)) and not is_in_formula():
+            operands = tuple(syntax("array")(x) if _is_array_data(x) else x for x in operands)
         tensors = [x for x in operands if isinstance(x, Array)]
         if tensors and (any(t.ndim for t in tensors) or not any(map(_is_element, operands))):
             return tensors[0]._elementwise(apply, operands)
@@ -28,6 +31,10 @@ def lifted(function: ops.Operator) -> Callable[..., Any]:
         return result if isinstance(result, Value) else Value(result.raw, result.weak)
 
     return apply
+
+
+def _is_array_data(operand: object) -> bool:
+    return isinstance(operand, list) or (isinstance(operand, np.ndarray) and operand.ndim > 0)
 
 
 def _is_element(operand: object) -> bool:
@@ -46,10 +53,8 @@ def _operator(function: ops.Operator, reflected: bool = False) -> Callable[..., 
     return method
 
 
-class Operand:
+class Operand(NumPyOperand):
     """Python's operators, for values and for whole tensors."""
-
-    __array_ufunc__ = None  # Makes `np.float32(2) * value` come to us.
 
     __add__, __radd__ = _operator(ops.add), _operator(ops.add, True)
     __sub__, __rsub__ = _operator(ops.subtract), _operator(ops.subtract, True)
@@ -104,7 +109,8 @@ class Value(Operand, Scalar):
         if not isinstance(constant, Const):
             raise DTypeError(
                 f"{self} has no value until the kernel runs, so Python cannot use it as a number; "
-                "use te's functions on it, and te.reduce_axis in place of a loop"
+                "use te's functions on it, te.reduce_axis in place of a loop, and like=x, as in "
+                "np.zeros(shape, like=x), for an array that it is assigned into"
             )
         return constant.value
 

@@ -18,7 +18,7 @@ from tedsl.tools.options import whole
 from tedsl.tools.reports import Report, Table, amount, counted
 from tedsl.tools.stages import LoweredSchedule
 from tedsl.tracing.jit import Jit
-from tedsl.tracing.trace import arrays_among
+from tedsl.tracing.signatures import arrays_among
 
 _ASSUMED_SIZE = 1024
 

@@ -23,7 +23,7 @@ from tedsl.tools.reports import (
     quantity,
 )
 from tedsl.tracing.jit import Jit
-from tedsl.tracing.trace import arrays_among
+from tedsl.tracing.signatures import arrays_among
 
 _MOST_LABELS = 10
 

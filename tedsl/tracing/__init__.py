@@ -1,1 +1,1 @@
-"""From a Python function of tensors to a compiled one: `jit`."""
+"""From a Python function of arrays to a compiled one: `jit`, and NumPy's syntax."""

@@ -5,97 +5,19 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from tedsl.errors import ArgumentError, DefinitionError, DTypeError
-from tedsl.lang import Tensor, Value, as_value, compute, keeping_requirements, placeholder, var
+from tedsl.lang import Tensor, as_value, compute, keeping_requirements, placeholder, var
+from tedsl.lang.nested import map_leaves, map_with_paths
+from tedsl.tracing.new_arrays import with_new_tensors
+from tedsl.tracing.signatures import as_array
+from tedsl.tracing.syntax import array
+from tedsl.tracing.syntax.scope import tracing
+from tedsl.tracing.syntax.views import owned, snapshot
 
-_PLAIN = frozenset([int, bool, str, type(None)])
-
-
-def as_array(value: Any) -> np.ndarray | None:
-    """A NumPy view of an array of any library; None for anything else."""
-    if isinstance(value, np.ndarray):
-        return value
-    if isinstance(value, type) or not hasattr(value, "__dlpack__"):
-        return None
-    try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise DTypeError(f"cannot use this {type(value).__name__} as an array: {error}") from None
-
-
-def describe(value: Any, dynamic: bool, key: list[Any], arrays: list[Any]) -> None:
-    """Append to `key` all that compiling depends on in an argument, and to `arrays` its arrays.
-
-    Equal keys must mean equal kernels, so 1, 1.0 and True differ, as do 0.0 and -0.0.
-    """
-    kind = type(value)
-    if kind in _PLAIN:
-        key += kind, value
-    elif kind is float:
-        key += kind, value.hex()
-    elif isinstance(value, list | tuple):
-        key += kind, len(value)
-        for item in value:
-            describe(item, dynamic, key, arrays)
-    elif isinstance(value, dict):
-        key += kind, len(value)
-        for name, item in value.items():
-            describe(name, dynamic, key, [])
-            describe(item, dynamic, key, arrays)
-    elif isinstance(value, np.generic):
-        key += kind, value.dtype, value.tobytes()
-    elif (array := as_array(value)) is not None:
-        key += array.ndim if dynamic else array.shape, array.dtype
-        arrays.append(value)
-    elif isinstance(value, Value):
-        key += Value, value.raw, value.weak
-    elif kind in (set, slice):
-        key += kind, repr(value), frozenset(value) if kind is set else None
-    elif kind.__eq__ is object.__eq__ or isinstance(value, np.dtype):
-        key += kind, _hashable(value)
-    else:  # Two dataclasses, say, are equal if one holds 1 and the other 1.0.
-        key += kind, _hashable(value), repr(value)
-
-
-def arrays_among(arguments: Any) -> list[Any]:
-    """The arrays that a kernel takes in place of a function's arguments."""
-    arrays: list[Any] = []
-    describe(arguments, False, [], arrays)
-    return arrays
-
-
-def _hashable(value: Any) -> Any:
-    try:
-        hash(value)
-    except TypeError:
-        raise DTypeError(
-            "an argument that is not an array is compiled in as a constant, so it must be hashable "
-            f"or a list, tuple, set or dict, but got a {type(value).__name__}"
-        ) from None
-    return value
-
-
-def map_leaves(change: Callable[[Any, str], Any], value: Any, path: str = "") -> Any:
-    """Nested lists, tuples and dicts with `change(leaf, its path)` in place of each leaf."""
-    if isinstance(value, dict):
-        return {key: map_leaves(change, item, f"{path}[{key!r}]") for key, item in value.items()}
-    if not isinstance(value, list | tuple):
-        return change(value, path)
-    items = [map_leaves(change, item, f"{path}[{n}]") for n, item in enumerate(value)]
-    if hasattr(value, "_make"):
-        return value._make(items)
-    return items if isinstance(value, list) else tuple(items)
-
-
-def leaves(value: Any) -> dict[str, Any]:
-    """What nested lists, tuples and dicts hold, in order and by path, leaving out None."""
-    found: dict[str, Any] = {}
-    map_leaves(lambda leaf, path: found.setdefault(path, leaf), value)
-    return {path: leaf for path, leaf in found.items() if leaf is not None}
+Function = Callable[..., object]
 
 
 @dataclass(frozen=True)
@@ -107,8 +29,10 @@ class Trace:
     """A placeholder for each array, in the order in which `describe` finds them."""
     outputs: list[Tensor]
     """The results, each distinct from the others and from the inputs."""
-    structure: Any
+    structure: object
     """What the function returned, with the place in `outputs` standing for each tensor."""
+    written: tuple[int, ...] = ()
+    """The inputs that the function assigned into. The first outputs are their new contents."""
 
     @property
     def arguments(self) -> list[Tensor]:
@@ -118,11 +42,12 @@ class Trace:
     @property
     def to_schedule(self) -> Tensor | list[Tensor]:
         """What a user's schedule function is given: a lone tensor as it is, and else the list."""
-        return self.outputs[0] if self.structure == 0 else self.outputs
+        lone = len(self.outputs) == 1 and self.structure in (0, None)
+        return self.outputs[0] if lone else self.outputs
 
-    def targets(self, out: Any) -> list[Any]:
+    def targets(self, out: object) -> list[object]:
         """An array for each output. `out` is nested as the result is, or is a flat list."""
-        given, places = leaves(out), leaves(self.structure)
+        given, places = _by_path(out), _by_path(self.structure)
         if len(given) != len(places):
             raise ArgumentError(
                 f"{self.name} has {len(places)} results, but out holds {len(given)}"
@@ -136,69 +61,124 @@ class Trace:
             )
         return list(given.values())
 
-    def arrange(self, results: Any) -> Any:
-        """What a kernel returned, in the form of what the function returned."""
-        flat = [results] if len(self.outputs) == 1 else results
-        return map_leaves(lambda n, _: None if n is None else flat[n], self.structure)
+    def flat(self, results: object) -> Sequence[object]:
+        """What a kernel returned, as one array for each output."""
+        return results if isinstance(results, tuple) else [results]
+
+    def arrange(self, arrays: Sequence[object]) -> object:
+        """An array for each output, in the form of what the function returned."""
+        return map_leaves(lambda n: None if n is None else arrays[n], self.structure)
+
+
+def _by_path(value: object) -> dict[str, object]:
+    """What nested lists, tuples and dicts hold, in order and by path, leaving out None."""
+    found: dict[str, object] = {}
+    map_with_paths(lambda leaf, path: found.setdefault(path, leaf), value)
+    return {path: leaf for path, leaf in found.items() if leaf is not None}
 
 
 def trace(
-    function: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] | None = None,
+    function: Function,
+    args: Sequence[object],
+    kwargs: Mapping[str, object] | None = None,
     dynamic: bool = False,
+    inplace: bool = False,
 ) -> Trace:
-    """Call `function` with a placeholder for each array. With `dynamic`, each size is symbolic."""
-    name = getattr(function, "__name__", "kernel").strip("<>")
-    inputs: list[Tensor] = []
-    outputs: list[Tensor] = []
+    """Call `function` with a placeholder for each array. With `dynamic`, each size is symbolic.
 
-    def stand_in(value: Any, path: str) -> Any:
-        if (array := as_array(value)) is None:
+    A function that needs the arrays that it makes to be tensors is called again, and given that.
+    """
+    try:
+        return _Tracer(function, dynamic, inplace).run(args, kwargs or {})
+    except (TypeError, ValueError) as error:
+        # NumPy puts an error of its own around one from an element that it cannot convert.
+        refusal = error.__cause__ if isinstance(error.__cause__, DTypeError) else error
+        second = with_new_tensors(function) if isinstance(refusal, TypeError) else None
+        if second is None and refusal is error:
+            raise
+        if second is None:
+            raise refusal.with_traceback(error.__traceback__) from None
+    return _Tracer(second, dynamic, inplace).run(args, kwargs or {})
+
+
+class _Tracer:
+    def __init__(self, function: Function, dynamic: bool, inplace: bool) -> None:
+        self.function, self.dynamic, self.inplace = function, dynamic, inplace
+        self.name = getattr(function, "__name__", "kernel").strip("<>")
+        self.inputs: list[Tensor] = []
+        self.outputs: list[Tensor] = []
+        self.writable: dict[int, tuple[int, Tensor]] = {}
+        """By the identity of an array, its place in `inputs` and what the function is given."""
+        self.written: list[tuple[int, Tensor]] = []
+
+    def run(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Trace:
+        names = _parameter_names(self.function)
+        positional = [map_with_paths(self._stand_in, value, next(names)) for value in args]
+        named = {key: map_with_paths(self._stand_in, value, key) for key, value in kwargs.items()}
+
+        @keeping_requirements
+        def define() -> tuple[list[Tensor], dict[str, object]]:
+            with tracing(self.inplace):
+                result = self.function(*positional, **named)
+            self._collect_writes()
+            # In a dict, the structure is left exactly as it is.
+            return self.outputs, {"structure": map_with_paths(self._place, result, self.name)}
+
+        outputs, rest = define()
+        if not outputs:
+            raise DefinitionError(
+                f"{self.name} must return at least one tensor"
+                + " or assign into an argument" * self.inplace
+                + f", but gave {rest['structure']!r}"
+            )
+        written = tuple(position for position, _ in self.written)
+        return Trace(self.name, self.inputs, outputs, rest["structure"], written)
+
+    def _stand_in(self, value: object, path: str) -> object:
+        if (data := as_array(value)) is None:
             return value
-        shape = [var(f"{path}_{n}") for n in range(array.ndim)] if dynamic else array.shape
+        shape = [var(f"{path}_{n}") for n in range(data.ndim)] if self.dynamic else data.shape
         try:
-            inputs.append(placeholder(shape, array.dtype, path))
+            self.inputs.append(placeholder(shape, data.dtype, path))
         except DTypeError as error:
-            raise DTypeError(f"{name}: {path} has the {error}") from None
-        return inputs[-1]
+            raise DTypeError(f"{self.name}: {path} has the {error}") from None
+        if not self.inplace:
+            return self.inputs[-1]
+        given = len(self.inputs) - 1, owned(self.inputs[-1], data.flags.c_contiguous)
+        return self.writable.setdefault(id(value), given)[1]
 
-    def place(result: Any, path: str) -> int | None:
+    def _collect_writes(self) -> None:
+        for position, tensor in self.writable.values():
+            if tensor.buffer is not self.inputs[position].buffer:
+                self.written.append((position, tensor))
+                self.outputs.append(self._as_output(tensor, self.inputs[position].name))
+
+    def _place(self, result: object, path: str) -> int | None:
         if result is None:
             return None
-        outputs.append(_as_output(result, outputs, path))
-        return len(outputs) - 1
+        for n, (_, tensor) in enumerate(self.written):
+            if result is tensor:
+                return n
+        self.outputs.append(self._as_output(result, path))
+        return len(self.outputs) - 1
 
-    names = _parameter_names(function)
-    positional = [map_leaves(stand_in, value, next(names)) for value in args]
-    named = {key: map_leaves(stand_in, value, key) for key, value in (kwargs or {}).items()}
-
-    @keeping_requirements
-    def define() -> tuple[list[Tensor], dict[str, Any]]:
-        # In a dict, the structure is left exactly as it is.
-        return outputs, {name: map_leaves(place, function(*positional, **named), name)}
-
-    results, structures = define()
-    structure = structures[name]
-    if not results:
-        raise DefinitionError(f"{name} must return at least one tensor, but gave {structure!r}")
-    return Trace(name, inputs, results, structure)
-
-
-def _as_output(result: Any, earlier: list[Tensor], name: str) -> Tensor:
-    """A tensor that a kernel can write: one that is computed, and is not an output already."""
-    if not isinstance(result, Tensor):
-        try:
-            value = as_value(result)
-        except DTypeError as error:
-            raise DTypeError(f"{name} must return tensors or scalars: {error}") from None
-        return compute((), lambda: value, name=name)
-    if result.op.definition and not any(result is other for other in earlier):
-        return result
-    return compute(result.shape, lambda *index: result[index], name=name)
+    def _as_output(self, result: object, name: str) -> Tensor:
+        """A tensor that a kernel can write: one that is computed, and is not an output already."""
+        if isinstance(result, np.ndarray) and result.ndim:
+            result = array(result)
+        if not isinstance(result, Tensor):
+            try:
+                value = as_value(result)
+            except DTypeError as error:
+                raise DTypeError(f"{name} must return tensors or scalars: {error}") from None
+            return compute((), lambda: value, name=name)
+        tensor = snapshot(result)
+        if tensor.op.definition and all(tensor.buffer is not x.buffer for x in self.outputs):
+            return tensor
+        return compute(tensor.shape, lambda *index: tensor[index], name=name)
 
 
-def _parameter_names(function: Callable[..., Any]) -> Iterator[str]:
+def _parameter_names(function: Function) -> Iterator[str]:
     """A name for each positional argument, without end."""
     rest, parameters = "args", list[inspect.Parameter]()
     with suppress(TypeError, ValueError):  # A built-in function may have no signature.

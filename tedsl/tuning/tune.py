@@ -18,7 +18,7 @@ from tedsl.runtime import Kernel
 from tedsl.tools import options
 from tedsl.tools.reports import printable
 from tedsl.tracing.jit import Jit
-from tedsl.tracing.trace import arrays_among, as_array
+from tedsl.tracing.signatures import arrays_among, as_array
 from tedsl.tuning.models import tune_graph
 from tedsl.tuning.problem import Problem
 from tedsl.tuning.search import Search, Settings

@@ -193,7 +193,6 @@ def test_the_oldest_kernel_is_forgotten(monkeypatch):
     ("call", "error", "message"),
     [
         (lambda: tedsl.jit(3), DTypeError, "jit needs a function"),
-        (lambda: tedsl.jit(np.exp), DTypeError, "look for it in topi"),
         (lambda: tedsl.jit(tedsl.jit(abs).kernel(X)), DTypeError, "jit needs a function"),
         (lambda: tedsl.jit(getattr)(X, "name"), DTypeError, "must return tensors or scalars"),
         (lambda: tedsl.jit(abs)(te.placeholder(X.shape), out=X), ArgumentError, "call on arrays"),

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
@@ -21,6 +22,7 @@ from tedsl.graph.ir.attrs import frozen_attrs
 from tedsl.graph.ir.types import GlobalTypeVar, TensorType, Type, TypeVar, as_type
 from tedsl.graph.lazy import lookup
 from tedsl.lang import Value
+from tedsl.lang.numpy_syntax import NumPySyntax, syntax
 from tedsl.lang.sizes import check_name
 
 if TYPE_CHECKING:
@@ -61,7 +63,7 @@ def _connective(name: str, on_truths: Callable[[bool, bool], bool]) -> Callable[
     return method
 
 
-class Expr:
+class Expr(NumPySyntax):
     """A graph value: a tensor, a tuple, a function, or a value of an algebraic data type."""
 
     children: tuple[Expr, ...] = ()
@@ -75,7 +77,6 @@ class Expr:
         """A node like this one, with other `children`."""
         return self
 
-    __array_ufunc__ = None  # Makes `array * value` come to us.
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
@@ -104,16 +105,37 @@ class Expr:
     def __call__(self, *args: Any) -> Call:
         return Call(self, args)
 
-    def __len__(self) -> int:
-        return lookup("field_count")(self)
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return self._tensor_type("shape").shape
 
-    def __getitem__(self, index: int) -> Expr:
-        if not isinstance(index, int | np.integer):
-            raise DTypeError(
-                f"a tuple is indexed by an int, but got {index!r}; "
-                "for part of a tensor, use graph.take or graph.strided_slice"
-            )
-        return TupleGetItem(self, index + len(self) if index < 0 else index)
+    @property
+    def dtype(self) -> str:
+        return self._tensor_type("dtype").dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def _tensor_type(self, wanted: str) -> TensorType:
+        if not isinstance(found := self.checked_type, TensorType):
+            raise DTypeError(f"a value of type {found} is not a tensor, so it has no {wanted}")
+        return found
+
+    def _is_tensor(self) -> bool:
+        """False also where the type is not known yet, as for a parameter with no annotation."""
+        with suppress(TedslError):
+            return not isinstance(self, Tuple) and isinstance(self.checked_type, TensorType)
+        return False
+
+    def __len__(self) -> int:
+        return syntax("length")(self) if self._is_tensor() else lookup("field_count")(self)
+
+    def __getitem__(self, key: Any) -> Expr:
+        """A field of a tuple, or what NumPy's index takes from a tensor."""
+        if not isinstance(key, int | np.integer) or self._is_tensor():
+            return syntax("getitem")(self, key)
+        return TupleGetItem(self, key + len(self) if key < 0 else key)
 
     def __iter__(self) -> Iterator[Expr]:
         return iter([self[index] for index in range(len(self))])

@@ -44,8 +44,6 @@ def test_a_call_has_its_operator_operands_and_all_attributes():
         (lambda: graph.exp(v(2), axis=0), "exp: got an unexpected keyword argument 'axis'"),
         (lambda: graph.exp(te.placeholder((2,))), "te tensors go to topi"),
         (lambda: 1 if v() < 3 else 2, "graph.If"),
-        (lambda: len(v(3)), "is not a tuple"),
-        (lambda: v(3)[1:], "graph.strided_slice"),
         (lambda: graph.const("one"), "cannot make a constant of 'one'"),
         (lambda: graph.const([1, 300], "int8"), "300 is outside the range of int8"),
         (lambda: graph.const(np.array([-1]), "uint8"), "-1 is outside the range of uint8"),

@@ -1,0 +1,115 @@
+"""NumPy's functions that work element by element, but are not ufuncs."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from tedsl.lang import Value
+from tedsl.tracing.syntax.indexing import nonzero
+from tedsl.tracing.syntax.operands import (
+    Array,
+    ArrayLike,
+    array,
+    arrays,
+    cast,
+    each,
+    float_dtype,
+    operands,
+    ops,
+)
+from tedsl.tracing.syntax.shapes import unstack
+from topi.signature import Number
+
+
+def where(
+    condition: ArrayLike, x: ArrayLike | None = None, y: ArrayLike | None = None, /
+) -> Array | tuple[Array, ...]:
+    if x is None and y is None:
+        return nonzero(array(condition))
+    if type(x) in (int, float) and type(y) in (int, float) and not isinstance(condition, Value):
+        x, y = np.array([x, y])  # With no array to take a dtype from, they have 64 bits.
+    return each.where(condition, x, y)
+
+
+def select(
+    condlist: Sequence[ArrayLike], choicelist: Sequence[ArrayLike], default: ArrayLike = 0
+) -> Array:
+    given = operands(*choicelist, default, *condlist)[: len(choicelist) + 1]
+    dtype = np.result_type(*(x if isinstance(x, Number) else x.dtype for x in given))
+    *choices, result = (dtype.type(x) if isinstance(x, Number) else x for x in given)
+    for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
+        result = each.where(condition, choice, result)
+    return result  # type: ignore[return-value]
+
+
+def clip(
+    a: Array,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+    *,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+) -> Array:
+    low, high = (
+        first if first is not None else second for first, second in ((a_min, min), (a_max, max))
+    )
+    if all(isinstance(bound, Number | None) for bound in (low, high)) and not isinstance(a, Value):
+        return ops.clip(a, low, high)
+    a = a if low is None else each.maximum(a, low)
+    return a if high is None else each.minimum(a, high)
+
+
+def round(a: Array, decimals: int = 0) -> Array:
+    if decimals == 0 or (decimals > 0 and np.dtype(a.dtype).kind != "f"):
+        return each.round(a)
+    scale = 10.0 ** abs(decimals)
+    rounded = each.round(a * scale) / scale if decimals > 0 else each.round(a / scale) * scale
+    return cast(rounded, a.dtype)
+
+
+around = round
+
+
+def fix(x: Array) -> Array:
+    return each.trunc(x)
+
+
+def sinc(x: Array) -> Array:
+    angle = cast(x, float_dtype(x.dtype)) * math.pi
+    return each.where(each.equal(x, 0), 1, each.sin(angle) / angle)
+
+
+def nan_to_num(
+    x: Array, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Array:
+    if np.dtype(x.dtype).kind != "f":
+        return each.copy(x)
+    largest = float(np.finfo(x.dtype).max)
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    finite = each.where(each.isinf(x), cast(where(x > 0, high, low), x.dtype), x)  # type: ignore[arg-type]
+    return each.where(each.isnan(x), nan, finite)
+
+
+def isclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    x, y = operands(a, b)
+    y = y * 1.0
+    finite = np.isfinite(y) if isinstance(y, Number) else each.isfinite(y)
+    close = ((abs(x - y) <= atol + rtol * abs(y)) & finite) | each.equal(x, y)
+    return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close  # type: ignore[call-overload]
+
+
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Array:
+    return ops.all(array(isclose(a, b, rtol, atol, equal_nan)))
+
+
+def polyval(p: ArrayLike, x: ArrayLike) -> Array:
+    (at,) = operands(x, p)[:1]
+    terms = unstack(arrays(p, x)[0]) if not isinstance(p, np.ndarray | list | tuple) else p
+    terms = np.asarray(p) if all(isinstance(term, Number) for term in terms) else terms  # type: ignore[assignment]
+    return reduce(lambda total, term: total * at + term, terms, np.zeros_like(at))  # type: ignore[arg-type, return-value]
