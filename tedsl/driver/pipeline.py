@@ -130,11 +130,11 @@ def _object_file(program: Program, text: str, cpu: Cpu) -> tuple[bytes, str]:
 def _assembled(text: str, cpu: Cpu) -> tuple[bytes, str]:
     """`assemble`, through the cache. The text names its own triple, CPU and features."""
     if not cache.is_on():
-        return assemble(text, cpu)
+        return assemble(text, cpu.triple)
     key = cache.key_of("object", text)
     if found := cache.get(key):
         return found["code"], found["source"].decode()
-    code, optimized = assemble(text, cpu)
+    code, optimized = assemble(text, cpu.triple)
     cache.put(key, {"code": code, "source": optimized.encode()})
     return code, optimized
 

@@ -21,10 +21,10 @@ from typing import Any
 
 from tedsl.codegen.cpu.linking import SERVICES, Linkage, declare_callee
 from tedsl.codegen.cpu.statements import Statements, program_function
-from tedsl.codegen.llvm.builder import F64, I32, I64, PTR, Value
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import Buffer, Const, Expr, Program, Var, dtypes, new_var, show, unwind
 from tedsl.ir.dtypes import SIZE_LIMIT
+from tedsl.llvm.builder import F64, I32, I64, PTR, Value
 from tedsl.target.cpu import Cpu
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import inf, prod
 
-from tedsl.codegen.llvm.builder import I1, I32, I64, NULL, PTR, VOID, Builder, Type, Value, const
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.llvm.expressions import Expressions
 from tedsl.codegen.llvm.lanes import ALWAYS, Linear, Mask, is_uniform, materialize
@@ -42,6 +41,7 @@ from tedsl.ir import (
     new_var,
     walk,
 )
+from tedsl.llvm.builder import I1, I32, I64, NULL, PTR, VOID, Builder, Type, Value, const
 
 # What a function may keep on the stack. Register tiles get more, as the heap would ruin them.
 _STACK_BYTES, _STACK_BYTES_WITH_TILES, _TILE_BYTES = 64 << 10, 192 << 10, 4 << 10

@@ -1,9 +1,9 @@
 """The operations of `tedsl.ir.evaluate`, on scalars and vectors alike. None of them traps."""
 
 from tedsl.codegen.llvm import maths
-from tedsl.codegen.llvm.builder import I1, Builder, Value, const
 from tedsl.codegen.llvm.conversions import Conversions
 from tedsl.ir import dtypes
+from tedsl.llvm.builder import I1, Builder, Value, const
 from tedsl.target.cpu import Cpu
 
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}

@@ -1,8 +1,8 @@
 """Constant buffers: a small one is part of the LLVM IR, and a large one only has room in it."""
 
-from tedsl.codegen.llvm.builder import I8, PTR, Builder, Value
 from tedsl.constants import HEADER_BYTES, header
 from tedsl.ir import Contents
+from tedsl.llvm.builder import I8, PTR, Builder, Value
 
 
 def constant_address(b: Builder, contents: Contents) -> Value:

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 from tedsl.arith import polynomial
 from tedsl.codegen.llvm.arithmetic import Arithmetic
-from tedsl.codegen.llvm.builder import I1, I64, Builder, Value, const
 from tedsl.codegen.llvm.lanes import (
     ALWAYS,
     Lanes,
@@ -24,6 +23,7 @@ from tedsl.codegen.llvm.lanes import (
 )
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import Expr, For, Node, Range, Recursive, Var
+from tedsl.llvm.builder import I1, I64, Builder, Value, const
 
 Branch: TypeAlias = Callable[[], Recursive[Sequence[Lanes]]]
 LoopBody: TypeAlias = Callable[[list[Value]], Recursive[Sequence[Lanes]]]

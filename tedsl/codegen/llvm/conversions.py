@@ -4,8 +4,8 @@ A bool is a bit in a register and a byte in memory. A float16 is a float32 in a 
 rounded to a value that float16 holds, and sixteen bits in memory.
 """
 
-from tedsl.codegen.llvm.builder import F16, F32, F64, I1, I8, I16, I32, I64, Builder, Type, Value
 from tedsl.ir import dtypes
+from tedsl.llvm.builder import F16, F32, F64, I1, I8, I16, I32, I64, Builder, Type, Value
 from tedsl.target.cpu import Cpu
 
 _INTEGERS = {d: Type(f"i{8 * dtypes.itemsize(d)}") for d in dtypes.SIGNED + dtypes.UNSIGNED}

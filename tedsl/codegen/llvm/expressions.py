@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tedsl.codegen.llvm.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
 from tedsl.codegen.llvm.constants import constant_address
 from tedsl.codegen.llvm.control import Branch, Control, cannot_wrap, is_index
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
@@ -34,6 +33,7 @@ from tedsl.ir import (
     unwind,
     walk,
 )
+from tedsl.llvm.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
 
 
 def _given(values: Sequence[Lanes]) -> Recursive[Sequence[Lanes]]:

@@ -1,29 +1,14 @@
 """From LLVM IR to an object file."""
 
-from functools import cache
-
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from tedsl.target.cpu import Cpu
+from tedsl.llvm.machine import target_machine
 
 
-@cache
-def _machine(triple: str) -> llvm.TargetMachine:
-    """Each function names its own CPU and features, so one machine serves a whole architecture."""
-    if triple == llvm.get_process_triple():  # The other targets would take megabytes.
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(opt=2, reloc="pic", codemodel="small")
-
-
-def assemble(text: str, cpu: Cpu) -> tuple[bytes, str]:
+def assemble(text: str, triple: str) -> tuple[bytes, str]:
     """The object file, and the optimised LLVM IR that it was made from."""
-    machine = _machine(cpu.triple)
+    machine = target_machine(triple)
     # A context never frees its types and constants, so each kernel has its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.data_layout = str(machine.target_data)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
-from tedsl.codegen.llvm.builder import I1, I32, I64, VOID, Builder, Type, Value, const
 from tedsl.codegen.llvm.lanes import Lanes, Linear, Mask, is_uniform, materialize
 from tedsl.ir.stmt import CACHE_LINE
+from tedsl.llvm.builder import I1, I32, I64, VOID, Builder, Type, Value, const
 from tedsl.target.cpu import Cpu
 
 T = TypeVar("T", Value, None)

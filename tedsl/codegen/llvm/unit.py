@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import count
 
-from tedsl.codegen.llvm.builder import Module
 from tedsl.ir import Buffer, Program
+from tedsl.llvm.builder import Module
 from tedsl.target.cpu import Cpu
 
 # A call of up to this many iterations is over sooner than another thread could use the GIL.

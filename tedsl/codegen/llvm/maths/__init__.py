@@ -4,7 +4,6 @@ No function traps or reads memory, whatever its lanes hold, and a lane's result 
 the other lanes nor on how many there are. docs/maths.md has the methods and the measured errors.
 """
 
-from tedsl.codegen.llvm.builder import Builder, Value
 from tedsl.codegen.llvm.maths import (
     exponential,
     hyperbolic,
@@ -16,6 +15,7 @@ from tedsl.codegen.llvm.maths import (
 )
 from tedsl.codegen.llvm.maths.functions import Algorithm, call_inlined, call_outlined
 from tedsl.codegen.llvm.maths.lanes import Float
+from tedsl.llvm.builder import Builder, Value
 
 _SHORT: dict[str, Algorithm] = {
     "exp": exponential.exp,

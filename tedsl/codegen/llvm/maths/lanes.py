@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
-from tedsl.codegen.llvm.builder import F32, F64, Builder, Operand, Value, const
 from tedsl.codegen.llvm.maths import coefficients
+from tedsl.llvm.builder import F32, F64, Builder, Operand, Value, const
 
 
 @dataclass(frozen=True)
