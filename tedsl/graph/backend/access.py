@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from tedsl.analysis import typical
 from tedsl.arith import Facts, simplify
-from tedsl.graph.backend.memory import elements, typical
+from tedsl.graph.backend.memory import elements
 from tedsl.ir import (
     ONE,
     ZERO,
@@ -75,6 +76,8 @@ class OpPattern:
     """Whether the output is the first input's memory under another shape."""
     keeps_rows: bool = False
     """Whether it only permutes the outer axes of its input."""
+    pads: bool = False
+    """Whether some elements are constants instead of copies, if it only moves."""
     separable: bool = False
     """Whether it has several outputs that share no work."""
     joins: bool = False
@@ -119,6 +122,7 @@ def pattern_of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> OpPattern
         frozenset(rows),
         view=moves and all(map(_is_view, definitions)),
         keeps_rows=moves and all(map(_keeps_rows, definitions)),
+        pads=any(isinstance(x, Const) for d in definitions for x in _branches(*d.values)),
         separable=apart and kind <= Kind.MAP,
         joins=not _choices(outputs) <= _choices(inputs),
     )
@@ -169,15 +173,28 @@ def _use(load: Load, axes: tuple[Range, ...], ranges: tuple[Range, ...]) -> Inde
     return Indexing.INJECTIVE if once else Indexing.REUSED
 
 
+def _branches(*values: Expr) -> Iterator[Node]:
+    """What the values are, once the conditions on indices alone are decided."""
+
+    def is_choice(node: Node) -> bool:
+        return isinstance(node, Select) and not node.condition.reads
+
+    pending, seen = list[Node](values), set[Node]()
+    for node in pending:
+        if node not in seen:
+            seen.add(node)
+            if is_choice(node):
+                pending += node.children[1:]
+            else:
+                yield node
+
+
 def _is_copy(value: Expr) -> bool:
     """Whether a value is an element or a constant, chosen by the indices alone."""
-    pending = [value]
-    for node in pending:
-        if isinstance(node, Select) and not node.condition.reads:
-            pending += [node.a, node.b]
-        elif not isinstance(node, Const | Load) or any(child.reads for child in node.children):
-            return False
-    return True
+    return all(
+        isinstance(x, Const | Load) and not any(child.reads for child in x.children)
+        for x in _branches(value)
+    )
 
 
 def _flat(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:

@@ -6,23 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 
+from tedsl.analysis import typical
 from tedsl.arith import simplify
-from tedsl.ir import ONE, ZERO, Binary, Const, Expr, dtypes, substitute
+from tedsl.ir import ONE, ZERO, Binary, Expr, dtypes
 from tedsl.runtime.aligned import ALIGNMENT, aligned_empty  # noqa: F401
-
-_TYPICAL_SIZE = Const(64)
 
 
 @lru_cache(maxsize=256)
 def elements(shape: tuple[Expr, ...]) -> Expr:
     return simplify(reduce(Expr.__mul__, (ONE, *shape)))
-
-
-def typical(size: Expr) -> int:
-    """A guess at a size, for choices that only affect speed or space."""
-    if not isinstance(size, Const):
-        size = simplify(substitute(size, dict.fromkeys(size.variables, _TYPICAL_SIZE)))
-    return size.value if isinstance(size, Const) else _TYPICAL_SIZE.value
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from tedsl.errors import DTypeError
 from tedsl.graph.backend.compiling import Options
 from tedsl.graph.driver.caching import cached
 from tedsl.graph.driver.regions import cached_region, compile_region
+from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.expr import (
     Constant,
     Expr,
@@ -27,7 +28,7 @@ from tedsl.graph.passes.bind import bind_params
 from tedsl.graph.passes.eliminate import inline_lets
 from tedsl.graph.passes.fuse import open_groups
 from tedsl.graph.passes.pipeline import check_opt_level
-from tedsl.graph.runtime.executable import Executable
+from tedsl.graph.runtime.executable import Executable, Runner, default_output_names
 from tedsl.graph.runtime.region import KernelMaker, Region
 from tedsl.graph.text.parser import parse
 from tedsl.graph.typing.infer import infer_type, type_of
@@ -74,12 +75,28 @@ def build_with(mod: Module, options: Options) -> Executable:
 
 def _compiled(mod: Module, options: Options) -> Executable:
     mod = infer_type(mod)
-    names = [param.name for param in mod["main"].params]
     if not _is_straight_line(main := open_groups(mod["main"])):
         compile = partial(cached_region, options=options)
-        return Executable(VirtualMachine(mod, compile, options.opt_level), names)
+        return _executable(VirtualMachine(mod, compile, options.opt_level), mod["main"])
     flat, inputs, result = _flattened(inline_lets(main))
-    return Executable(compile_region(flat, options), names, inputs, result)
+    return _executable(compile_region(flat, options), mod["main"], inputs, result)
+
+
+def _executable(run: Runner, main: Function, inputs: Any = None, result: Any = None) -> Executable:
+    names = [param.name for param in main.params]
+    hint = str(main.attrs.get("size_hint", ""))
+    return Executable(run, names, inputs, result, _output_names(main), hint)
+
+
+def _output_names(main: Function) -> tuple[str, ...]:
+    """Those of the attribute `output_names`, which an importer sets."""
+    assert main.ret_type
+    default = default_output_names(unpacked(main.ret_type))
+    names = main.attrs.get("output_names", default)
+    is_list = isinstance(names, tuple) and all(isinstance(name, str) for name in names)
+    if not is_list or len(names) != len(default):
+        raise GraphError(f"output_names must list {len(default)} strings, but is {names!r}")
+    return tuple(names)
 
 
 def machine_from_data(data: Mapping[str, Any], make_kernel: KernelMaker, target: str) -> Executable:
@@ -92,8 +109,8 @@ def machine_from_data(data: Mapping[str, Any], make_kernel: KernelMaker, target:
             return Region.from_data(saved[digest], make_kernel)
         return cached_region(region, Options(parse_target(target), opt_level))
 
-    mod = parse(machine["text"].decode())
-    return Executable(VirtualMachine(mod, code_of, opt_level), data["names"])
+    run = VirtualMachine(parse(machine["text"].decode()), code_of, opt_level)
+    return _executable(run, run.mod["main"])
 
 
 def _is_straight_line(function: Expr) -> bool:

@@ -5,7 +5,9 @@ from tedsl.graph.passes.canonical import canonicalize_ops, simplify_inference
 from tedsl.graph.passes.eliminate import eliminate_common_subexpressions, eliminate_dead_code
 from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.fuse import fuse_ops
+from tedsl.graph.passes.narrow import narrow_products
 from tedsl.graph.passes.pipeline import optimize
+from tedsl.graph.passes.quantization import fold_quantization
 from tedsl.graph.passes.scales import fold_scales
 from tedsl.graph.typing.infer import infer_type
 
@@ -15,9 +17,11 @@ __all__ = [
     "eliminate_common_subexpressions",
     "eliminate_dead_code",
     "fold_constants",
+    "fold_quantization",
     "fold_scales",
     "fuse_ops",
     "infer_type",
+    "narrow_products",
     "optimize",
     "simplify_inference",
 ]

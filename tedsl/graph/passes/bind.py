@@ -41,7 +41,7 @@ def bind_params(mod: Module, params: Mapping[Any, Any]) -> Module:
     }
     for name, function in mod.functions.items():
         bound[old if name == "main" else name] = substitute(function, calls)
-    main = Function(kept, substitute(main.body, values | calls), main.ret_type)
+    main = Function(kept, substitute(main.body, values | calls), main.ret_type, attrs=main.attrs)
     bound["main"] = _with_sizes(main, sizes) if sizes else main
     return bound.reachable()
 

@@ -24,6 +24,7 @@ from tedsl.graph.ir.expr import (
 from tedsl.graph.ir.traverse import post_order, rewrite, substitute
 from tedsl.graph.ir.types import ANY, TensorType, tensor_types, unpacked
 from tedsl.graph.passes.common import (
+    SMALL_CONSTANT,
     Constants,
     GraphPass,
     operands_of,
@@ -38,9 +39,9 @@ from tedsl.runtime.aligned import aligned_empty
 from tedsl.runtime.mapped import release
 from tedsl.target import Target, parse_target
 
-# A result with more elements than this, and this many times those of its operands, is a fill or a
-# broadcast: cheaper to compute where it is used than to fetch from memory.
-_SMALL, _GROWTH = 4096, 16
+# A large result with this many times the elements of its operands is a fill or a broadcast:
+# cheaper to compute where it is used than to fetch from memory.
+_GROWTH = 16
 _BATCH_BYTES, _MOST_BATCHES = 16 << 20, 8
 
 
@@ -51,6 +52,8 @@ def fold_constants(function: Expr, target: str | Target = "llvm") -> Expr:
         x * sqrt(const(4.0))        ->      x * const(2.0)
         shape_of(exp(x))            ->      const([2, 3])
 
+    Large fills and broadcasts stay, and so does what only widens a large weight.
+
     They are computed by a few programs, in which a kernel serves weights of every size. They run
     on this machine, with the arithmetic of `target`.
     """
@@ -60,7 +63,8 @@ def fold_constants(function: Expr, target: str | Target = "llvm") -> Expr:
     for node in reversed(list(post_order(function))):
         if node not in wanted:
             continue
-        if not isinstance(node, Constant | Tuple) and node in constants and not _expands(node):
+        computed = not isinstance(node, Constant | Tuple) and node in constants
+        if computed and not _expands(node) and not constants.is_decoded(node):
             values.append(node)
         else:
             wanted.update(node.children)
@@ -129,7 +133,7 @@ def _expands(node: Expr) -> bool:
         return sum(math.prod(type.shape) for type in types if type.is_static)
 
     read = [x for x, use in zip(operands_of(node), pattern(node).uses, strict=True) if use]
-    return count(node) > max(_SMALL, _GROWTH * count(*read))
+    return count(node) > max(SMALL_CONSTANT, _GROWTH * count(*read))
 
 
 def _evaluated(values: list[Expr], host: Target) -> dict[Expr, Expr]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 from tedsl.graph.backend.access import Indexing, Kind, OpPattern
 from tedsl.graph.ir.expr import (
@@ -22,8 +23,16 @@ from tedsl.graph.ir.expr import (
     is_op_call,
 )
 from tedsl.graph.ir.traverse import rebuilt, rewrite, substitute, users
-from tedsl.graph.passes.common import GraphPass, operands_of, pattern, with_operands
-from tedsl.graph.typing.infer import type_of
+from tedsl.graph.passes.common import (
+    Constants,
+    GraphPass,
+    operands_of,
+    pattern,
+    widens,
+    with_operands,
+)
+from tedsl.graph.typing.infer import tensor_type, type_of
+from tedsl.ir import dtypes
 
 LARGEST_GROUP = 64
 """In operators. The time to compile a group grows faster than its size."""
@@ -39,6 +48,7 @@ class _Node:
     call: Call
     pattern: OpPattern
     consumers: list[tuple[_Node, Indexing]]
+    decodes: bool
     group: _Group = field(init=False)
     keeps_rows: bool = True
     """Whether it reaches its group's root by element-wise steps and cheap transposes alone."""
@@ -91,11 +101,12 @@ def fuse_ops(function: Expr, largest: int = LARGEST_GROUP) -> Expr:
 
     These are fused: element-wise and injective chains; producers into reductions; reductions over
     the same rows, with what lies between them; the element-wise tail of a contraction; and pure
-    changes of index into its operands. A group has at most `largest` operators.
+    changes of index or widenings into its operands. A group has at most `largest` operators.
     """
-    function = open_groups(function)
+    constants = Constants()
+    function = _decoded_for_each_user(open_groups(function), constants)
     uses = users(function)
-    units, shared = _units(uses)
+    units, shared = _units(uses, constants)
     # Tails come first: one is free in a contraction, but would be read twice by, say, a norm.
     for may_join in (_is_tail, _is_worth_fusing):
         for unit in units.values():
@@ -133,7 +144,34 @@ def open_groups(function: Expr) -> Expr:
     return rewrite(function, rule)
 
 
-def _units(uses: dict[Expr, list[Expr]]) -> tuple[dict[Expr, _Node], set[Expr]]:
+def _decodes(node: Expr, constants: Constants) -> bool:
+    """Whether a node widens integers or a weight, which is cheaper than to store them wide."""
+    is_integer = widens(node) and dtypes.is_integer(tensor_type(node).dtype)
+    return is_integer or constants.is_decoded(node)
+
+
+def _decoded_for_each_user(function: Expr, constants: Constants) -> Expr:
+    """Each user of a narrow value widens it for itself."""
+    decodes = partial(_decodes, constants=constants)
+
+    def copied(value: Expr) -> Expr:
+        if not constants.is_decoded(value):
+            return value.with_children(value.children) if decodes(value) else value
+        return rewrite(value, lambda node: node.with_children(node.children), constants.is_decoded)
+
+    def rule(node: Expr) -> Expr | None:
+        if not is_op_call(node) or constants.is_decoded(node):
+            return None
+        multiplies = pattern(node).kind is Kind.CONTRACTION
+        needed = any(map(decodes if multiplies else constants.is_decoded, operands_of(node)))
+        return with_operands(node, copied) if needed else None
+
+    return rewrite(function, rule)
+
+
+def _units(
+    uses: dict[Expr, list[Expr]], constants: Constants
+) -> tuple[dict[Expr, _Node], set[Expr]]:
     """The units, consumers first, and the nodes that must go on existing as values of their own."""
     depth: dict[Expr, int] = {}
     for node in uses:
@@ -148,7 +186,8 @@ def _units(uses: dict[Expr, list[Expr]]) -> tuple[dict[Expr, _Node], set[Expr]]:
             continue
         call = node.tuple_value if isinstance(node, TupleGetItem) else node
         if is_op_call(call) and (call is node or _splits(call, uses)):
-            units[node] = unit = _Node(node, call, pattern(call), consumers[node])
+            decodes = _decodes(node, constants)
+            units[node] = unit = _Node(node, call, pattern(call), consumers[node], decodes)
             _Group(unit)
             for operand, use in zip(operands_of(call), unit.pattern.uses, strict=True):
                 consumers[operand].append((unit, use))
@@ -179,12 +218,24 @@ def _is_worth_fusing(unit: _Node, group: _Group) -> bool:
         return False
     if group.kind is Kind.CONTRACTION:
         # Arithmetic in an operand would be done again at each read.
-        return producer.kind is Kind.MOVE and not unit.pattern.view
+        if unit.pattern.view:
+            return unit.decodes or _reshapes_a_broadcast(unit.call)
+        return all(x.decodes or x.pattern.kind is Kind.MOVE for x in producer.units)
     if producer.kind is Kind.CONTRACTION:
         return group.kind <= Kind.MAP and _keeps_rows(unit.consumers)
     if any(use is Indexing.REUSED for _, use in unit.consumers):
         return producer.kind is Kind.MOVE
     return not producer.rows or not group.rows or producer.rows == group.rows
+
+
+def _reshapes_a_broadcast(view: Call) -> bool:
+    """As when heads share keys. The view's harder indices cost less than the copies would."""
+    source = view.args[0]
+    while is_op_call(source) and pattern(source).view:
+        source = source.args[0]
+    if not is_op_call(source) or pattern(source).kind is not Kind.MOVE:
+        return False
+    return Indexing.BROADCAST in pattern(source).uses
 
 
 def _group_call(units: list[_Node], done: dict[Expr, Expr]) -> Call:

@@ -6,12 +6,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tedsl.graph.backend.access import Kind
 from tedsl.graph.ir.expr import Call, Constant, Expr, Literal, is_op_call
 from tedsl.graph.ir.traverse import post_order
-from tedsl.graph.ir.types import TensorType
-from tedsl.graph.passes.common import pattern
-from tedsl.graph.typing.infer import type_of
+from tedsl.graph.passes.common import only_moves
 from tedsl.runtime.mapped import streamed
 
 HEADROOM = 2.0**20
@@ -70,7 +67,7 @@ def _of_call(call: Call) -> Magnitudes | None:
             return _product(a, inverse)
         case "add" | "subtract", [Magnitudes() as a, Magnitudes() as b]:
             return Magnitudes(0, a.most + b.most, True)
-        case name, [Magnitudes() as a] if name == "negative" or _only_moves(call):
+        case name, [Magnitudes() as a] if name == "negative" or only_moves(call):
             return a
     return None
 
@@ -80,12 +77,3 @@ def _product(a: Magnitudes, b: Magnitudes) -> Magnitudes:
         return _INFINITE
     least = a.least * b.least if a.most and b.most else math.inf
     return Magnitudes(least, a.most * b.most, a.has_zeros or b.has_zeros)
-
-
-def _only_moves(call: Call) -> bool:
-    """Whether a call gives its operand's elements in another order, and adds none."""
-    sizes = [
-        math.prod(found.shape) if isinstance(found, TensorType) and found.is_static else math.nan
-        for found in (type_of(call), type_of(call.args[0]))
-    ]
-    return sizes[0] == sizes[1] and pattern(call).kind is Kind.MOVE

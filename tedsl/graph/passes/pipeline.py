@@ -10,6 +10,8 @@ from tedsl.graph.passes.common import GraphPass
 from tedsl.graph.passes.eliminate import eliminate_common_subexpressions, eliminate_dead_code
 from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.fuse import LARGEST_GROUP, fuse_ops, open_groups
+from tedsl.graph.passes.narrow import narrow_products
+from tedsl.graph.passes.quantization import fold_quantization
 from tedsl.graph.passes.scales import fold_scales
 from tedsl.target import Target, parse_target
 
@@ -31,6 +33,8 @@ def optimize(function: Expr, target: str | Target = "llvm", opt_level: int = 3) 
         (1, eliminate_dead_code),
         (2, simplify_inference),
         (2, canonicalize_ops),
+        (3, fold_quantization, target),
+        (2, narrow_products),
         (3, eliminate_common_subexpressions),
         (3, fold_scales, target),
         (3, alter_op_layout, None, parse_target(target)),

@@ -58,7 +58,7 @@ def _convolution(
         strides=tuple(per_axis(attrs["strides"], axes, "strides").values()),
         dilation=tuple(per_axis(attrs["dilation"], axes, "dilation").values()),
         groups=groups,
-        constant_weight=same_dtype and weight in constants and not _may_overflow(weight),
+        constant_weight=same_dtype and _is_folded(weight, constants) and not _may_overflow(weight),
         from_caller=isinstance(data, Var) and attrs["data_layout"].endswith(axes),
     )
     if (blocking := layouts.block_convolution(conv, cpu)) is None:
@@ -79,6 +79,11 @@ def _convolution(
     return Call(get_op(WINOGRAD), [data, weight], attrs | {"kernel_layout": f"HWOI{outer}o"})
 
 
+def _is_folded(weight: Expr, constants: Constants) -> bool:
+    """Whether a new form of a weight would be computed once, and not at each call."""
+    return weight in constants and not constants.is_decoded(weight)
+
+
 def _may_overflow(weight: Expr) -> bool:
     """Whether the sums of weights that Winograd's method makes are known to be in danger."""
     found = magnitudes(weight)
@@ -95,7 +100,7 @@ def _dense(
     out_type: TensorType,
 ) -> Expr | None:
     data, weight = inputs
-    if tinfos[1].ndim != 2 or not tinfos[1].is_static or weight not in constants:
+    if tinfos[1].ndim != 2 or not tinfos[1].is_static or not _is_folded(weight, constants):
         return None
     units = tinfos[1].shape[name == "matmul"]
     if data in constants or (block := layouts.panel_width(units, out_type.dtype, cpu)) is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
-from tedsl.errors import DTypeError
+from tedsl.errors import DTypeError, ShapeError
 from tedsl.graph.lazy import lookup
 from tedsl.graph.runtime.region import KernelMaker, Region, fill
 from tedsl.lang.nested import leaves, map_leaves
@@ -31,18 +31,31 @@ class Executable(Storable):
         names: Sequence[str],
         inputs: Sequence[Any] | None = None,
         result: Any = None,
+        output_names: Sequence[str] = (),
+        size_hint: str = "",
     ) -> None:
         """If `run` is a `Region`, `inputs` and `result` show its tuples, with "" for each array.
 
         Only `graph.build` and `tedsl.load` call this.
         """
         self.run, self.names, self._inputs, self._result = run, tuple(names), inputs, result
+        self.output_names = tuple(output_names) or default_output_names(result)
+        """A name for the result or, if that is a tuple, for each of its fields."""
+        self._size_hint = size_hint
         self._takes_tuples = any(inputs or ()) or () in (inputs or ())
         self._gives_tuples = any(isinstance(field, tuple) for field in result or ())
 
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
         if named or len(args) != len(self.names) or (args and isinstance(args[0], Mapping)):
             args = self._by_position(args, named)
+        try:
+            return self._run(args, out)
+        except ShapeError as error:
+            if self._size_hint and " must have shape " in str(error):
+                error.args = (f"{error}; {self._size_hint}",)
+            raise
+
+    def _run(self, args: tuple[Any, ...], out: Any) -> Any:
         if self._inputs is None:
             result = self.run(*args)
             if out is not None:
@@ -80,6 +93,7 @@ class Executable(Storable):
 
     def as_data(self) -> dict[str, Any]:
         data = {"kind": "graph", "names": self.names}
+        data |= {"output_names": self.output_names, "size_hint": self._size_hint}
         if not isinstance(self.run, Region):
             return {**data, "machine": self.run.as_data()}
         return {**data, "region": self.run.as_data(), "tuples": [self._inputs, self._result]}
@@ -91,10 +105,25 @@ class Executable(Storable):
         if "machine" in data:
             return lookup("machine_from_data")(data, make_kernel, target)
         region = Region.from_data(data["region"], make_kernel)
-        return cls(region, data["names"], *map(_skeleton, data["tuples"]))
+        inputs, result = map(_skeleton, data["tuples"])
+        return cls(
+            region,
+            data["names"],
+            inputs,
+            result,
+            data.get("output_names", ()),
+            data.get("size_hint", ""),
+        )
 
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(self.names)})>"
+
+
+def default_output_names(result: object) -> tuple[str, ...]:
+    """For a graph that gives no names, whose result is nested as `result` is."""
+    if not isinstance(result, tuple):
+        return ("output",)
+    return tuple(f"output.{n}" for n in range(len(result)))
 
 
 def _skeleton(value: Any) -> Any:

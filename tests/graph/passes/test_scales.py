@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from tedsl import graph
 from tedsl.graph import const, nn, passes
@@ -57,3 +57,16 @@ def test_winograds_method_is_not_used_for_weights_near_overflow():
 
     assert "winograd" in altered(random(32, 32, 3, 3))
     assert "winograd" not in altered(np.full((32, 32, 3, 3), 3e38, "float32"))
+
+
+def test_fusion_changes_no_bit():
+    x, y = graph.var("x", (5, 40)), graph.var("y", (5, 40))
+    z, scaled = x * x, y * 0.3
+    body = [graph.sqrt(graph.max(z, 1, keepdims=True) - z), graph.exp(graph.min(scaled) - scaled)]
+    function = graph.Function([x, y], [*body, x * y + x, graph.sqrt(x * 3 * x - x * 3 * x)])
+    a, b = random(5, 40), np.full((5, 40), 1e10, "float32")
+    apart, fused = (graph.build(function, opt_level=level)(a, b) for level in (0, 1))
+    for ours, theirs in zip(fused, apart, strict=True):
+        assert_array_equal(ours, theirs)
+        assert not np.isnan(ours).any()
+    assert_array_equal(fused[2], a * b + a)
