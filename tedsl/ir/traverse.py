@@ -73,6 +73,14 @@ def replace_nodes(root: N, replacements: Mapping[Any, Node]) -> N:
     return rewrite(root, replacements.get) if replacements else root
 
 
+def replace_outermost(root: N, replacements: Mapping[Any, Node]) -> N:
+    """`replace_nodes`, where one of the nodes to replace may lie inside another."""
+    done: dict[Node, Node] = dict(replacements)
+    for node in walk(root, enter=lambda each: each not in replacements):
+        done[node] = node.map_children(done.__getitem__)
+    return cast(N, done[root])
+
+
 def rewrite_reads(root: N, rule: Callable[[Node], Node | None]) -> N:
     """`rewrite` for a rule that concerns only loads, checks or reductions."""
     return rewrite(root, rule, lambda node: node.reads)

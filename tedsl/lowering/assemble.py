@@ -1,8 +1,8 @@
 """Putting the stages' nests inside one another, as the schedule places them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 
 from tedsl.arith import Facts
@@ -17,24 +17,23 @@ from tedsl.ir import (
     LoopKind,
     Node,
     Stmt,
-    Store,
     Var,
     block,
     loads,
-    rewrite,
     rewrite_reads,
-    within,
 )
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation
-from tedsl.lang.definition import Definition
+from tedsl.lang.definition import Definition, domain
 from tedsl.lowering import storage
-from tedsl.lowering.nest import Loop, Nest
+from tedsl.lowering.boxes import along, divisible_axes, resumable_axes
+from tedsl.lowering.nest import Loop, Nest, SharedLoops
 from tedsl.lowering.prefetch import prefetch
-from tedsl.lowering.regions import Context, Reference, covering, whole
-from tedsl.lowering.statements import nest_statement
-from tedsl.schedule.dependences import independent_axes
-from tedsl.schedule.state import ROOT, Site, Split, StageState, State, producer
+from tedsl.lowering.reductions import Accumulator
+from tedsl.lowering.regions import Context, Reference, Span, covering, whole
+from tedsl.lowering.statements import Body, group_statement, plain_body
+from tedsl.schedule.dependences import reach
+from tedsl.schedule.state import ROOT, Site, StageState, State, producer
 
 Depth = tuple[Operation | None, int]
 """A depth in a stage's nest, or with no stage, the root."""
@@ -42,13 +41,13 @@ Depth = tuple[Operation | None, int]
 _TOP: Depth = (None, 0)
 
 
-def _labelled(stmt: Stmt, label: str) -> Stmt:
-    """Mark a stage's stores as its own. Those of the stages inside it are marked already."""
+@dataclass
+class _Part:
+    """What one stage computes at its site."""
 
-    def rule(node: Node) -> Node | None:
-        return node.replace(stage=label) if isinstance(node, Store) and not node.stage else None
-
-    return rewrite(stmt, rule, lambda node: isinstance(node, Stmt))
+    stage: StageState
+    box: dict[Var, Span]
+    conditions: list[Expr]
 
 
 class Assembly:
@@ -70,101 +69,130 @@ class Assembly:
         self._timeless: set[Operation] = set()
         """The scans with a step that runs over all times, and so reads its producers at each."""
         self._depth_of_loop: dict[Var, Depth] = {}
+        self._shared_contexts: dict[Depth, Context] = {}
+        self._step_limits: dict[Operation, list[Expr]] = defaultdict(list)
+        self._definitions, self._labels = definitions, state.labels()
         stages = [stage for stage in state.stages.values() if not stage.inlined]
-        for stage in reversed(stages):
-            self._place(stage, definitions[stage.op])
+        # A group runs in the place of its last stage.
+        groups = [group for stage in stages if (group := state.group(stage))[-1] is stage]
+        for group in reversed(groups):
+            self._place(group)
         for stage in stages:
             self._fold_history(stage)
             self._place_prefetches(stage)
         self.scratch = {b: Buffer(b.name, at.shape(), b.dtype) for b, at in self.layouts.items()}
         self._unused = {self.scratch[buffer] for buffer in self.stored[_TOP]}
         self.statements: dict[Operation, Stmt] = {}
-        labels = state.labels()
-        for op in (stage.op for stage in stages):
-            stmt = nest_statement(
-                self.nests[op], partial(self._with_attached, op), op in self.box_sized
-            )
-            self.statements[op] = _labelled(stmt, labels[op])
+        for group in groups:
+            bodies = [self._body(self.nests[stage.op]) for stage in group]
+            stmt = group_statement(bodies, len(bodies[0].nest.shared), self._with_attached)
+            self.statements[group[-1].op] = stmt
 
     def _depth(self, site: Site) -> Depth:
-        return (site.op, self.nests[site.op].depths[site.loop]) if site.op and site.loop else _TOP
+        if site.op is None or site.loop is None:
+            return _TOP
+        return self._depth_in(self.nests[site.op], self.nests[site.op].depths[site.loop])
+
+    def _depth_in(self, nest: Nest, depth: int) -> Depth:
+        """A shared loop goes by the name of its group's leader."""
+        stage = self.state.stages[nest.op]
+        return (self.state.group_leader(stage) if nest.is_shared(depth) else stage).op, depth
 
     def _at(self, depth: Depth) -> Context:
-        return self.nests[depth[0]].contexts[depth[1]] if depth[0] else self._root
+        if depth[0] is None:
+            return self._root
+        return self._shared_contexts.get(depth) or self.nests[depth[0]].contexts[depth[1]]
 
-    def _place(self, stage: StageState, definition: Definition) -> None:
-        depth = self._depth(self.state.site(stage))
+    def _place(self, group: Sequence[StageState]) -> None:
+        depth = self._depth(self.state.site(group[0]))
+        context, parts = self._at(depth), [self._part(stage, depth) for stage in group]
+        shared, inside = SharedLoops(), context
+        if len(group) > 1:
+            members = [(part.stage, part.box) for part in parts]
+            shared = SharedLoops.of(members, self.state.shared_depth(group[0]), context.facts)
+        for n, loop in enumerate(shared.loops, 1):
+            inside = inside.inside(loop.var, ZERO, loop.stop, loop.kind)
+            self._shared_contexts[self.state.group_leader(group[0]).op, n] = inside
+        for part in parts:
+            op = part.stage.op
+            label, definition = self._labels[op], self._definitions[op]
+            nest = Nest(part.stage, label, definition, part.box, part.conditions, context, shared)
+            self.nests[op] = nest
+            for n, loop in enumerate(nest.loops, 1):
+                self._depth_of_loop[loop.var] = self._depth_in(nest, n)
+            for buffer, reference in nest.references():
+                self.references[buffer].append(reference)
+        self.computed[depth].insert(0, group[-1].op)
+
+    def _part(self, stage: StageState, depth: Depth) -> _Part:
+        """Find the box that a stage's readers need at a depth, and give it storage."""
         context, buffers = self._at(depth), stage.op.buffers
-        axes = {axis.var: axis for axis in stage.definition.axes}
-        spans, box, conditions = [whole(ZERO, size) for size in buffers[0].shape], {}, list[Expr]()
-        references = [reference for buffer in buffers for reference in self.references[buffer]]
-        divisible = self._divisible(stage) if depth != _TOP else {}
+        part = _Part(stage, {}, list(self._step_limits[stage.op]))
+        if stage.definition.kind == "compute":
+            needed = zip(self._definitions[stage.op].axes, stage.definition.axes, strict=True)
+            part.conditions += domain(tuple(axis for axis, written in needed if axis != written))
+        spans = [whole(ZERO, size) for size in buffers[0].shape]
+        divisible = divisible_axes(self.state, stage) if depth != _TOP else {}
         if stage.scan and 0 not in divisible:
             self._timeless.add(stage.scan)
         for n, var in divisible.items():
-            indices = [(reference.indices[n], reference.facts) for reference in references]
-            if stage.scan and n == 0 and stage.scan not in self._timeless:
-                # A box may be larger than what is read, but no later step can be computed yet.
-                indices = [(self._time_of(stage.scan), context.facts)]
-            spans[n] = box[var] = covering(indices, context.facts, axes[var].start, axes[var].stop)
-            conditions += [
-                within(var, axes[var].start, axes[var].stop),
-                Compare("le", var, spans[n].last),
-            ]
-
-        if definition.kind == "compute":
-            pairs = zip(definition.axes, stage.definition.axes, strict=True)
-            conditions += [
-                within(a.var, a.start, a.stop) for a, all_of_it in pairs if a != all_of_it
-            ]
+            spans[n] = part.box[var] = self._span_read(stage, n, var, context)
+            self._limit_steps(stage, n, spans[n])
 
         store = self._storage_depth(stage, depth)
         layout = storage.Layout(tuple(spans), stage)
         if store != depth:
-            layout, fresh = storage.kept_across(stage, spans, self._at(store), context)
-            conditions += fresh
+            layout = self._kept_across(part, spans, self._at(store), context)
         elif depth != _TOP:
             self.box_sized.add(stage.op)
-
-        nest = self.nests[stage.op] = Nest(stage, definition, box, conditions, context)
-        self._depth_of_loop.update((x.var, (stage.op, n)) for n, x in enumerate(nest.loops, 1))
-        for buffer, reference in nest.references():
-            self.references[buffer].append(reference)
-        self.computed[depth].insert(0, stage.op)
+        for axis in stage.definition.axes:
+            if span := part.box.get(axis.var):
+                part.conditions += [*domain((axis,)), Compare("le", axis.var, span.last)]
         for buffer in buffers:
             if buffer not in self.outputs:
                 own = tuple(whole(ZERO, size) for size in buffer.shape)
-                self.layouts[buffer] = layout if box else storage.Layout(own, stage)
+                self.layouts[buffer] = layout if part.box else storage.Layout(own, stage)
                 self.stored[store].append(buffer)
+        return part
+
+    def _span_read(self, stage: StageState, dimension: int, var: Var, context: Context) -> Span:
+        references = [each for buffer in stage.op.buffers for each in self.references[buffer]]
+        indices = [(each.indices[dimension], each.facts) for each in references]
+        if stage.scan and dimension == 0 and stage.scan not in self._timeless:
+            # A box may be larger than what is read, but no later step can be computed yet.
+            indices = [(self._time_of(stage.scan), context.facts)]
+        axis = next(axis for axis in stage.definition.axes if axis.var is var)
+        # The first steps of a scan are not among its iterations.
+        start = ZERO if stage.definition.kind == "scan" else axis.start
+        return covering(indices, context.facts, start, axis.stop)
+
+    def _limit_steps(self, scan: StageState, dimension: int, span: Span) -> None:
+        """Keep a scan's steps, whose boxes may be rounded up, to the part of it that exists."""
+        lines = along(self.state, scan, dimension) if scan.definition.kind == "scan" else None
+        for op, n in (lines or {}).items():
+            var = self.state.stages[op].definition.axes[n].var
+            limits = [Compare("le", span.start, var), Compare("le", var, span.last)]
+            self._step_limits[op] += limits
+
+    def _kept_across(
+        self, part: _Part, spans: list[Span], store: Context, compute: Context
+    ) -> storage.Layout:
+        """The storage of a stage that outlives an iteration. `part` loses what is there already."""
+        stage = part.stage
+        for n, var in resumable_axes(self.state, stage).items():
+            if var not in part.box:
+                box = [*spans[:n], self._span_read(stage, n, var, compute), *spans[n + 1 :]]
+                found = storage.resumed(stage, box, n, reach(self.state, stage, n), store, compute)
+                if found:
+                    layout, part.box[var] = found
+                    return layout
+        layout, fresh = storage.kept_across(stage, spans, store, compute)
+        part.conditions += fresh
+        return layout
 
     def _time_of(self, op: Operation) -> Expr:
         """The value of axis 0 of a scan or recurrence, in terms of its loops."""
         return self.nests[op].values[self.state.stages[op].definition.axes[0].var]
-
-    def _divisible(self, stage: StageState) -> dict[int, Var]:
-        """The dimensions of which a part can be computed alone, each with its axis."""
-        definition, shape = stage.definition, stage.op.buffers[0].shape
-        if definition.kind == "compute":
-            return dict(enumerate(axis.var for axis in definition.axes))
-        steps = [s for s in self.state.stages.values() if s.scan is stage.op and not s.inlined]
-        if steps or any(buffer.shape != shape for buffer in stage.op.buffers):
-            return {}
-        # A scatter's domain, and a scan's time, may cover only some of the tensor.
-        index = definition.writes[0].target.indices
-        found = {
-            n: axis.var
-            for n, size in enumerate(shape)
-            for axis in definition.axes
-            if index[n] is axis.var
-            and ((axis.start, axis.stop) == (ZERO, size) or (stage.scan and n == 0))
-        }
-        free = {var for var in found.values() if index.count(var) == 1}
-        # The order was proved for whole axes, and a part of one changes what it is fused with.
-        mixed = {x for r in stage.relations if not isinstance(r, Split) for x in (r.outer, r.inner)}
-        free = {var for var in free if mixed.isdisjoint(stage.descendants(var))}
-        if free and definition.kind != "scatter":
-            free &= independent_axes(self.state, stage)
-        return {n: var for n, var in found.items() if var in free}
 
     def _storage_depth(self, stage: StageState, compute: Depth) -> Depth:
         """Where the schedule says, but inside any loop whose iterations would share it at once.
@@ -173,7 +201,7 @@ class Assembly:
         """
         if stage.store_at is None or compute == _TOP:
             return compute
-        site, each_time = stage.store_at, self.state.site(stage.but(compute_at=ROOT))
+        site, each_time = stage.store_at, self.state.outermost_site(stage)
         store = self._depth(site if self.state.encloses(each_time, site) else each_time)
         outside = self._at(store).kinds
         for var, kind in self._at(compute).kinds.items():
@@ -185,6 +213,8 @@ class Assembly:
         """Drop old steps, if time is the outermost loop of a scan or recurrence at the root."""
         definition = stage.definition
         if definition.kind not in ("scan", "recurrence") or not definition.axes:
+            return
+        if self.nests[stage.op].shared:
             return
         axis = definition.axes[0].var
         in_order = stage.family(axis) == [axis] == [stage.loops[0]]
@@ -205,12 +235,13 @@ class Assembly:
             references, written = self.references[buffer], op.buffers[0]
             if written.shape == buffer.shape and not any(var in x.facts.loops for x in references):
                 references = self.references[written]
-            depth, turns = self._busiest_loops(op, own)
+            where, turns = self._busiest_loops(op, own)
             layout = self.layouts.get(buffer)
             order = layout.order if layout else range(len(buffer.shape))
+            depth = self._depth_in(*where)
             self.hints[depth].append(prefetch(buffer, order, references, facts, var, ahead, turns))
 
-    def _busiest_loops(self, op: Operation, start: int) -> tuple[Depth, list[Loop]]:
+    def _busiest_loops(self, op: Operation, start: int) -> tuple[tuple[Nest, int], list[Loop]]:
         """The plain loops inside a depth, on into a reduction that is computed in them, if any."""
         own = self.nests[op].plain_loops_from(start)
         for count in range(len(own), -1, -1):
@@ -218,13 +249,26 @@ class Assembly:
                 inner = self.nests[attached].plain_loops_from(0)
                 inner = list(takewhile(lambda loop: isinstance(loop.stop, Const), inner))
                 if any(loop.reduces for loop in inner):
-                    return (attached, len(inner)), [*own[:count], *inner]
-        return (op, start + len(own)), own
+                    return (self.nests[attached], len(inner)), [*own[:count], *inner]
+        return (self.nests[op], start + len(own)), own
 
-    def _with_attached(self, op: Operation, depth: int, stmt: Stmt) -> Stmt:
-        attached = [self.statements[other] for other in self.computed[op, depth]]
-        stmt = block([*self.hints[op, depth], *attached, stmt])
-        for buffer in self.stored[op, depth]:
+    def _body(self, nest: Nest) -> Body:
+        if not nest.reduction:
+            return plain_body(nest)
+        depths = {
+            buffer: n
+            for n in range(len(nest.loops) + 1)
+            for op in self.computed[nest.op, n]
+            for stage in self.state.group(self.state.stages[op])
+            for buffer in stage.op.buffers
+        }
+        return Accumulator(nest, nest.op in self.box_sized, depths).body()
+
+    def _with_attached(self, nest: Nest, number: int, stmt: Stmt) -> Stmt:
+        depth = self._depth_in(nest, number)
+        attached = [self.statements[op] for op in self.computed[depth]]
+        stmt = block([*self.hints[depth], *attached, stmt])
+        for buffer in self.stored[depth]:
             stmt = Allocate(self.scratch[buffer], self.scratch[buffer].shape, stmt)
         return stmt
 
@@ -236,8 +280,8 @@ class Assembly:
         return all(set(self._at(home).kinds) <= set(context.kinds) for home in homes)
 
     def root_statement(self, op: Operation) -> Stmt | None:
-        """The statement of a stage, if it is at the root, with all that is placed inside it."""
-        if op not in self.nests or self.state.site(self.state.stages[op]) != ROOT:
+        """The statement of a stage, if it is at the root and the last of its group."""
+        if op not in self.statements or self.state.site(self.state.stages[op]) != ROOT:
             return None
         return self.in_storage(self.statements[op])
 

@@ -1,24 +1,25 @@
 """One stage's loops over a given box: their bounds, their guards, and what is read inside."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import takewhile
 
-from tedsl.arith import simplify
+from tedsl.arith import Facts, simplify
 from tedsl.ir import (
     ONE,
     TRUE,
     ZERO,
     Binary,
     Buffer,
+    Compare,
     Const,
     Expr,
     For,
     LoopKind,
     Node,
     Range,
-    Reduction,
     Stmt,
     Var,
     all_of,
@@ -29,16 +30,20 @@ from tedsl.ir import (
     substitute,
 )
 from tedsl.ir.traverse import N
-from tedsl.lang.definition import Definition, Fill, outer_reductions
+from tedsl.lang.definition import Definition, Fill
 from tedsl.lowering.bounds import facts_at, inner_ranges
+from tedsl.lowering.masks import projections, split_mask
 from tedsl.lowering.regions import Context, Reference, Span
 from tedsl.schedule.loops import Loops, resolve
 from tedsl.schedule.reshape_loops import check_extent, split_loop
-from tedsl.schedule.state import RefusalError, StageState
+from tedsl.schedule.state import RefusalError, StageState, own_reduction
 
 WIDEST_VECTOR = 256
 STRIP = {LoopKind.VECTOR: 16, LoopKind.UNROLLED: 4}
 """How many iterations at a time, for a loop of unknown or great length."""
+
+Box = Mapping[Var, Span]
+"""The part of each axis that is to be computed. An axis that is left out is computed whole."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,34 @@ class Loop:
     def enclosing(self, body: Stmt) -> Stmt:
         return For(self.var, ZERO, self.stop, body, self.kind)
 
+    def body_of(self, outside: Context) -> Context:
+        inside = outside.inside(self.var, ZERO, self.stop, self.kind)
+        fixed = inside.facts.fixing(self.var, ZERO) if self.stop is ONE else inside.facts
+        return Context(fixed, inside.kinds)
+
+
+@dataclass(frozen=True)
+class SharedLoops:
+    """The outer loops of a group of stages, each as long as the longest that it stands for."""
+
+    loops: Sequence[Loop] = ()
+    stripped: Collection[int] = ()
+    """The positions, in the stages as they were scheduled, of those that go by strips."""
+
+    @staticmethod
+    def of(members: Sequence[tuple[StageState, Box]], depth: int, facts: Facts) -> "SharedLoops":
+        stripped = {n for stage, box in members for n in _too_long(stage, box)[0] if n < depth}
+        stages = [(_strip_mined(stage, stripped)[0], box) for stage, box in members]
+        first = stages[0][0]
+        counters = [new_var(loop.name) for loop in first.loops[: depth + len(stripped)]]
+        ranges = [resolve(stage, _extents(box), counters).ranges for stage, box in stages]
+        loops = []
+        for n, var in enumerate(counters):
+            stop = reduce(lambda a, b: Binary("max", a, b), [each[n].stop for each in ranges])
+            loops.append(Loop(var, simplify(stop, facts), first.kind(first.loops[n])))
+            facts = facts.inside(var, ZERO, loops[-1].stop)
+        return SharedLoops(loops, stripped)
+
 
 class Nest:
     """A stage's loops. Depth `d` is the start of the body of the first `d` of them."""
@@ -58,62 +91,101 @@ class Nest:
     def __init__(
         self,
         stage: StageState,
+        label: str,
         definition: Definition,
-        box: Mapping[Var, Span],
+        box: Box,
         conditions: Sequence[Expr],
         context: Context,
+        shared: SharedLoops,
     ) -> None:
         """`conditions`, on the axes, say which points of the box are to be computed."""
-        self.name, self.definition = stage.name, definition
-        self.reduction = _own_reduction(stage, definition)
+        self.op, self.name, self.label = stage.op, stage.name, label
+        self.definition, self.shared = definition, shared.loops
+        self.reduction = own_reduction(stage, definition)
         self.fills = [_fill_over(fill, definition, box) for fill in definition.fills]
         self.loops: list[Loop] = []
         self.contexts: list[Context] = []
         self.lets: dict[int, list[tuple[Var, Expr]]] = defaultdict(list)
         self.guards: dict[int, list[Expr]] = defaultdict(list)
         self.reduce_guards: dict[int, list[Expr]] = defaultdict(list)
+        self.entry_guards: list[Expr] = []
+        """Those around all the loops of the reduction."""
+        masks, self.where = split_mask(self.reduction.where if self.reduction else TRUE)
 
         if self.reduction:
             stage = stage.but(reduce=self.reduction.ranges)
-        stage, loops, heirs = _strip_mined(stage, box)
+        counters = [loop.var for loop in shared.loops]
+        long, loops = _too_long(stage, box)
+        stage, heirs = _strip_mined(stage, {*long, *shared.stripped})
+        if heirs or counters:
+            loops = resolve(stage, _extents(box), counters)
         self.depths = {x: stage.loops.index(heirs.get(x, x)) + 1 for x in (*stage.loops, *heirs)}
-        self.reduce_depth = stage.loops.index(stage.reducing[0]) if stage.reduce else None
-        self.values = self._open_loops(stage, loops, conditions, context)
+        self.reduce_depth = stage.reduce_depth if stage.reduce else None
+        loops.guards += [substitute(condition, loops.values) for condition in conditions]
+        loops.reduce_guards += [substitute(mask, loops.values) for mask in masks]
+        for n, loop in enumerate(shared.loops):
+            own = loops.reduce_guards if stage.loops[n] in stage.reducing else loops.guards
+            own.append(Compare("lt", loop.var, loops.ranges[n].stop))
+            loops.ranges[n] = Range(loop.var, ZERO, loop.stop)
+        self.values = self._open_loops(stage, loops, context)
         self.lanes = self._choose_lanes()
 
-    def _open_loops(
-        self, stage: StageState, loops: Loops, conditions: Sequence[Expr], context: Context
-    ) -> dict[Var, Expr]:
-        """Go in loop by loop, putting each guard as far out as its variables allow."""
-        own = [*loops.guards, *(substitute(condition, loops.values) for condition in conditions)]
-        guards = _by_depth(own, loops, 0)
-        reduce_guards = _by_depth(loops.reduce_guards, loops, (self.reduce_depth or 0) + 1)
-        counts: dict[Expr, Var] = {}
+    def is_shared(self, depth: int) -> bool:
+        return 0 < depth <= len(self.shared)
 
-        def settled(expr: Expr) -> Expr:
-            return simplify(replace_nodes(expr, counts), context.facts)
+    def guards_down_to(self, depth: int) -> list[Expr]:
+        """All that must hold for this stage to do anything at a depth."""
+        kinds = (self.guards, self.reduce_guards)
+        found = [guard for n in range(depth + 1) for kept in kinds for guard in kept[n]]
+        inside = self.reduce_depth is not None and depth > self.reduce_depth
+        return [*found, *self.entry_guards] if inside else found
+
+    def _open_loops(self, stage: StageState, loops: Loops, context: Context) -> dict[Var, Expr]:
+        """Go in loop by loop, putting each guard as far out as its variables allow."""
+        guards = _by_depth(loops.guards, loops, 0)
+        reduce_guards = _reduce_guards_by_depth(stage, loops, context.facts)
+        counts: dict[Expr, Var] = {}
+        # A reduction starts and finishes even if it has no terms, so the other loops and their
+        # guards rely on nothing that holds only for its terms.
+        plain = context
+
+        def settled(expr: Expr, at: Context) -> Expr:
+            return simplify(replace_nodes(expr, counts), at.facts)
 
         for depth in range(len(stage.loops) + 1):
-            for waiting, kept in ((guards, self.guards), (reduce_guards, self.reduce_guards)):
-                for guard in waiting[depth]:
-                    if (guard := settled(guard)) is not TRUE:
-                        kept[depth].append(guard)
-                        context = context.given(guard)
-            self.contexts.append(context)
+            for guard in guards[depth]:
+                if (guard := settled(guard, plain)) is not TRUE:
+                    self.guards[depth].append(guard)
+                    given = context.given(guard)
+                    context, plain = given, given if plain is context else plain.given(guard)
+            outside = context
+            for guard in reduce_guards[depth]:
+                if (guard := settled(guard, context)) is not TRUE:
+                    at_entry = depth == self.reduce_depth
+                    (self.entry_guards if at_entry else self.reduce_guards[depth]).append(guard)
+                    context = context.given(guard)
+            self.contexts.append(outside if depth == self.reduce_depth else context)
             if depth == len(stage.loops):
                 break
             span, loop = loops.ranges[depth], stage.loops[depth]
             # An extent that comes from data is read once, and is an index like any other from then.
             for axis, extent in loops.extents.items():
                 if extent.reads and stage.family(axis)[0] is loop and extent not in counts:
-                    self.lets[depth].append((new_var(f"{axis.name}_count"), settled(extent)))
-                    counts[extent] = self.lets[depth][-1][0]
-            stop = settled(span.stop)
-            self.loops.append(Loop(span.var, stop, stage.kind(loop), loop in stage.reducing))
-            context = context.inside(span.var, ZERO, stop, stage.kind(loop))
-            if stop is ONE:
-                context = Context(context.facts.fixing(span.var, ZERO), context.kinds)
-        return {axis: settled(value) for axis, value in loops.values.items()}
+                    count = new_var(f"{axis.name}_count")
+                    self.lets[depth].append((count, settled(extent, context)))
+                    counts[extent] = count
+            reduces = loop in stage.reducing
+            stop = span.stop
+            if not self.is_shared(depth + 1):
+                stop = settled(stop, context if reduces else plain)
+            self.loops.append(Loop(span.var, stop, stage.kind(loop), reduces))
+            inner = self.loops[-1].body_of(context)
+            if not reduces:
+                plain = inner if plain is context else self.loops[-1].body_of(plain)
+            context = inner
+        self.element_context = plain
+        own = {axis.var for axis in stage.definition.axes}
+        return {v: settled(x, plain if v in own else context) for v, x in loops.values.items()}
 
     def _choose_lanes(self) -> Loop | None:
         """The reduction's one loop that keeps a result per lane. Its other vector loops, whose
@@ -149,14 +221,8 @@ class Nest:
             inside = [reduction.where, *reduction.sources, *reduction.step]
             hidden = reduction.replace(where=TRUE, sources=(), step=(), ranges=())
             outside = [*bounds, *(replace_nodes(w, {reduction: hidden}) for w in outside)]
-        # What runs even when the reduction is empty cannot rely on the facts inside its loops.
-        depth = len(self.loops) if self.reduce_depth is None else self.reduce_depth
-        outside_context = self.contexts[depth]
-        for loop in self.loops[depth:]:
-            if not loop.reduces:
-                outside_context = outside_context.inside(loop.var, ZERO, loop.stop, loop.kind)
         parts = [(self.in_loops(n), self.contexts[-1]) for n in inside]
-        parts += [(self.in_loops(n), outside_context) for n in outside]
+        parts += [(self.in_loops(n), self.element_context) for n in outside]
         for fill in self.fills:
             context = self.contexts[0]
             for axis in fill.axes:
@@ -178,14 +244,24 @@ def _by_depth(guards: Sequence[Expr], loops: Loops, least: int) -> dict[int, lis
     return placed
 
 
-def _own_reduction(stage: StageState, definition: Definition) -> Reduction | None:
-    """The reduction that the stage's loops carry out, among any that inlining brought in."""
-    axes = [span.var for span in stage.reduce]
-    found = outer_reductions(*definition.values, conditional=False) if axes else []
-    return next((r for r in found if [span.var for span in r.ranges] == axes), None)
+def _reduce_guards_by_depth(stage: StageState, loops: Loops, facts: Facts) -> dict[int, list[Expr]]:
+    """`_by_depth`, and for a triangle or a band, also what skips each loop of the reduction."""
+    first = stage.reduce_depth
+    placed = _by_depth(loops.reduce_guards, loops, first)
+    pairs = list(zip(stage.loops, loops.ranges, strict=True))
+    spatial = {span.var for loop, span in pairs if loop not in stage.reducing}
+    serial = [loop in stage.reducing and stage.kind(loop) is LoopKind.SERIAL for loop, _ in pairs]
+    for guard in conjuncts(all_of(*loops.reduce_guards)):
+        if spatial.isdisjoint(guard.variables):
+            continue
+        for depth, necessary in projections(guard, loops.ranges, facts):
+            is_own = depth > first and pairs[depth - 1][1].var in necessary.variables
+            if depth == first or (is_own and serial[depth - 1]):
+                placed[depth].insert(0, necessary)
+    return placed
 
 
-def _fill_over(fill: Fill, definition: Definition, box: Mapping[Var, Span]) -> Fill:
+def _fill_over(fill: Fill, definition: Definition, box: Box) -> Fill:
     """A fill of only the part of the tensor that the box stands for."""
     written = next(w.target for w in definition.writes if w.target.buffer is fill.target.buffer)
     axes = []
@@ -197,13 +273,14 @@ def _fill_over(fill: Fill, definition: Definition, box: Mapping[Var, Span]) -> F
     return fill.replace(axes=tuple(axes))
 
 
-def _strip_mined(
-    stage: StageState, box: Mapping[Var, Span]
-) -> tuple[StageState, Loops, dict[Var, Var]]:
-    """Split the vector and unrolled loops that cannot be written out whole."""
-    boxes = {axis: (span.start, span.extent) for axis, span in box.items()}
-    loops, heirs = resolve(stage, boxes), {}
-    for loop, span in zip(stage.loops, loops.ranges, strict=True):
+def _extents(box: Box) -> dict[Var, tuple[Expr, Expr]]:
+    return {axis: (span.start, span.extent) for axis, span in box.items()}
+
+
+def _too_long(stage: StageState, box: Box) -> tuple[list[int], Loops]:
+    """The positions of the vector and unrolled loops that cannot be written out whole."""
+    loops, found = resolve(stage, _extents(box)), []
+    for n, (loop, span) in enumerate(zip(stage.loops, loops.ranges, strict=True)):
         kind, extent = stage.kind(loop), span.stop
         try:
             check_extent(stage, loop, extent)
@@ -213,5 +290,15 @@ def _strip_mined(
             kind is LoopKind.VECTOR and extent.value > WIDEST_VECTOR
         )
         if kind in STRIP and long:
-            stage, _, heirs[loop] = split_loop(stage, loop, STRIP[kind], True)
-    return stage, resolve(stage, boxes) if heirs else loops, heirs
+            found.append(n)
+    return found, loops
+
+
+def _strip_mined(
+    stage: StageState, positions: Collection[int]
+) -> tuple[StageState, dict[Var, Var]]:
+    """The stage with these loops split, and the inner loop that stands for each."""
+    heirs = {}
+    for loop in [stage.loops[n] for n in sorted(positions)]:
+        stage, _, heirs[loop] = split_loop(stage, loop, STRIP[stage.kind(loop)], True)
+    return stage, heirs

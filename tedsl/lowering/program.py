@@ -1,9 +1,11 @@
 """From a schedule's state to a first program: checks, stages in order, and sizes read from data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import cast
 
 from tedsl.arith import Facts, simplify
+from tedsl.errors import BoundsError
 from tedsl.ir import (
     NOTHING,
     TRUE,
@@ -31,24 +33,27 @@ from tedsl.ir import (
 )
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation
-from tedsl.lang.definition import Write
+from tedsl.lang.definition import Definition, Write
 from tedsl.lang.rounding import fuse_products
 from tedsl.lowering.arguments import bind_sizes
 from tedsl.lowering.assemble import Assembly
 from tedsl.lowering.bounds import BoundsProver
-from tedsl.lowering.inline import inline
+from tedsl.lowering.needed import NeededParts
 from tedsl.lowering.overflow import overflow_checks, stage_checks
+from tedsl.schedule.fusion import in_run_order
+from tedsl.schedule.inline import inline
 from tedsl.schedule.state import State, producer
 
 
 def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> Program:
     """The loops just as the schedule gives them, with a guard wherever one may be needed."""
     outputs = tuple(p for p in params if isinstance(p, Buffer) and producer(p).definition)
+    state = in_run_order(state)
+    proved = _within_bounds(state, outputs)
     definitions, checks, formulas = {}, {}, dict[Buffer, Write]()
     for op, stage in state.stages.items():
-        prover = BoundsProver(op.name)
-        definition = prover.definition(fuse_products(stage.definition))
-        checks[op] = [*op.requirements, *_nonnegative_sizes(op), *prover.checks]
+        definition, bounds_checks = proved[op]
+        checks[op] = [*op.requirements, *_nonnegative_sizes(op), *bounds_checks]
         if stage.inlined:
             formulas.update((write.target.buffer, write) for write in definition.writes)
         else:
@@ -60,7 +65,8 @@ def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> P
         for check in (*stage_checks(stage, checks[op], assembly.nests.get(op)), *checks[op]):
             top.require(check)
         if (stmt := assembly.root_statement(op)) is not None:
-            late = [b for b in op.buffers if b in outputs and find(DataSize, *b.shape)]
+            written = [b for each in state.group(stage) for b in each.op.buffers]
+            late = [b for b in written if b in outputs and find(DataSize, *b.shape)]
             for buffer in (*late, *assembly.root_scratch(stmt)):
                 top.add(Allocate(buffer, buffer.shape, NOTHING))
             top.add(stmt)
@@ -69,6 +75,31 @@ def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> P
     bindings = bind_sizes(params, body.variables.union(*(x.variables for x in requirements)))
     params = tuple(top.buffer(p) if isinstance(p, Buffer) else p for p in params)
     return Program(name, params, tuple(map(top.buffer, outputs)), bindings, requirements, body)
+
+
+def _within_bounds(
+    state: State, outputs: Collection[Buffer]
+) -> dict[Operation, tuple[Definition, list[Check]]]:
+    """Each definition with its accesses proved or guarded, and its checks of sizes.
+
+    A stage that may go out of bounds is tried again without the margins that nothing reads.
+    """
+
+    def proof(op: Operation, definition: Definition) -> tuple[Definition, list[Check]]:
+        prover = BoundsProver(op.name)
+        return prover.definition(fuse_products(definition)), prover.checks
+
+    needed, proved = NeededParts(state, outputs), {}
+    for op, stage in state.stages.items():
+        with suppress(BoundsError):
+            proved[op] = proof(op, stage.definition)
+        if op not in proved or proved[op][1]:
+            needed.narrow(op)
+    for op, stage in state.stages.items():
+        definition = needed.narrowed.get(op, stage.definition)
+        if op not in proved or definition is not stage.definition:
+            proved[op] = proof(op, definition)
+    return proved
 
 
 def _nonnegative_sizes(op: Operation) -> Iterator[Check]:

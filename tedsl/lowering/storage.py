@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from tedsl.arith import Facts, exact, simplify
 from tedsl.ir import ZERO, Binary, Compare, Const, Expr, LoopKind, Select, Var, substitute
-from tedsl.lowering.regions import Context, Reference, Span, covering
+from tedsl.lowering.regions import Context, Reference, Span, covering, whole
+from tedsl.schedule.loops import count
 from tedsl.schedule.state import StageState
 
 
@@ -42,10 +43,10 @@ class Layout:
 
     def shape(self) -> tuple[Expr, ...]:
         """The sizes in storage order, after the number of blocks."""
-        extents, count = [span.extent for span in self.spans], []
+        extents, blocks = [span.extent for span in self.spans], []
         if self.blocks:
             n, length = self.blocks
-            count, extents[n] = [simplify((extents[n] + (length - 1)) // length)], Const(length)
+            blocks, extents[n] = [simplify((extents[n] + (length - 1)) // length)], Const(length)
         sizes = [extents[n] for n in self.order]
         # An aligned axis pads the one after it.
         stride: Expr = Const(1)
@@ -53,7 +54,7 @@ class Layout:
             if rule := self.stage.alignments.get(self.order[position - 1]):
                 sizes[position] = _padded(sizes[position], stride, *rule)
             stride = simplify(stride * sizes[position])
-        return (*count, *sizes)
+        return (*blocks, *sizes)
 
 
 def row_major(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
@@ -84,16 +85,53 @@ def kept_across(
 ) -> tuple[Layout, list[Expr]]:
     """The storage that holds `box` in each iteration of the loops between two points, and the
     conditions on the stage's axes that leave out what an earlier iteration has computed."""
-    stored = [
-        covering([(span.start, compute.facts), (span.last, compute.facts)], store.facts, ZERO, size)
-        for span, size in zip(box, stage.op.buffers[0].shape, strict=True)
-    ]
-    layout, axes = Layout(tuple(stored), stage), stage.definition.axes
+    layout, axes = _swept(stage, box, store, compute), stage.definition.axes
     windows = _sliding_windows(box, store, compute) if stage.definition.kind == "compute" else []
     fresh: list[Expr] = [
         Compare("le", w.fresh, axes[w.axis].var - box[w.axis].start) for w in windows
     ]
     return _folded_window(layout, box, windows[-1], compute) if windows else layout, fresh
+
+
+def _swept(stage: StageState, box: Sequence[Span], store: Context, compute: Context) -> Layout:
+    stored = [
+        covering([(span.start, compute.facts), (span.last, compute.facts)], store.facts, ZERO, size)
+        for span, size in zip(box, stage.op.buffers[0].shape, strict=True)
+    ]
+    return Layout(tuple(stored), stage)
+
+
+def resumed(
+    stage: StageState,
+    box: Sequence[Span],
+    axis: int,
+    reach: int | None,
+    store: Context,
+    compute: Context,
+) -> tuple[Layout, Span] | None:
+    """The storage of a recurrence that goes on, along `axis`, from where it stopped an iteration
+    ago, and the part of that axis that is new. It reads at most `reach` steps back.
+
+        for y in range(n):                      for y in range(n):
+            for t in range(n):           ->         for t in range(0 if y == 0 else y, y + 1):
+                total[t] = ...                          total[t % 2] = ...
+    """
+    read, size = box[axis], stage.op.buffers[0].shape[axis]
+    prefix = [*box[:axis], Span(ZERO, read.last + 1, read.last), *box[axis + 1 :]]
+    window = next((w for w in _sliding_windows(prefix, store, compute) if w.axis == axis), None)
+    if window is None:
+        return None
+    new = Span(window.fresh, count(window.fresh, read.last + 1), read.last)
+    layout = _swept(stage, [*box[:axis], whole(ZERO, size), *box[axis + 1 :]], store, compute)
+
+    before = simplify(substitute(read.last, {window.loop: window.loop - 1}))
+    forwards = compute.facts.nonnegative(exact(read.last) - exact(before))
+    time = stage.definition.axes[axis].var
+    in_order = stage.loops[0] is time and stage.kind(time) is LoopKind.SERIAL
+    once = window.loop is list(compute.kinds)[-1]
+    if forwards and in_order and once and reach is not None and isinstance(read.extent, Const):
+        layout = _folded(layout, axis, max(read.extent.value, reach + 1))
+    return layout, new
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,57 @@
 """The pairs of a stage's iterations that touch one element, in the stage's original axes."""
 
+import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tedsl import poly
 from tedsl.arith import polynomial
-from tedsl.ir import Compare, Expr, Load, Unary, Var, any_of, new_var, rename_bound, substitute
+from tedsl.ir import (
+    TRUE,
+    Compare,
+    Expr,
+    Load,
+    Node,
+    Unary,
+    Var,
+    any_of,
+    new_var,
+    rename_bound,
+    replace_nodes,
+    substitute,
+)
 from tedsl.lang.definition import Access, accesses, domain, earlier, in_bounds, same
-from tedsl.schedule.state import StageState, State, producer
+from tedsl.schedule.state import StageState, State, own_reduction, producer
 
 _MOST_PATHS = 200
+
+
+class Phase(enum.IntEnum):
+    """The parts of a stage, in the order in which they run. With no reduction, all is an update."""
+
+    FILL = enum.auto()
+    START = enum.auto()
+    UPDATE = enum.auto()
+    FINISH = enum.auto()
+
+
+def phases(stage: StageState) -> Iterator[tuple[Phase, Node, tuple[Expr, ...]]]:
+    """Each part of a stage's definition, with when it is evaluated and what then holds."""
+    definition, inside = stage.definition, domain(stage.definition.axes)
+    for fill in definition.fills:
+        yield Phase.FILL, fill.value, domain(fill.axes)
+    reduction = own_reduction(stage, definition)
+    if reduction is None:
+        yield from ((Phase.UPDATE, write, inside) for write in definition.writes)
+        return
+    yield from ((Phase.START, node, inside) for node in (*reduction.init, *reduction.ranges))
+    terms = (*inside, *domain(reduction.ranges))
+    yield Phase.UPDATE, reduction.where, terms
+    for value in (*reduction.sources, *reduction.step):
+        yield Phase.UPDATE, value, (*terms, reduction.where)
+    hidden = reduction.replace(init=(), ranges=(), where=TRUE, sources=(), step=())
+    for write in definition.writes:
+        yield Phase.FINISH, replace_nodes(write, {reduction: hidden}), inside
 
 
 @dataclass(frozen=True)
@@ -136,3 +178,26 @@ def independent_axes(state: State, stage: StageState) -> set[Var]:
             if moves.a is not var and poly.is_possible([*domain(axes), *access.conditions, moves]):
                 del free[n]
     return set(free.values())
+
+
+def looks_ahead(state: State, stage: StageState, dimension: int) -> bool:
+    """Whether a recurrence may read an element that lies further along a dimension."""
+    axes = stage.definition.axes
+    return any(
+        poly.is_possible(
+            [*domain(axes), *access.conditions, Compare("lt", axes[dimension].var, at)]
+        )
+        for access in _own_reads(state, stage)
+        for at in [access.load.indices[dimension]]
+    )
+
+
+def reach(state: State, stage: StageState, dimension: int) -> int | None:
+    """How far back along a dimension a recurrence or scan reads, if there is a limit."""
+    axes, found = stage.definition.axes, 0
+    for access in _own_reads(state, stage):
+        distance = axes[dimension].var - access.load.indices[dimension]
+        if (most := poly.maximum(distance, [*domain(axes), *access.conditions])) is None:
+            return None
+        found = max(found, most)
+    return found

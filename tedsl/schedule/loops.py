@@ -1,6 +1,6 @@
 """From a stage's splits, fuses and skews to its loops' extents and its axes' values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tedsl.arith import Facts, cancel, exact, highest, lowest, simplify
@@ -105,6 +105,24 @@ def whole_extents(stage: StageState) -> dict[Var, Expr]:
     return extents_of(stage, {span.var: box_of(span, stage)[1] for span in stage.spans})
 
 
+def iteration_of(stage: StageState) -> dict[Var, Expr]:
+    """The value of each loop in terms of the axes, where the stage is computed whole."""
+    widened = rectangular_ranges(stage)
+    spans = [widened.get(span.var, span) for span in stage.spans]
+    extents = extents_of(stage, {span.var: box_of(span, stage)[1] for span in spans})
+    at: dict[Var, Expr] = dict.fromkeys(stage.units, ZERO)
+    at.update((span.var, span.var - span.start) for span in spans)
+    for relation in stage.relations:
+        match relation:
+            case Split(parent, outer, inner):
+                at[outer], at[inner] = at[parent] // extents[inner], at[parent] % extents[inner]
+            case Fuse(outer, inner, fused):
+                at[fused] = at[outer] * extents[inner] + at[inner]
+            case Skew(outer, inner, skewed, factor):
+                at[skewed] = at[inner] + at[outer] * factor + (extents[outer] - 1) * max(-factor, 0)
+    return at
+
+
 def box_of(span: Range, stage: StageState) -> tuple[Expr, Expr]:
     """A range as `(start, extent)`."""
     # The sizes of tensors are checked to be nonnegative before any loop runs.
@@ -121,14 +139,22 @@ def box_of(span: Range, stage: StageState) -> tuple[Expr, Expr]:
     return span.start, extent
 
 
-def resolve(stage: StageState, boxes: Mapping[Var, tuple[Expr, Expr]] | None = None) -> Loops:
-    """The stage's loops over the `(start, extent)` of each axis in `boxes`, and all of the rest."""
+def resolve(
+    stage: StageState,
+    boxes: Mapping[Var, tuple[Expr, Expr]] | None = None,
+    given: Sequence[Var] = (),
+) -> Loops:
+    """The stage's loops over the `(start, extent)` of each axis in `boxes`, and all of the rest.
+
+    The first loops take the variables `given`.
+    """
     widened, spans = rectangular_ranges(stage), stage.spans
     boxes = {**{s.var: box_of(widened.get(s.var, s), stage) for s in spans}, **(boxes or {})}
     extents = extents_of(stage, {axis: extent for axis, (_, extent) in boxes.items()})
 
     # A loop may be an axis too, so it gets a variable of its own before the two are mixed.
     counters = {loop: new_var(loop.name) for loop in stage.loops}
+    counters.update(zip(stage.loops, given, strict=False))
     offsets: dict[Var, Expr] = dict(counters)
     guards: list[Expr] = []
     reduce_guards: list[Expr] = []

@@ -95,7 +95,9 @@ def _with_values(definition: Definition, values: Sequence[Expr]) -> Definition:
 
 def _with_reduction(state: State, stage: StageState, definition: Definition) -> StageState:
     """The stage under a definition with another reduction, or none. Its other loops stay."""
-    sites = [site for s in state.stages.values() for site in (s.compute_at, s.store_at)]
+    sites = [
+        site for s in state.stages.values() for site in (s.compute_at, s.compute_with, s.store_at)
+    ]
     for loop in stage.reducing:
         if Site(stage.op, loop) in sites:
             raise RefusalError(

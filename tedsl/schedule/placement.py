@@ -21,18 +21,18 @@ def check_placement(state: State, stage: StageState) -> None:
     site = state.site(stage)
     if stage.inlined or site.op is None:
         return
-    host, order = state.stages[site.op], list(state.stages)
+    parent, order = state.stages[site.op], list(state.stages)
     here = f"{stage.name} is computed at {describe(state, site)}"
-    if host.inlined:
+    if parent.inlined:
         raise RefusalError(f"{here}, but an inlined stage has no loops", "compute it elsewhere")
-    if order.index(host.op) <= order.index(stage.op):
-        raise RefusalError(f"{host.name} does not read {stage.name}", "choose a loop of a reader")
-    if stage.scan and not state.encloses(state.site(stage.but(compute_at=ROOT)), site):
+    if order.index(state.group(parent)[-1].op) <= order.index(state.group(stage)[-1].op):
+        raise RefusalError(f"{parent.name} does not read {stage.name}", "choose a loop of a reader")
+    if stage.scan and not state.encloses(state.outermost_site(stage), site):
         raise RefusalError(
             f"{here}, outside the loop over the time of {stage.scan.name}, of which it is a step",
             "choose a loop inside that one",
         )
-    for reader, buffer in _readers(state, stage):
+    for reader, buffer in readers_of(state, stage):
         limit, reason = _deepest_site(state, reader, buffer)
         if not state.encloses(site, limit):
             raise RefusalError(
@@ -46,7 +46,7 @@ def check_placement(state: State, stage: StageState) -> None:
         )
 
 
-def _readers(state: State, stage: StageState) -> Iterator[tuple[StageState, Buffer]]:
+def readers_of(state: State, stage: StageState) -> Iterator[tuple[StageState, Buffer]]:
     """Each stage that needs this one, with the buffer through which it does, inlined or not."""
     pending: list[Buffer] = list(stage.op.buffers)
     seen = set(pending)
@@ -56,14 +56,15 @@ def _readers(state: State, stage: StageState) -> Iterator[tuple[StageState, Buff
             reader = state.stages[op]
             if reader.scan is stage.op:
                 continue
-            if not reader.inlined or _gives_size(reader, buffer):
+            if not reader.inlined or gives_size(reader, buffer):
                 yield reader, buffer
             else:
                 pending += [b for b in op.buffers if b not in seen]
                 seen.update(op.buffers)
 
 
-def _gives_size(reader: StageState, buffer: Buffer) -> bool:
+def gives_size(reader: StageState, buffer: Buffer) -> bool:
+    """Whether a size of `reader`, or one of its requirements, is read from `buffer`."""
     roots = [reader.definition, *reader.op.buffers[0].shape, *reader.op.requirements]
     return buffer in buffers_read(*find(DataSize, *roots))
 
@@ -74,7 +75,7 @@ def _deepest_site(state: State, reader: StageState, buffer: Buffer) -> tuple[Sit
     def reads(*nodes: Node) -> bool:
         return any(load.buffer is buffer for load in loads(*nodes))
 
-    if _gives_size(reader, buffer):
+    if gives_size(reader, buffer):
         return ROOT, ", for a size"
     limits = [(len(reader.loops), "")]
     if reads(*reader.definition.fills):
@@ -83,13 +84,13 @@ def _deepest_site(state: State, reader: StageState, buffer: Buffer) -> tuple[Sit
         if reads(span):
             first = reader.loops.index(reader.family(span.var)[0])
             limits.append((first, f", for the bounds of {span.var.name}"))
-    if reader.reduce and reads(*_around_reduction(reader)):
-        limits.append((reader.loops.index(reader.reducing[0]), ", before or after its reduction"))
+    if reader.reduce and reads(*_outside_reduction(reader)):
+        limits.append((reader.reduce_depth, ", before or after its reduction"))
     depth, reason = min(limits)
     return Site(reader.op, reader.loops[depth - 1]) if depth else state.site(reader), reason
 
 
-def _around_reduction(stage: StageState) -> list[Node]:
+def _outside_reduction(stage: StageState) -> list[Node]:
     """The reduction's identity, and the loads in what is done with its result."""
     found: list[Node] = []
 

@@ -131,8 +131,7 @@ def _renamed(state: State, stage: StageState, heirs: Mapping[Var, Var]) -> State
     state = state.with_stage(stage.but(prefetches=prefetches))
     moved = {Site(stage.op, old): Site(stage.op, new) for old, new in heirs.items()}
     for other in list(state.stages.values()):
-        if other.compute_at in moved or other.store_at in moved:
-            compute_at = moved.get(other.compute_at, other.compute_at)
-            store_at = other.store_at and moved.get(other.store_at, other.store_at)
-            state = state.with_stage(other.but(compute_at=compute_at, store_at=store_at))
+        sites = {name: getattr(other, name) for name in ("compute_at", "compute_with", "store_at")}
+        if changes := {name: moved[site] for name, site in sites.items() if site in moved}:
+            state = state.with_stage(other.but(**changes))
     return state

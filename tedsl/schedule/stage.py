@@ -8,7 +8,7 @@ import numpy as np
 
 from tedsl.ir import ZERO, Const, Expr, LoopKind, Range, Reduction, Var, dtypes, find
 from tedsl.lang import Axis, Operation, Value
-from tedsl.schedule import reshape_loops
+from tedsl.schedule import fusion, reshape_loops
 from tedsl.schedule.history import History
 from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State
@@ -158,7 +158,8 @@ class Stage:
         self, axis: Axis, kind: LoopKind, factor: int | None = None
     ) -> tuple[Axis, ...] | None:
         made = None if factor is None else self.split(axis, whole_number(factor, "factor", 1))
-        self._change(kinds={**self._stage.kinds, self._loop(made[1] if made else axis): kind})
+        loop = self._loop(made[1] if made else axis)
+        self._set(fusion.mark(self._state, self._stage, loop, kind))
         return made
 
     @step("unroll {self}'s loop {axis}")
@@ -186,12 +187,20 @@ class Stage:
     def compute_at(self, stage: Stage, axis: Axis) -> None:
         """In each iteration of another stage's loop, compute just the part that it reads."""
         self._check_is_scratch()
-        self._change(compute_at=self._site(stage, axis), inlined=False)
+        self._change(compute_at=self._site(stage, axis), compute_with=None, inlined=False)
+
+    @step("compute {self} with {stage} down to its loop {axis}")
+    def compute_with(self, stage: Stage, axis: Axis) -> None:
+        """Share the outermost loops with another stage, down to its loop `axis`.
+
+        Their extents may differ. This stage is then computed wherever the other is.
+        """
+        self._set(fusion.compute_with(self._state, self._stage, self._site(stage, axis)))
 
     @step("compute {self} at the root")
     def compute_root(self) -> None:
         """Compute the whole tensor before its readers start, as by default."""
-        self._change(compute_at=ROOT, store_at=None, inlined=False)
+        self._change(compute_at=ROOT, compute_with=None, store_at=None, inlined=False)
 
     @step("inline {self}")
     def compute_inline(self) -> None:
@@ -202,7 +211,7 @@ class Stage:
                 f"{self.name} is a {kind}, so an element is not a formula of its indices alone",
                 "compute_at keeps it near its reader",
             )
-        self._change(compute_at=ROOT, store_at=None, inlined=True)
+        self._change(compute_at=ROOT, compute_with=None, store_at=None, inlined=True)
 
     @step("store {self} at {stage}'s loop {axis}")
     def store_at(self, stage: Stage, axis: Axis) -> None:
@@ -210,7 +219,7 @@ class Stage:
 
         Elements that an earlier iteration computed are then reused, in a window that slides.
         """
-        if self._stage.compute_at == ROOT:
+        if self._stage.compute_at == ROOT and not self._stage.compute_with:
             self.compute_at(stage, axis)
         self._change(store_at=self._site(stage, axis))
 

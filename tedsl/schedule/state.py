@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from tedsl.errors import DefinitionError, ScheduleError
-from tedsl.ir import Buffer, Load, LoopKind, Node, Range, Var, rewrite_reads
+from tedsl.ir import Buffer, Expr, Load, LoopKind, Node, Range, Reduction, Var, rewrite_reads
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation, Output, Scan, producers_first
-from tedsl.lang.definition import Definition, buffers_read, main_reduction
+from tedsl.lang.definition import Definition, buffers_read, main_reduction, outer_reductions
 from tedsl.lang.rounding import widen_reductions
 
 
@@ -22,7 +23,7 @@ class Split:
     parent: Var
     outer: Var
     inner: Var
-    count: int
+    count: int | Expr
     counts_inner: bool
 
 
@@ -59,7 +60,7 @@ class Site:
 ROOT = Site()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StageState:
     """One operation's loops, and where it is computed and stored."""
 
@@ -75,12 +76,16 @@ class StageState:
     kinds: Mapping[Var, LoopKind] = field(default_factory=dict)
     inlined: bool = False
     compute_at: Site = ROOT
+    compute_with: Site | None = None
+    """The last loop that it shares with another stage, which leads their group."""
     store_at: Site | None = None
     storage_order: tuple[int, ...] | None = None
     storage_blocks: tuple[int, int] | None = None
     """A dimension that is stored in blocks, and their length."""
     alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     prefetches: tuple[tuple[Buffer, Var, int], ...] = ()
+    replaces: Operation | None = None
+    """The operation whose work this has taken over, and by which it can be looked up."""
 
     @staticmethod
     def of(op: Operation, definition: Definition, scan: Operation | None = None) -> StageState:
@@ -128,6 +133,11 @@ class StageState:
         """The loops of the reduction."""
         return self.family(*(span.var for span in self.reduce)) if self.reduce else []
 
+    @property
+    def reduce_depth(self) -> int:
+        """How many loops lie outside the reduction."""
+        return self.loops.index(self.reducing[0]) if self.reduce else len(self.loops)
+
 
 @dataclass(frozen=True)
 class State:
@@ -161,10 +171,43 @@ class State:
             labelled[label] = op
         return {op: label for label, op in labelled.items()}
 
+    @cached_property
+    def groups(self) -> dict[Operation, list[Operation]]:
+        """The stages that share loops, producers first, under their leader."""
+        leaders = {s.op: s.compute_with.op for s in self.stages.values() if s.compute_with}
+        groups: dict[Operation, list[Operation]] = {op: [] for op in leaders.values() if op}
+        for op in self.stages if groups else ():
+            if (leader := leaders.get(op) or op) in groups:
+                groups[leader].append(op)
+        return groups
+
+    def group_leader(self, stage: StageState) -> StageState:
+        site = stage.compute_with
+        return self.stages[site.op] if site and site.op else stage
+
+    def group(self, stage: StageState) -> list[StageState]:
+        """A stage and those that share loops with it."""
+        ops = self.groups.get(self.group_leader(stage).op)
+        return [self.stages[op] for op in ops] if ops else [stage]
+
+    def shared_depth(self, stage: StageState) -> int:
+        """How many loops a stage shares with others."""
+        sites = (each.compute_with for each in self.group(stage))
+        return next((self.depth(site) for site in sites if site), 0)
+
+    def depth(self, site: Site) -> int:
+        """How many loops of its own stage lie around a site."""
+        return self.stages[site.op].loops.index(site.loop) + 1 if site.op else 0
+
     def site(self, stage: StageState) -> Site:
-        """Where a stage is computed. For a step of a scan, the root is the loop over time."""
-        if stage.compute_at != ROOT or stage.scan is None:
-            return stage.compute_at
+        """Where a stage is computed."""
+        site = self.group_leader(stage).compute_at
+        return self.outermost_site(stage) if site == ROOT else site
+
+    def outermost_site(self, stage: StageState) -> Site:
+        """The root, or for a step of a scan, the loop over time."""
+        if stage.scan is None:
+            return ROOT
         scan = self.stages[stage.scan]
         return Site(scan.op, scan.family(scan.definition.axes[0].var)[-1])
 
@@ -178,11 +221,17 @@ class State:
         """Whether `inner` is `outer`, or lies inside it."""
         if outer.op is None:
             return True
-        loops = self.stages[outer.op].loops
-        return any(
-            step.op is outer.op and loops.index(step.loop) >= loops.index(outer.loop)
-            for step in self.path(inner)
-        )
+        stage, depth = self.stages[outer.op], self.depth(outer)
+        sharing = self.group(stage) if depth <= self.shared_depth(stage) else [stage]
+        ops = [each.op for each in sharing]
+        return any(step.op in ops and self.depth(step) >= depth for step in self.path(inner))
+
+
+def own_reduction(stage: StageState, definition: Definition) -> Reduction | None:
+    """The reduction that the stage's loops carry out, among any that inlining brought in."""
+    axes = [span.var for span in stage.reduce]
+    found = outer_reductions(*definition.values) if axes else []
+    return next((r for r in found if [span.var for span in r.ranges] == axes), None)
 
 
 def _reads(stage: StageState) -> list[Buffer]:

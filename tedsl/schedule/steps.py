@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from tedsl.lang import Operation
+from tedsl.schedule.fusion import check_groups, in_run_order
 from tedsl.schedule.history import Step
 from tedsl.schedule.legality import check_order
 from tedsl.schedule.loops import rectangular_ranges
@@ -86,6 +87,10 @@ def verify(before: State, after: State) -> None:
         elif old.compute_at != stage.compute_at or old.loops != stage.loops:
             # What reads from inside this stage's loops moves with it.
             suspects.update(site.op for site in before.path(before.site(old)) if site.op)
+    if before.groups or after.groups:
+        check_groups(after)
+        after = in_run_order(after)
+        suspects.update(after.stages)
     # Readers go first: only once a site is seen to lie in a later stage is its path sure to end.
     for stage in reversed(list(after.stages.values())):
         sites = (after.site(stage), stage.store_at or ROOT)

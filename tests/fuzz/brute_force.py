@@ -108,6 +108,8 @@ def was_legal(s, step, error: ScheduleError, args, trace):
         # Such a step has no meaning, like inlining an output, but for mixing loops of two kinds.
         return "is a loop of the reduction and" in str(error)
     state = forced._state
+    if state.groups:
+        return False  # Only the answers of those that are taken check steps between stages.
     stage = state.stages[tensor.op]
     if "is computed at" in str(error) or "does not read" in str(error) or name in PLACING:
         return _storage_is_reached(state, args)

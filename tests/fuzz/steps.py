@@ -4,6 +4,7 @@ FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 8, 16]
 ON_LOOPS = [
     *["split", "split", "split", "reorder", "reorder", "fuse", "fuse", "tile", "skew"],
     *["unroll", "vectorize", "vectorize", "vectorize", "parallel", "parallel", "prefetch"],
+    *["compute_with", "compute_with"],
 ]
 ON_SCRATCH = [
     *["compute_at"] * 10,
@@ -35,6 +36,8 @@ def _arguments(rng, s, stage, name):
     match name:
         case "split" if loops:
             factor = rng.choice(FACTORS)
+            if rng.random() < 0.1 and op.output(0).shape:
+                return some[0], rng.choice(op.output(0).shape)
             return (some[0], factor) if rng.random() < 0.8 else (some[0], None, factor)
         case "fuse":
             start = rng.randrange(max(len(loops) - 1, 1))
@@ -46,14 +49,18 @@ def _arguments(rng, s, stage, name):
         case "skew" if len(loops) > 1:
             return (*some[:2], rng.choice([1, 1, 2, -1, 0]))
         case "vectorize" if loops:
-            return (rng.choice([some[0], loops[-1]]),)
+            return rng.choice([some[0], loops[-1]]), rng.choice([None, None, None, 2, 4])
+        case "compute_with":
+            others = [x for x in s.stages if x._op is not stage._op and x.loops and loops]
+            other = rng.choice(others) if others else None
+            return other and (other, rng.choice(other.loops[: len(loops)]))
         case "unroll" | "parallel" if loops:
             return some[:1]
         case "prefetch" if loops and op.input_tensors:
             return rng.choice(op.input_tensors), some[0], rng.randrange(3)
         case "compute_at" | "store_at":
-            host = _host(rng, s, stage) if rng.random() < 0.95 else rng.choice(s.stages)
-            return (host, rng.choice(host.loops)) if host.loops else None
+            parent = _parent(rng, s, stage) if rng.random() < 0.95 else rng.choice(s.stages)
+            return (parent, rng.choice(parent.loops)) if parent.loops else None
         case "compute_inline" | "compute_root" | "store_root":
             return ()
         case "reorder_storage":
@@ -76,13 +83,13 @@ def _arguments(rng, s, stage, name):
     return None
 
 
-def _host(rng, s, stage):
+def _parent(rng, s, stage):
     """Mostly a reader, or a reader of a reader."""
-    host = stage
-    while host is stage or host._stage.inlined or rng.random() < 0.25:
-        readers = [x for x in s.stages if set(host.op.buffers) & set(x.op.inputs)]
-        later = [x for x in readers if x._op is not host._op and x._stage.scan is not host._op]
+    parent = stage
+    while parent is stage or parent._stage.inlined or rng.random() < 0.25:
+        readers = [x for x in s.stages if set(parent.op.buffers) & set(x.op.inputs)]
+        later = [x for x in readers if x._op is not parent._op and x._stage.scan is not parent._op]
         if not later:
             break
-        host = rng.choice(later)
-    return host
+        parent = rng.choice(later)
+    return parent

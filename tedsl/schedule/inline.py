@@ -7,6 +7,13 @@ from tedsl.arith import Facts, simplify
 from tedsl.ir import Buffer, Load, Node, Range, Recursive, Var, rename_bound, substitute, unwind
 from tedsl.ir.traverse import N
 from tedsl.lang.definition import Write
+from tedsl.schedule.state import State
+
+
+def formulas_of(state: State) -> dict[Buffer, Write]:
+    """Those of the inlined stages."""
+    inlined = (stage for stage in state.stages.values() if stage.inlined)
+    return {write.target.buffer: write for stage in inlined for write in stage.definition.writes}
 
 
 def inline(root: N, formulas: Mapping[Buffer, Write], axes: Sequence[Range] = ()) -> N:
