@@ -10,6 +10,8 @@ PAGE = Path(__file__).with_name("operators.md")
 
 FAMILIES = {
     "topi.unary": "Element by element",
+    "topi.exponentials": "Exponentials and logarithms",
+    "topi.trigonometry": "Trigonometry",
     "topi.binary": "Broadcasting",
     "topi.creation": "Creating tensors",
     "topi.reshaping": "Reshaping",

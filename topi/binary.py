@@ -128,6 +128,17 @@ def minimum(lhs: Operand, rhs: Operand) -> Tensor:
 
 
 @operator
+def copysign(lhs: Operand, rhs: Operand) -> Tensor:
+    """The magnitude of `lhs` with the sign of `rhs`, broadcast together.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.copysign)(np.array([1.0, -2.0]), -0.0)
+    array([-1., -2.])
+    """
+    return elementwise(te.copysign, lhs, rhs, name="copysign")
+
+
+@operator
 def left_shift(lhs: Operand, rhs: Operand) -> Tensor:
     """`lhs << rhs` for integers, broadcast together. A shift by the width or more gives 0.
 

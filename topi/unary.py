@@ -1,4 +1,4 @@
-"""Functions of one tensor, element by element."""
+"""Exact functions of one tensor, element by element: rounding, tests, bits and casts."""
 
 from typing import Any
 
@@ -7,138 +7,6 @@ from tedsl.errors import DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, elementwise, functions
 from topi.signature import DType, Number, operator
-
-
-@operator
-def exp(data: Tensor) -> Tensor:
-    """e to the power of each element. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.exp)(np.array([0.0, 1.0])).round(4)
-    array([1.    , 2.7183])
-    """
-    return elementwise(te.exp, data, name="exp")
-
-
-@operator
-def expm1(data: Tensor) -> Tensor:
-    """`exp(x) - 1`, accurate near 0. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.expm1)(np.array([0.0, 1.0])).round(4)
-    array([0.    , 1.7183])
-    """
-    return elementwise(te.expm1, data, name="expm1")
-
-
-@operator
-def log(data: Tensor) -> Tensor:
-    """The natural logarithm. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.log)(np.array([1.0, 10.0])).round(4)
-    array([0.    , 2.3026])
-    """
-    return elementwise(te.log, data, name="log")
-
-
-@operator
-def log2(data: Tensor) -> Tensor:
-    """The logarithm to base 2. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.log2)(np.array([1.0, 8.0])).round(4)
-    array([0., 3.])
-    """
-    return elementwise(te.log2, data, name="log2")
-
-
-@operator
-def log1p(data: Tensor) -> Tensor:
-    """`log(1 + x)`, accurate near 0. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.log1p)(np.array([0.0, 1.0])).round(4)
-    array([0.    , 0.6931])
-    """
-    return elementwise(te.log1p, data, name="log1p")
-
-
-@operator
-def sqrt(data: Tensor) -> Tensor:
-    """The square root, NaN below zero. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.sqrt)(np.array([4, 9]))
-    array([2., 3.])
-    """
-    return elementwise(te.sqrt, data, name="sqrt")
-
-
-@operator
-def rsqrt(data: Tensor) -> Tensor:
-    """`1 / sqrt(x)`. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.rsqrt)(np.array([4.0, 16.0])).round(4)
-    array([0.5 , 0.25])
-    """
-    return elementwise(te.rsqrt, data, name="rsqrt")
-
-
-@operator
-def sin(data: Tensor) -> Tensor:
-    """The sine of angles in radians. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.sin)(np.array([0.0, np.pi / 6])).round(4)
-    array([0. , 0.5])
-    """
-    return elementwise(te.sin, data, name="sin")
-
-
-@operator
-def cos(data: Tensor) -> Tensor:
-    """The cosine of angles in radians. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.cos)(np.array([0.0, np.pi / 3])).round(4)
-    array([1. , 0.5])
-    """
-    return elementwise(te.cos, data, name="cos")
-
-
-@operator
-def tanh(data: Tensor) -> Tensor:
-    """The hyperbolic tangent. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.tanh)(np.array([0.0, 1.0])).round(4)
-    array([0.    , 0.7616])
-    """
-    return elementwise(te.tanh, data, name="tanh")
-
-
-@operator
-def sigmoid(data: Tensor) -> Tensor:
-    """`1 / (1 + exp(-x))`. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.sigmoid)(np.array([0.0, 2.0])).round(4)
-    array([0.5   , 0.8808])
-    """
-    return elementwise(te.sigmoid, data, name="sigmoid")
-
-
-@operator
-def erf(data: Tensor) -> Tensor:
-    """The error function. Integers are converted to float.
-
-    >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.erf)(np.array([0.0, 1.0])).round(4)
-    array([0.    , 0.8427])
-    """
-    return elementwise(te.erf, data, name="erf")
 
 
 @operator
@@ -281,6 +149,17 @@ def bitwise_not(data: Tensor) -> Tensor:
 
 
 @operator
+def popcount(data: Tensor) -> Tensor:
+    """How many bits of each integer are set. Those of a negative one are its two's complement.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.popcount)(np.int8([7, -1]))
+    array([3, 8], dtype=int8)
+    """
+    return elementwise(te.popcount, data, name="popcount")
+
+
+@operator
 def copy(data: Tensor) -> Tensor:
     """A new tensor with the same elements.
 
@@ -300,6 +179,28 @@ def cast(data: Tensor, dtype: DType) -> Tensor:
     array([ 1, -1], dtype=int32)
     """
     return elementwise(lambda x: x.astype(dtype), data, name="cast")
+
+
+@operator
+def saturate(data: Tensor, dtype: DType) -> Tensor:
+    """`cast`, but a value beyond the finite range of `dtype` becomes its nearer end.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.saturate)(np.array([-5, 7, 300]), "uint8")
+    array([  0,   7, 255], dtype=uint8)
+    """
+    return elementwise(lambda x: te.saturate(x, dtype), data, name="saturate")
+
+
+@operator
+def reinterpret(data: Tensor, dtype: DType) -> Tensor:
+    """The bits of each element as another dtype of the same width, like NumPy's `view`.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.reinterpret)(np.int8([1, -1]), "uint8")
+    array([  1, 255], dtype=uint8)
+    """
+    return elementwise(lambda x: te.reinterpret(x, dtype), data, name="reinterpret")
 
 
 @operator

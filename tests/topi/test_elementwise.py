@@ -12,6 +12,19 @@ from tedsl import DTypeError, ShapeError, te
 from tests.topi.helpers import assert_same, check, random, run, symbolic
 
 MATHS = ["exp", "expm1", "log", "log2", "log1p", "sqrt", "sin", "cos", "tanh"]
+MORE_MATHS = [
+    "exp2",
+    "log10",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+]
 EXACT = [
     "floor",
     "ceil",
@@ -53,6 +66,16 @@ def check_each(names, *arrays, **options):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint16", "int64"])
 def test_functions_of_one_tensor_match_numpy(dtype):
     check_each(MATHS + EXACT, awkward(dtype))
+
+
+def test_the_rarer_functions_match_numpy():
+    check_each(MORE_MATHS, awkward("float32"))
+    check_each(["atan2", "hypot", "copysign"], awkward("float32")[:, None], awkward("float32"))
+    check(
+        lambda x: [topi.popcount(x), topi.reinterpret(x, "int8"), topi.saturate(x, "int8")],
+        lambda x: [np.bitwise_count(x), x.view("int8"), x.clip(0, 127).astype("int8")],
+        awkward("uint8"),
+    )
 
 
 def test_functions_that_numpy_lacks_match_their_formulas():
