@@ -1,23 +1,22 @@
 """Choosing among detected boxes: by score, and by overlap with better ones."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError
 from tedsl.lang import Axis, Tensor, Value, as_value
 from topi.ordering import argsort, true_positions
 from topi.shapes import (
-    accumulator,
     check_float,
     check_integer,
     check_rank,
     check_shape,
+    clamped,
     scalar_from,
     size_from,
 )
 from topi.signature import DynamicSize, Scalar, operator
+from topi.vision.overlap import overlaps, survivors
 
 
 def _check_columns(data: Tensor, role: str, first: int, count: int = 1) -> None:
@@ -34,17 +33,12 @@ def _check_boxes(data: Tensor, score_index: int, id_index: int) -> None:
         _check_columns(data, "id_index", id_index)
 
 
-def _row(position: Value, boxes: Tensor) -> Value:
-    """A row number clamped to the boxes, so that reading there needs no check."""
-    return te.maximum(te.minimum(position, boxes.shape[1] - 1), 0)
-
-
 def _gathered(source: Tensor, positions: Tensor, name: str) -> Tensor:
     """The rows of `source` at `positions`, and -1 where the position is -1."""
 
     def element(b: Axis, i: Axis, *column: Axis) -> Value:
         at = positions[b, i]
-        return te.if_then_else(at >= 0, source[(b, _row(at, source), *column)], -1)
+        return te.if_then_else(at >= 0, source[(b, clamped(at, source.shape[1]), *column)], -1)
 
     return te.compute(source.shape, element, name=name)
 
@@ -73,64 +67,6 @@ def get_valid_counts(
 
     counts, positions = true_positions(te.compute(data.shape[:2], is_valid, name="valid"), "valid")
     return counts.astype("int32"), _gathered(data, positions, "valid"), positions.astype("int32")
-
-
-def _overlaps(boxes: Tensor, start: int) -> Callable[[Value, Value, Value], Value]:
-    """The intersection over union of boxes i and j of a batch entry, as a function (b, i, j)."""
-
-    def side(extreme: Callable[..., Value], column: int) -> Tensor:
-        def element(b: Axis, i: Axis) -> Value:
-            corners = boxes[b, i, column], boxes[b, i, column + 2]
-            return extreme(*corners).astype(accumulator(boxes.dtype))
-
-        return te.compute(boxes.shape[:2], element, name="nms_side")
-
-    spans = [(side(te.minimum, column), side(te.maximum, column)) for column in (start, start + 1)]
-
-    def area(b: Value, i: Value, j: Value) -> Value:
-        width, height = (
-            te.maximum(te.minimum(high[b, i], high[b, j]) - te.maximum(low[b, i], low[b, j]), 0)
-            for low, high in spans
-        )
-        return width * height
-
-    areas = te.compute(boxes.shape[:2], lambda b, i: area(b, i, i), name="nms_area")
-
-    def overlap(b: Value, i: Value, j: Value) -> Value:
-        union = areas[b, i] + areas[b, j] - area(b, i, j)
-        return te.if_then_else(union > 0, area(b, i, j) / union, 0)
-
-    return overlap
-
-
-def _survivors(
-    present: Tensor,
-    contends: Tensor,
-    suppresses: Callable[[Value, Value, Value], Value],
-    most: Any,
-) -> Tensor:
-    """Which of the sorted rows that are `present` stay. Only one that `contends` is compared."""
-    batch, rows = present.shape
-
-    def has_room(count: Value) -> Value:
-        return (count < most) | (most < 0)
-
-    # Element [b, i] counts the contenders that survive among the first i rows. A row survives
-    # where the count steps up, and once there is no room left, no more boxes are compared.
-    def count(before: Tensor, b: Axis, after: Axis) -> Value:
-        i = after - 1
-        j = te.reduce_axis((0, i), name="j")
-        beaten = te.max(suppresses(b, j, i), axis=j, where=before[b, j + 1] > before[b, j])
-        survives = te.if_then_else(contends[b, i] & has_room(before[b, i]), ~beaten, False)
-        return te.if_then_else(after > 0, before[b, i] + survives.astype("int32"), 0)
-
-    before = te.recurrence((batch, rows + 1), "int32", count, name="nms_survivors")
-
-    def stays(b: Axis, i: Axis) -> Value:
-        bystander = present[b, i] & has_room(before[b, i])
-        return te.if_then_else(contends[b, i], before[b, i + 1] > before[b, i], bystander)
-
-    return te.compute(present.shape, stays, name="nms_kept")
 
 
 @operator
@@ -197,12 +133,12 @@ def non_max_suppression(
 
     order = argsort(te.compute(shape, key, name="nms_key"), axis=1, descending=True)
     boxes = _gathered(data, order, "nms_sorted")
-    overlap = _overlaps(boxes, coord_start)
+    overlap = overlaps(boxes, coord_start)
     present = te.compute(shape, is_present, name="nms_present")
     contends = te.compute(
         shape, lambda b, i: active & present[b, i] & (boxes[b, i, score_index] > 0), "nms_contends"
     )
-    kept = _survivors(present, contends, suppresses, most)
+    kept = survivors(present, contends, suppresses, most)
 
     if not (return_indices or invalid_to_bottom):
         return te.compute(

@@ -1,13 +1,12 @@
-"""Import of ONNX models. Everything but `operators` and `caching` needs the onnx package.
+"""Import of ONNX models. Everything but `caching` needs the onnx package.
 
 model       from_onnx: the signature of a model, and the one error for all that is unsupported
 files       reading models, tensors and types
 weights     reading a file without holding its weights in memory
 scope       converting the nodes of a graph, a subgraph or a function body
 folding     shape arithmetic, done at import
-values      what the tables need to know about a graph value
-tables      for each ONNX operator, a function from graph values to graph values
-operators   what ONNX needs and topi lacks; in a graph they are named onnx.resize and so on
+values      what the converters need to know about a graph value
+converters  for each ONNX operator, a function from graph values to graph values
 caching     imported models in the cache on disk
 backend     the standard `onnx.backend` interface
 """
@@ -39,11 +38,11 @@ def from_onnx(model_or_path: Any, shapes: "Mapping[str, Any] | None" = None) -> 
         raise TedslError("reading ONNX models needs the onnx package: pip install 'tedsl[onnx]'")
     from tedsl.frontend.onnx.caching import cached_import
 
-    def convert() -> "Module":
+    def convert() -> "tuple[Module, bool]":
         from tedsl.frontend.onnx.files import load_apart
         from tedsl.frontend.onnx.model import convert_model
 
-        model, weights = load_apart(model_or_path)
-        return convert_model(model, {} if shapes is None else shapes, weights)
+        model, weights, is_one_file = load_apart(model_or_path)
+        return convert_model(model, {} if shapes is None else shapes, weights), is_one_file
 
     return cached_import(model_or_path, shapes, convert)

@@ -22,26 +22,24 @@ from tedsl.graph.ir.traverse import post_order, substitute
 from tedsl.graph.text.parser import parse
 from tedsl.runtime.mapped import LEAST_BYTES, mapped
 
-# Each tensor whose data is in another file has this key. Such a model is not known by its hash.
-_EXTERNAL = b"location"
 
+def cached_import(source: Any, options: Any, convert: Callable[[], tuple[Module, bool]]) -> Module:
+    """The module that `convert` gives, with whether the model has no external data.
 
-def cached_import(source: Any, shapes: Any, convert: Callable[[], Module]) -> Module:
-    """What `convert` gives. It is kept if `source` is the path of a model without control flow."""
+    It is kept if `source` is the path of such a model, which its hash identifies, and the module
+    has no control flow.
+    """
     is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
-    if not (is_file and _is_plain(shapes) and cache.is_on()):
-        return convert()
-    try:
-        stamp, content = _stamp(source), _hash_of(source)
-    except OSError:
-        content = None
-    if content is None:
-        return convert()
-    key = cache.key_of("onnx", cache.installation_of("onnx"), content, ascii(shapes))
+    if not (is_file and os.access(source, os.R_OK) and _is_plain(options) and cache.is_on()):
+        return convert()[0]
+    stamp = _stamp(source)
+    with open(source, "rb") as file:
+        content = hashlib.file_digest(file, "sha256").hexdigest()
+    key = cache.key_of("onnx", cache.installation_of("onnx"), content, ascii(options))
     if (entry := cache.get(key)) and (main := _function_from(entry)) is not None:
         return Module.from_expr(main)
-    mod = convert()
-    if (digest := digest_of(mod["main"])) and cache.source_is_as_imported():
+    mod, is_one_file = convert()
+    if is_one_file and (digest := digest_of(mod["main"])) and cache.source_is_as_imported():
         entry = _entry_for(mod["main"], digest)
         if os.path.exists(source) and _stamp(source) == stamp:
             cache.put(key, entry)
@@ -57,18 +55,6 @@ def _is_plain(value: Any) -> bool:
 def _stamp(path: Any) -> tuple[int, int]:
     status = os.stat(path)
     return status.st_ino, status.st_ctime_ns
-
-
-def _hash_of(path: Any) -> str | None:
-    """None if the model may have external data."""
-    digest, tail = hashlib.sha256(), b""
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 18):
-            if _EXTERNAL in chunk or _EXTERNAL in tail + chunk[: len(_EXTERNAL)]:
-                return None
-            digest.update(chunk)
-            tail = chunk[-len(_EXTERNAL) :]
-    return digest.hexdigest()
 
 
 def _entry_for(main: Function, digest: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
+from onnx.external_data_helper import uses_external_data
 
 from tedsl.errors import DTypeError, FileError
 from tedsl.frontend.onnx.weights import Weights, mapped_weights, read_apart
@@ -43,15 +44,33 @@ def load_model(source: Any) -> onnx.ModelProto:
     return model
 
 
-def load_apart(source: Any) -> tuple[onnx.ModelProto, Weights]:
-    """A model and, if it is given by its path, its large weights beside it and not in memory."""
+def load_apart(source: Any) -> tuple[onnx.ModelProto, Weights, bool]:
+    """A model and, if it is given by its path, its large weights beside it and not in memory.
+
+    The flag says whether that one file holds all of it.
+    """
     if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
-        return load_model(source), {}
+        return load_model(source), {}, False
     with _reading(name := os.fspath(source)), open(name, "rb") as file:
         model, sources = read_apart(file)
         _check_is_whole(model, name)
+        is_one_file = not any(map(uses_external_data, _tensors(model.graph, *model.functions)))
         with _external_data_of(name) as folder:
-            return model, mapped_weights(model, sources, folder)
+            return model, mapped_weights(model, sources, folder), is_one_file
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _tensors(*bodies: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
+    for body in bodies:
+        yield from getattr(body, "initializer", ())
+        for node in body.node:
+            yield from (
+                x for attribute in node.attribute for x in (attribute.t, *attribute.tensors)
+            )
+            yield from _tensors(*subgraphs(node))
 
 
 @contextmanager
@@ -97,7 +116,7 @@ def constant_from(
     if isinstance(tensor, onnx.SparseTensorProto):
         raise UnsupportedError("a sparse tensor")
     dtype = dtype_from(tensor.data_type)
-    if onnx.external_data_helper.uses_external_data(tensor):
+    if uses_external_data(tensor):
         raise FileError(
             f"the tensor {tensor.name!r} is external data, which was not loaded; "
             "pass the path of the model"

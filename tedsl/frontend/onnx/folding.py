@@ -1,7 +1,7 @@
 """Shape arithmetic at import, so that it costs no kernel and named dimensions stay symbolic.
 
 A rule takes arrays of entries (see `values`) and attributes. Whatever it declines or fails on is
-left to the operator's table, which also explains what is wrong with it.
+left to the operator's converter, which also explains what is wrong with it.
 """
 
 import math

@@ -19,9 +19,9 @@ from onnx import AttributeProto, helper
 
 from tedsl import graph
 from tedsl.errors import DTypeError, TedslError
+from tedsl.frontend.onnx.converters import CONVERTERS
 from tedsl.frontend.onnx.files import constant_from, free_inputs, text_from
 from tedsl.frontend.onnx.folding import folded
-from tedsl.frontend.onnx.tables import CONVERTERS
 from tedsl.frontend.onnx.values import dtype_of, is_tensor, shape_of
 from tedsl.frontend.onnx.weights import Weights
 from tedsl.graph.errors import GraphError, UnsupportedError

@@ -1,8 +1,8 @@
-"""What the tables need to know about a graph value: its type, and what it holds if it is a shape.
+"""What the converters need to know about a graph value: its type, and what it holds if it is a shape.
 
 The entries of a small integer tensor may be known at import. Each is an int, a size expression or,
 for a size that depends on data, a rank-0 graph value. Such a tensor is a constant or a call to
-`onnx.sizes`, which is compiled only if some operator reads it as data.
+`from_scalars`, which is compiled only if some operator reads it as data.
 """
 
 import math
@@ -16,18 +16,12 @@ from tedsl.errors import ShapeError
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Constant, Expr, Literal, adopted, is_op_call
 from tedsl.graph.ir.types import ANY, TensorType, size_variables
-from tedsl.graph.ops.op import Op
 from tedsl.graph.typing.infer import type_of
 from tedsl.lang import Value
 from topi.shapes import normalize_axis
 
 MOST_ENTRIES = 64
 SHAPE_DTYPES = ("int64", "int32", "bool")
-
-
-def own(name: str) -> Op:
-    """An operator of `tedsl.frontend.onnx.operators`."""
-    return graph.get_op(f"onnx.{name}")
 
 
 def is_tensor(x: Any) -> bool:
@@ -91,7 +85,7 @@ def boxed(entries: Iterable[Any], shape: Sequence[int] = (-1,)) -> np.ndarray:
 
 def known(x: Any) -> np.ndarray | None:
     """The entries of a small integer or bool tensor, if they are known at import."""
-    if is_op_call(x, "onnx.sizes"):
+    if is_op_call(x, "from_scalars"):
         entries = map(_entry, x.args[0].fields) if x.args else x.attrs["entries"]
         return boxed(entries, x.attrs["shape"])
     if isinstance(x, Constant) and x.data.size <= MOST_ENTRIES and dtype_of(x) in SHAPE_DTYPES:
@@ -108,7 +102,7 @@ def _entry(field: Any) -> Any:
 def from_entries(entries: np.ndarray, dtype: str = "int64") -> Expr:
     """The tensor that `known` gives these entries for."""
     if any(isinstance(entry, Value | Expr) for entry in entries.flat):
-        return own("sizes")(list(entries.flat), entries.shape, dtype)
+        return graph.from_scalars(list(entries.flat), entries.shape, dtype)
     return adopted(entries.astype(dtype))
 
 

@@ -11,23 +11,19 @@ from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.expr import Function, is_op_call
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ops.op import Op
+from tedsl.graph.ops.retired import ONNX_OPERATORS
 from tedsl.graph.ops.weight_shapes import WEIGHT_RULES
 from tedsl.lang.sizes import check_name
 
 FAMILIES = ("nn", "image", "vision")
-_HOMES = {
-    "": "topi",
-    **{family: f"topi.{family}" for family in FAMILIES},
-    "onnx": "tedsl.frontend.onnx.operators",  # So that any process can parse an imported model.
-}
+_HOMES = {"": "topi", **{family: f"topi.{family}" for family in FAMILIES}}
 
 _users_ops: dict[str, Op] = {}
 
 
 def operator_names(family: str = "") -> list[str]:
     """The names of the built-in operators at the top level, or in a family such as nn."""
-    names = _home(family).OPERATORS if family == "onnx" else _home(family).__all__
-    return [name for name in names if name not in FAMILIES]
+    return [name for name in _home(family).__all__ if name not in FAMILIES]
 
 
 def _home(family: str) -> Any:
@@ -37,6 +33,8 @@ def _home(family: str) -> Any:
 @cache
 def _builtin(name: str) -> Op | None:
     family, dot, short = name.rpartition(".")
+    if family == "onnx" and short in ONNX_OPERATORS:
+        return Op(name, ONNX_OPERATORS[short])
     if (dot and not family) or family not in _HOMES or short not in operator_names(family):
         return None
     function = getattr(_home(family), short)

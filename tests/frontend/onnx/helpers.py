@@ -28,6 +28,11 @@ def operators(mod):
     return [call.op.name for call in calls if isinstance(call.op, graph.Op)]
 
 
+def run_onnx_runtime(source, inputs):
+    runtime = pytest.importorskip("onnxruntime")
+    return runtime.InferenceSession(source.SerializeToString()).run(None, inputs)
+
+
 def assert_matches_onnx_runtime(source, *runs, tolerance=1e-5):
     """The model is compiled once. Each run is a dict of inputs."""
     runtime = pytest.importorskip("onnxruntime")

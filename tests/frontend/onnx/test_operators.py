@@ -147,7 +147,7 @@ def test_an_imported_module_is_parsed_by_a_process_without_onnx():
     }"""
     weights = {"pads": [0, 0, -1, 0, 0, 0, 0, 1], "low": F("-inf"), "scales": F([1, 1, 2, 0.6])}
     mod = graph.from_onnx(model(text, **weights))
-    assert {"onnx.pad", "onnx.resize", "onnx.sizes"} <= set(operators(mod))
+    assert {"nn.pad", "image.interpolate", "from_scalars"} <= set(operators(mod))
     assert graph.parse(str(mod)) == mod
     script = (
         "import sys; sys.modules['onnx'] = None; from tedsl import graph;"

@@ -7,27 +7,27 @@ from typing import Any, Literal
 from tedsl import graph
 from tedsl.frontend.onnx.files import dtype_from
 from tedsl.frontend.onnx.folding import converted
-from tedsl.frontend.onnx.values import cast, dtype_of, own, rank_of, scalar, widened
+from tedsl.frontend.onnx.values import cast, dtype_of, rank_of, scalar, widened
 from tedsl.graph.ir.expr import Constant, Expr, is_op_call
 from tedsl.ir import dtypes
 
 _SAME_MEANING = {
     "Abs": "abs",
-    "Acos": "onnx.acos",
-    "Acosh": "onnx.acosh",
+    "Acos": "acos",
+    "Acosh": "acosh",
     "Add": "add",
     "And": "logical_and",
-    "Asin": "onnx.asin",
-    "Asinh": "onnx.asinh",
-    "Atan": "onnx.atan",
-    "Atanh": "onnx.atanh",
+    "Asin": "asin",
+    "Asinh": "asinh",
+    "Atan": "atan",
+    "Atanh": "atanh",
     "BitwiseAnd": "bitwise_and",
     "BitwiseNot": "bitwise_not",
     "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
     "Ceil": "ceil",
     "Cos": "cos",
-    "Cosh": "onnx.cosh",
+    "Cosh": "cosh",
     "Equal": "equal",
     "Exp": "exp",
     "Expm1": "expm1",
@@ -47,10 +47,10 @@ _SAME_MEANING = {
     "Sigmoid": "sigmoid",
     "Sign": "sign",
     "Sin": "sin",
-    "Sinh": "onnx.sinh",
+    "Sinh": "sinh",
     "Sqrt": "sqrt",
     "Sub": "subtract",
-    "Tan": "onnx.tan",
+    "Tan": "tan",
     "Tanh": "tanh",
     "Where": "where",
     "Xor": "logical_xor",
@@ -72,11 +72,11 @@ def _cast_like(x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up"
 
 
 def _div(a: Expr, b: Expr) -> Expr:
-    return a / b if dtypes.is_float(dtype_of(a)) else own("quotient")(a, b)
+    return a / b if dtypes.is_float(dtype_of(a)) else graph.trunc_divide(a, b)
 
 
 def _mod(a: Expr, b: Expr, *, fmod: Literal[0, 1]) -> Expr:
-    return own("remainder")(a, b) if fmod else graph.mod(a, b)
+    return graph.trunc_mod(a, b) if fmod else graph.mod(a, b)
 
 
 def _pow(x: Expr, y: Expr) -> Expr:

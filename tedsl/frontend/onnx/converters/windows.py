@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tedsl import graph, te
 from tedsl.errors import ArgumentError, ShapeError
-from tedsl.frontend.onnx.values import cast, dtype_of, dynamic, own, rank_of, shape_of, widened
+from tedsl.frontend.onnx.values import cast, dtype_of, dynamic, rank_of, shape_of, sizes_of, widened
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
 from tedsl.graph.ir.types import ANY
@@ -123,7 +123,7 @@ def _conv_transpose(
     else:
         ends = [e - side for e, side in zip(extra, sides[rank:], strict=True)]
         grown = [0, 0, *(-side for side in sides[:rank]), 0, 0, *ends]
-        y = own("pad")(op(x, w, how.strides, 0, how.dilations, group), grown, 0)
+        y = graph.nn.pad(op(x, w, how.strides, 0, how.dilations, group), grown, 0)
     return y if bias is None else graph.nn.bias_add(y, bias)
 
 
@@ -158,7 +158,7 @@ def _pool(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _max_pool(x: Expr, how: _Geometry, rounding: Any, outputs: int, order: int, **_: Any) -> Any:
     y = _for_rank(x, "max_pool{}d")(x, *how[:3], **rounding)
-    return y if outputs == 1 else [y, own("pool_positions")(x, y, *how, bool(order))]
+    return y if outputs == 1 else [y, graph.nn.max_pool_indices(x, y, *how, bool(order))]
 
 
 def _average_pool(x: Expr, how: _Geometry, rounding: Any, padded: int, **_: Any) -> Expr:
@@ -205,7 +205,8 @@ def _max_unpool(
         (size - 1) * how.strides[n] + how.kernel[n] - how.pads[n] - how.pads[rank + n]
         for n, size in enumerate(_spatial(x))
     ]
-    return own("unpool")(x, indices, grown, dynamic(shape))
+    whole = [*sizes_of(x)[:2], *grown] if shape is None else dynamic(shape)
+    return graph.nn.max_unpool(x, indices, whole)
 
 
 TABLE: dict[str, Callable[..., Any]] = {

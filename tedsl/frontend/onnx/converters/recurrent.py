@@ -5,12 +5,10 @@ from typing import Any, Literal
 
 from tedsl import graph
 from tedsl.errors import ArgumentError, ShapeError
-from tedsl.frontend.onnx.operators.recurrent import ACTIVATIONS
-from tedsl.frontend.onnx.values import along, cast, dtype_of, own, rank_of, sizes_of, widened
+from tedsl.frontend.onnx.values import along, cast, dtype_of, rank_of, sizes_of, widened
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
-
-_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+from topi.nn.recurrence import ACTIVATIONS, DEFAULT_ACTIVATIONS
 
 
 def _with_parameters(names: Sequence[str], *lists: Sequence[float]) -> list[tuple[Any, ...]]:
@@ -40,7 +38,7 @@ def _direction(inputs: list[Any], lengths: Any, backwards: bool, *options: Any) 
         return (
             graph.flip(steps, 0)
             if lengths is None
-            else own("reverse_sequence")(steps, lengths, 0, 1)
+            else graph.reverse_sequence(steps, lengths, 0, 1)
         )
 
     dtype, (steps, batch, _), (gates, hidden) = dtype_of(x), sizes_of(x), sizes_of(r)
@@ -48,7 +46,7 @@ def _direction(inputs: list[Any], lengths: Any, backwards: bool, *options: Any) 
     own_bias, state_bias = (zeros, zeros) if bias is None else graph.split(bias, 2)
     first = [graph.zeros([batch, hidden], dtype) if state is None else state for state in first]
     projected = graph.nn.dense(in_order(x), w) + own_bias
-    states = list(own("recur")(projected, r, state_bias, first, lengths, peepholes, *options))
+    states = list(graph.nn.recurrent(projected, r, state_bias, first, lengths, peepholes, *options))
     y = graph.strided_slice(states[0], [1], [None])
     if lengths is not None:
         y = graph.where(along(graph.arange(steps), 3, 0) < along(lengths, 3, 1), y, 0)
@@ -74,7 +72,7 @@ def _layer(cell: str) -> Callable[..., list[Expr]]:
         if layout:
             x, h, c = (t if t is None else graph.transpose(t, [1, 0, 2]) for t in (x, h, c))
         ways = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-        count, names = len(_DEFAULTS[cell]), activations or _DEFAULTS[cell] * 2
+        count, names = len(DEFAULT_ACTIVATIONS[cell]), activations or DEFAULT_ACTIVATIONS[cell] * 2
         if len(names) < count * len(ways):
             raise ArgumentError(f"it needs {count * len(ways)} activations, but has {len(names)}")
         chosen, results = _with_parameters(names, activation_alpha, activation_beta), []
@@ -94,4 +92,4 @@ def _layer(cell: str) -> Callable[..., list[Expr]]:
     return converter
 
 
-TABLE: dict[str, Callable[..., Any]] = {cell: _layer(cell) for cell in _DEFAULTS}
+TABLE: dict[str, Callable[..., Any]] = {cell: _layer(cell) for cell in DEFAULT_ACTIVATIONS}

@@ -5,8 +5,8 @@ from functools import wraps
 from typing import Any
 
 from tedsl import graph
+from tedsl.frontend.onnx.converters.windows import conv
 from tedsl.frontend.onnx.files import dtype_from
-from tedsl.frontend.onnx.tables.windows import conv
 from tedsl.frontend.onnx.values import along, cast, dtype_of, rank_of, scalar, shape_of, widened
 from tedsl.graph.ir.expr import Expr
 from tedsl.graph.ir.types import same_size

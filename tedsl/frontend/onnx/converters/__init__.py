@@ -5,13 +5,13 @@ name, with the defaults of the operator's schema. An attribute that it does not 
 default, and one annotated `Literal` one of those values; any other is refused as unsupported. It
 may also name `opset`, `outputs` (how many are wanted) and `scope` (to convert subgraphs).
 
-An operator that is in no table is converted through its function body, if the standard gives one.
+An operator that is in no `TABLE` is converted through its function body, if the standard gives one.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-from tedsl.frontend.onnx.tables import (
+from tedsl.frontend.onnx.converters import (
     control,
     images,
     indexing,

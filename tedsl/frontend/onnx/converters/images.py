@@ -3,20 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from tedsl import graph
-from tedsl.errors import ArgumentError, ShapeError
+from tedsl import graph, te
+from tedsl.errors import ShapeError
 from tedsl.frontend.onnx.values import (
     cast,
     dtype_of,
     dynamic,
     listed,
-    own,
     shape_of,
     single,
     widened,
 )
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
+from tedsl.lang import simplified
+from topi.image.interpolation import Policy
+from topi.nn.coordinates import Rounding, Transform
 
 
 def _given(vector: Any) -> Any:
@@ -34,31 +36,19 @@ def _resize(
     mode: Literal["nearest", "linear", "cubic"],
     antialias: int = 0,
     axes: Sequence[int] | None = None,
-    coordinate_transformation_mode: Literal[
-        "half_pixel",
-        "half_pixel_symmetric",
-        "pytorch_half_pixel",
-        "align_corners",
-        "asymmetric",
-        "tf_half_pixel_for_nn",
-        "tf_crop_and_resize",
-    ] = "asymmetric",
+    coordinate_transformation_mode: Transform = "asymmetric",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
-    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "floor",
+    keep_aspect_ratio_policy: Policy = "stretch",
+    nearest_mode: Rounding = "floor",
 ) -> Expr:
     if opset < 11:
         raise UnsupportedError("Resize before opset 11, which left its rounding open")
-    scales, sizes = _given(scales), _given(sizes)
-    if (scales is None) == (sizes is None):
-        raise ArgumentError("it needs either scales or sizes")
-    return own("resize")(
+    return graph.image.interpolate(
         x,
-        _given(roi) if coordinate_transformation_mode == "tf_crop_and_resize" else None,
-        scales,
-        sizes,
+        _given(sizes),
+        _given(scales),
         axes,
         mode,
         coordinate_transformation_mode,
@@ -67,6 +57,7 @@ def _resize(
         cubic_coeff_a,
         bool(antialias),
         bool(exclude_outside),
+        _given(roi) if coordinate_transformation_mode == "tf_crop_and_resize" else None,
         extrapolation_value,
     )
 
@@ -103,17 +94,23 @@ def _grid_sample(
     mode: Literal["nearest", "linear", "cubic", "bilinear", "bicubic"],
     padding_mode: Literal["zeros", "border", "reflection"],
 ) -> Expr:
-    return own("grid_sample")(x, grid, mode.removeprefix("bi"), padding_mode, bool(align_corners))
+    method = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    return graph.image.grid_sample(x, grid, method, padding_mode, bool(align_corners))
 
 
 def _suppress(boxes: Expr, scores: Expr, *limits: Any, center_point_box: Literal[0, 1]) -> Expr:
     given = zip([*limits, None, None, None], (0, 0.0, None), strict=False)
-    chosen = [default if limit is None else single(limit) for limit, default in given]
-    return own("suppress")(boxes, scores, *chosen, bool(center_point_box))
+    most, *thresholds = [default if limit is None else single(limit) for limit, default in given]
+    most = graph.maximum(most, 0) if isinstance(most, Expr) else simplified(te.maximum(most, 0))
+    suppress = graph.vision.all_class_non_max_suppression
+    return suppress(boxes, scores, most, *thresholds, bool(center_point_box))
 
 
 def _roi_align(
-    *inputs: Expr,
+    x: Expr,
+    boxes: Expr,
+    images: Expr,
+    *,
     mode: Literal["avg"],
     output_height: int,
     output_width: int,
@@ -124,7 +121,7 @@ def _roi_align(
     ] = "output_half_pixel",
 ) -> Expr:
     size, shifted = (output_height, output_width), coordinate_transformation_mode == "half_pixel"
-    return own("roi_align")(*inputs, size, spatial_scale, max(sampling_ratio, 0), shifted)
+    return graph.vision.roi_align(x, boxes, size, spatial_scale, sampling_ratio, shifted, images)
 
 
 TABLE: dict[str, Callable[..., Any]] = {

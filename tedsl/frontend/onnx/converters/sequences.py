@@ -7,12 +7,10 @@ from tedsl import graph
 from tedsl.errors import BoundsError, ShapeError
 from tedsl.frontend.onnx import lists
 from tedsl.frontend.onnx.files import declared_sizes, dtype_from
-from tedsl.frontend.onnx.tables.shapes import cut
 from tedsl.frontend.onnx.values import (
     axis_of,
     cast,
     dynamic,
-    own,
     rank_of,
     scalar,
     single,
@@ -105,7 +103,7 @@ def _concat(items: Any, *, axis: int, new_axis: int, scope: Any) -> Expr:
 
 def _split(x: Expr, split: Any = None, *, axis: int, keepdims: int, scope: Any) -> Any:
     if split is not None and rank_of(split):
-        return tuple(cut(x, dynamic(split), axis))
+        return tuple(graph.split_with_sizes(x, dynamic(split), axis))
     axis, length = axis_of(x, axis), 1 if split is None else single(split)
     if isinstance(length, int) and length < 1:
         raise ShapeError(f"the parts must have a length above 0, but got {length}")
@@ -113,7 +111,7 @@ def _split(x: Expr, split: Any = None, *, axis: int, keepdims: int, scope: Any) 
     def part(n: Any) -> Expr:
         if split is None and not keepdims:
             return graph.take(x, n, axis)
-        return own("slice")(x, [n * length], [(n + 1) * length], [axis])
+        return graph.strided_slice(x, [n * length], [(n + 1) * length], axes=[axis])
 
     size = sizes_of(x)[axis]
     count = (

@@ -17,7 +17,6 @@ from tedsl.frontend.onnx.values import (
     from_entries,
     listed,
     numbers,
-    own,
     product,
     rank_of,
     shape_of,
@@ -27,6 +26,7 @@ from tedsl.frontend.onnx.values import (
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
 from tedsl.graph.ir.types import ANY, same_size
+from tedsl.graph.ops.op import Op
 from tedsl.lang import decided
 from topi.shapes import normalize_axes
 
@@ -76,7 +76,7 @@ def _flatten(x: Expr, *, axis: int) -> Expr:
 
 def _unsqueeze(x: Expr, axes: Any) -> Expr:
     if (chosen := numbers(dynamic(axes))) is None:
-        return own("unsqueeze")(x, axes)
+        return graph.expand_dims(x, axes)
     for axis in sorted(normalize_axes(chosen, rank_of(x) + len(chosen))):
         x = graph.expand_dims(x, axis)
     return x
@@ -89,11 +89,11 @@ def _squeeze(x: Expr, axes: Any = None) -> Expr:
             raise UnsupportedError("Squeeze with no axes and sizes that may be 1; use shapes=")
         return graph.squeeze(x, [axis for axis, size in enumerate(sizes) if same_size(size, 1)])
     chosen = numbers(dynamic(axes))
-    return own("squeeze")(x, axes) if chosen is None else graph.squeeze(x, chosen)
+    return graph.squeeze(x, axes if chosen is None else chosen)
 
 
 def _expand(x: Expr, shape: Expr) -> Expr:
-    result = own("expand")(x, sizes := dynamic(shape))
+    result = graph.expand(x, sizes := dynamic(shape))
     if not isinstance(sizes, list) or any(size is ANY for size in shape_of(result)):
         return result
     pairs = zip(shape_of(x)[::-1], sizes[::-1], strict=False)
@@ -104,19 +104,15 @@ def _expand(x: Expr, shape: Expr) -> Expr:
 
 
 def _slice(x: Expr, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Expr:
-    return own("slice")(x, *map(dynamic, (starts, ends, axes, steps)))
-
-
-def cut(x: Expr, lengths: Any, axis: int) -> list[Expr]:
-    """The parts of these lengths along an axis."""
-    return list(own("split")(x, lengths, axis_of(x, axis)))
+    begin, end, strides, chosen = map(dynamic, (starts, ends, steps, axes))
+    return graph.strided_slice(x, begin, end, strides, "clamp", chosen)
 
 
 def _split(
     x: Expr, split: Any = None, *, axis: int, outputs: int, num_outputs: int | None = None
 ) -> list[Expr]:
     if split is not None and listed(split) != []:
-        return cut(x, dynamic(split), axis)
+        return list(graph.split_with_sizes(x, dynamic(split), axis))
     count, size = num_outputs or outputs, sizes_of(x)[axis_of(x, axis)]
     if num_outputs is None or (not isinstance(size, Expr) and decided(size % count == 0)):
         return list(graph.split(x, count, axis))
@@ -136,14 +132,9 @@ def _pad(
     if isinstance(value, Expr) and listed(value) != []:
         fill = single(value)
     widths, rank = numbers(pads), rank_of(x)
-    if (
-        axes is None
-        and widths is not None
-        and len(widths) == 2 * rank
-        and min(widths, default=0) >= 0
-    ):
+    if axes is None and widths is not None and len(widths) == 2 * rank:
         return graph.nn.pad(x, list(zip(widths[:rank], widths[rank:], strict=True)), fill, mode)
-    return own("pad")(x, dynamic(pads), fill, dynamic(axes), mode)
+    return graph.nn.pad(x, dynamic(pads), fill, mode, dynamic(axes))
 
 
 def _tile(x: Expr, repeats: Expr) -> Expr:
@@ -156,32 +147,18 @@ def _trilu(x: Expr, k: Any = None, *, upper: int) -> Expr:
     return (graph.triu if upper else graph.tril)(x, 0 if k is None else single(k))
 
 
-def _image_sizes(x: Expr, blocksize: int) -> list[Any]:
-    if rank_of(x) != 4 or blocksize < 1:
-        raise ShapeError(f"cannot move blocks of size {blocksize} in shape {shape_of(x)}")
-    return sizes_of(x)
+def _blocks(move: Op) -> Callable[..., Expr]:
+    def converter(x: Expr, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Expr:
+        return move(x, blocksize, mode=mode)
 
-
-def _depth_to_space(x: Expr, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Expr:
-    (n, c, h, w), b = _image_sizes(x, blocksize), blocksize
-    c = c // (b * b)
-    x = graph.reshape(x, [n, b, b, c, h, w] if mode == "DCR" else [n, c, b, b, h, w], True)
-    x = graph.transpose(x, [0, 3, 4, 1, 5, 2] if mode == "DCR" else [0, 1, 4, 2, 5, 3])
-    return graph.reshape(x, [n, c, h * b, w * b], True)
-
-
-def _space_to_depth(x: Expr, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Expr:
-    (n, c, h, w), b = _image_sizes(x, blocksize), blocksize
-    x = graph.reshape(x, [n, c, h // b, b, w // b, b], True)
-    x = graph.transpose(x, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
-    return graph.reshape(x, [n, c * b * b, h // b, w // b], True)
+    return converter
 
 
 TABLE: dict[str, Callable[..., Any]] = {
     "Concat": lambda *xs, axis: graph.concatenate(xs, axis),
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
-    "DepthToSpace": _depth_to_space,
+    "DepthToSpace": _blocks(graph.depth_to_space),
     "Expand": _expand,
     "EyeLike": _eye_like,
     "Flatten": _flatten,
@@ -192,7 +169,7 @@ TABLE: dict[str, Callable[..., Any]] = {
     "Shape": lambda x, start=0, end=None: from_entries(boxed(sizes_of(x)[start:end])),
     "Size": lambda x: from_entries(boxed([product(sizes_of(x))], ())),
     "Slice": _slice,
-    "SpaceToDepth": _space_to_depth,
+    "SpaceToDepth": _blocks(graph.space_to_depth),
     "Split": _split,
     "Squeeze": _squeeze,
     "Tile": _tile,
