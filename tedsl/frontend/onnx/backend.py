@@ -16,7 +16,14 @@ from onnx.backend import base
 
 from tedsl import graph
 from tedsl.errors import DTypeError, TargetError
-from tedsl.frontend.onnx.files import declared_sizes, free_inputs, load_model
+from tedsl.frontend.onnx.files import (
+    BITS,
+    DTYPES,
+    declared_sizes,
+    fed_inputs,
+    free_inputs,
+    load_model,
+)
 from tedsl.frontend.onnx.model import convert_model
 
 __all__ = [
@@ -29,12 +36,21 @@ __all__ = [
     "supports_device",
 ]
 
+_IMPORT_OPTIONS = ("operators", "inputs")
+
 
 class Prepared(base.BackendRep):
     """A compiled model. One that leaves its inputs' ranks open is compiled as they are met."""
 
     def __init__(self, model: onnx.ModelProto, shapes: Mapping[str, Any], **options: Any) -> None:
-        inputs = free_inputs(model.graph)
+        self._importing = {name: options.pop(name, None) for name in _IMPORT_OPTIONS}
+        inputs = free_inputs(model.graph) + fed_inputs(model.graph, self._importing["inputs"] or [])
+        self._packed = [_packed_dtype(value) for value in model.graph.output]
+        self._widened = {
+            v.name: DTYPES[v.type.tensor_type.elem_type]
+            for v in inputs
+            if _packed_dtype(v) is not None
+        }
         self._names = [value.name for value in inputs]
         self._optional = {value.name for value in inputs if value.type.HasField("optional_type")}
         self._unranked = [
@@ -50,7 +66,7 @@ class Prepared(base.BackendRep):
     def _executable(self, ranks: tuple[int, ...]) -> Any:
         if ranks not in self._compiled:
             met = {name: (None,) * rank for name, rank in zip(self._unranked, ranks, strict=True)}
-            mod = convert_model(self._model, {**self._shapes, **met})
+            mod = convert_model(self._model, {**self._shapes, **met}, **self._importing)
             self._compiled[ranks] = graph.build(mod, **self._options)
         return self._compiled[ranks]
 
@@ -63,11 +79,19 @@ class Prepared(base.BackendRep):
         if len(inputs) != len(self._names) or given.keys() != set(self._names):
             got = list(inputs) if isinstance(inputs, Mapping) else len(inputs)
             raise DTypeError(f"the model takes the inputs {self._names}, but got {got}")
+        given |= {name: np.asarray(given[name]).astype(to) for name, to in self._widened.items()}
         run = self._executable(tuple(_rank(given[name]) for name in self._unranked))
         result = run(
             *(_optional(given[n]) if n in self._optional else given[n] for n in self._names)
         )
-        return self._outputs(*map(_plain, [result] if self._count == 1 else result))
+        pairs = zip([result] if self._count == 1 else result, self._packed, strict=True)
+        return self._outputs(*(_plain(y) if to is None else y.astype(to) for y, to in pairs))
+
+
+def _packed_dtype(value: onnx.ValueInfoProto) -> np.dtype | None:
+    """The dtype of the onnx package's arrays for a value of under 8 bits."""
+    code = value.type.tensor_type.elem_type
+    return helper.tensor_dtype_to_np_dtype(code) if code in BITS else None
 
 
 def _rank(value: Any) -> int:
@@ -95,17 +119,23 @@ class Backend(base.Backend):
     def is_compatible(cls, model: Any, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the model can be imported."""
         try:
-            convert_model(load_model(model), kwargs.get("shapes", {}))
+            convert_model(
+                load_model(model), kwargs.get("shapes", {}), None, *map(kwargs.get, _IMPORT_OPTIONS)
+            )
         except graph.UnsupportedError:
             return False
         return cls.supports_device(device)
 
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> Prepared:
-        """Compile a model. It takes `shapes` as `from_onnx` does, and `graph.build`'s options."""
+        """Compile a model. It takes the options of `from_onnx` and of `graph.build`."""
         if not cls.supports_device(device):
             raise TargetError(f"tedsl runs ONNX models on the CPU, but got the device {device!r}")
-        options = {name: kwargs[name] for name in ("target", "opt_level", "log") if name in kwargs}
+        options = {
+            name: kwargs[name]
+            for name in ("target", "opt_level", "log", *_IMPORT_OPTIONS)
+            if name in kwargs
+        }
         return Prepared(load_model(model), kwargs.get("shapes") or {}, **options)
 
     @classmethod

@@ -60,7 +60,8 @@ def _stamp(path: Any) -> tuple[int, int]:
 def _entry_for(main: Function, digest: str) -> dict[str, Any]:
     constants = [node for node in post_order(main) if type(node) is Constant]
     names = {constant: Var(f"${n}", constant.cached_type) for n, constant in enumerate(constants)}
-    opened = Function([*main.params, *names.values()], substitute(main.body, names), main.ret_type)
+    params, body = [*main.params, *names.values()], substitute(main.body, names)
+    opened = Function(params, body, main.ret_type, attrs=main.attrs)
     text = str(Module.from_expr(opened)).encode()
     return {"text": text, "constants": [(c.data, hashes[c]) for c in constants], "digest": digest}
 
@@ -75,7 +76,8 @@ def _function_from(entry: dict[str, Any]) -> Function | None:
     hashes.update(zip(constants, (known for _, known in entry["constants"]), strict=True))
     count = len(opened.params) - len(constants)
     values = dict(zip(opened.params[count:], constants, strict=True))
-    main = Function(opened.params[:count], substitute(opened.body, values), opened.ret_type)
+    body = substitute(opened.body, values)
+    main = Function(opened.params[:count], body, opened.ret_type, attrs=opened.attrs)
     return main if digest_of(main) == entry["digest"] else None
 
 

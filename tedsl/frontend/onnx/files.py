@@ -1,8 +1,10 @@
 """Reading models, tensors and dtypes, through the onnx package."""
 
+import difflib
 import io
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,14 +14,20 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 from onnx.external_data_helper import uses_external_data
 
-from tedsl.errors import DTypeError, FileError
+from tedsl import graph
+from tedsl.errors import ArgumentError, DTypeError, FileError
 from tedsl.frontend.onnx.weights import Weights, mapped_weights, read_apart
 from tedsl.graph.errors import UnsupportedError
-from tedsl.graph.ir.expr import Constant, adopted, const
+from tedsl.graph.ir.expr import Expr, adopted, const
 from tedsl.ir import dtypes
 
+_NO_NAMES = ("", "?", "*", "-1", "None")  # What exporters write for a size that they do not know.
+_Types = onnx.TensorProto
+BITS = {_Types.INT4: 4, _Types.UINT4: 4, _Types.INT2: 2, _Types.UINT2: 2}
+"""The integers that files pack into bytes. A graph holds them as int8 or uint8."""
 DTYPES: dict[int, str] = {
-    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL
+    **{onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL},
+    **{code: "int8" if code in (_Types.INT4, _Types.INT2) else "uint8" for code in BITS},
 }
 
 
@@ -111,7 +119,7 @@ def dtype_from(code: int) -> str:
 
 def constant_from(
     tensor: onnx.TensorProto | onnx.SparseTensorProto, raw: np.ndarray | None = None
-) -> Constant:
+) -> Expr:
     """A tensor's value, which does not keep the model alive. `raw` has its bytes, if read apart."""
     if isinstance(tensor, onnx.SparseTensorProto):
         raise UnsupportedError("a sparse tensor")
@@ -122,11 +130,37 @@ def constant_from(
             "pass the path of the model"
         )
     try:
+        if tensor.data_type in BITS:
+            return _unpacked(tensor, raw)
         if raw is not None:
             return adopted(raw.view(dtype).reshape(tensor.dims))
         return const(numpy_helper.to_array(tensor))
     except ValueError as error:
         raise FileError(f"the tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def _unpacked(tensor: onnx.TensorProto, raw: np.ndarray | None) -> Expr:
+    """Packed integers as an operator on their bytes, so that weights stay packed in memory."""
+    bits, shape, signed = (
+        BITS[tensor.data_type],
+        list(tensor.dims),
+        DTYPES[tensor.data_type] == "int8",
+    )
+    if raw is not None:
+        packed = raw.view("uint8")
+    elif tensor.HasField("raw_data"):
+        packed = np.frombuffer(tensor.raw_data, "uint8")
+    else:
+        packed = np.array(tensor.int32_data).astype("uint8")
+    count, each = math.prod(shape), 8 // bits
+    if min(shape, default=0) < 0 or packed.size != -(-count // each):
+        raise ValueError(f"{packed.size} bytes do not make the shape {shape}")
+    in_rows = bool(shape) and shape[-1] % each == 0
+    packed = packed.reshape([*shape[:-1], shape[-1] // each] if in_rows else [-1])
+    data = const(packed) if raw is None else adopted(packed)
+    if in_rows:
+        return graph.nn.unpack_bits(data, bits, signed=signed)
+    return graph.reshape(graph.nn.unpack_bits(data, bits, count, signed), shape, allowzero=True)
 
 
 def text_from(raw: str | bytes) -> str:
@@ -140,11 +174,10 @@ def declared_sizes(declared: onnx.TypeProto) -> list[int | str | None] | None:
         declared = getattr(declared, kind).elem_type
     if not declared.tensor_type.HasField("shape"):
         return None
-    # Some exporters write -1 or "?" for a size that they do not know.
     return [
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
-        else (None if dim.dim_param in ("", "?") else text_from(dim.dim_param))
+        else (None if dim.dim_param in _NO_NAMES else text_from(dim.dim_param))
         for dim in declared.tensor_type.shape.dim
     ]
 
@@ -153,3 +186,21 @@ def free_inputs(body: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """The inputs of a graph, without those that have an initializer and so are weights."""
     weights = {tensor.name for tensor in body.initializer}
     return [value for value in body.input if value.name not in weights]
+
+
+def fed_inputs(body: onnx.GraphProto, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+    """These initializers as inputs: as the graph declares them, or else as they are."""
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise DTypeError(f"inputs must be a list of names, but got {names!r}")
+    found = {
+        t.name: onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims)
+        for t in body.initializer
+        if t.name in names
+    }
+    if strays := [name for name in names if name not in found]:
+        near = difflib.get_close_matches(strays[0], [t.name for t in body.initializer], 1)
+        hint = f"; did you mean {near[0]!r}?" if near else ""
+        raise ArgumentError(f"inputs has {strays[0]!r}, which is not an initializer{hint}")
+    declared = [v for v in body.input if v.name in found and declared_sizes(v.type) is not None]
+    found |= {value.name: value for value in declared}
+    return [found[name] for name in dict.fromkeys(names)]

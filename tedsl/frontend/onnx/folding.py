@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tedsl import te
-from tedsl.frontend.onnx.files import dtype_from
+from tedsl.frontend.onnx.files import BITS, dtype_from
 from tedsl.frontend.onnx.values import (
     MOST_ENTRIES,
     SHAPE_DTYPES,
@@ -168,7 +168,7 @@ def converted(x: Expr, dtype: str) -> Expr | None:
 def folded(op_type: str, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Expr | None:
     """The result of a node whose inputs are all known at import, if it is known too."""
     if op_type == "Cast":
-        return converted(inputs[0], dtype_from(attrs["to"]))
+        return None if attrs["to"] in BITS else converted(inputs[0], dtype_from(attrs["to"]))
     operands = [known(x) for x in inputs]
     unknown = any(x is not None and e is None for x, e in zip(inputs, operands, strict=True))
     if unknown or op_type not in _RULES:

@@ -1,5 +1,6 @@
 """A whole model as a module: its signature, and the one error for all that is unsupported."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,9 +9,19 @@ import onnx
 
 from tedsl import graph, te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
-from tedsl.frontend.onnx.files import declared_sizes, dtype_from, free_inputs, text_from
+from tedsl.frontend.onnx.branches import Either, settled
+from tedsl.frontend.onnx.custom import CustomOperators, Operators
+from tedsl.frontend.onnx.files import (
+    BITS,
+    declared_sizes,
+    dtype_from,
+    fed_inputs,
+    free_inputs,
+    text_from,
+)
 from tedsl.frontend.onnx.lists import as_value
-from tedsl.frontend.onnx.scope import BLOCKED, Scope, Shared, opsets_from
+from tedsl.frontend.onnx.schemas import opsets_from
+from tedsl.frontend.onnx.scope import BLOCKED, Scope, Shared
 from tedsl.frontend.onnx.weights import Weights
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.types import ANY, TensorType, Type, same_size
@@ -20,28 +31,35 @@ _MOST_PLACES = 8
 
 
 def convert_model(
-    model: onnx.ModelProto, shapes: Mapping[str, Any], weights: Weights | None = None
+    model: onnx.ModelProto,
+    shapes: Mapping[str, Any],
+    weights: Weights | None = None,
+    operators: Operators | None = None,
+    inputs: Sequence[str] | None = None,
 ) -> graph.Module:
     """See `from_onnx`."""
-    shared = Shared({(f.domain, f.name, f.overload): f for f in model.functions}, weights or {})
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    shared = Shared(
+        functions, weights or {}, CustomOperators({} if operators is None else operators)
+    )
     opsets, newest = opsets_from(model.opset_import), onnx.defs.onnx_opset_version()
     if opsets.get("", newest) > newest:
         raise UnsupportedError(
             f"the model has opset {opsets['']}, but this release of onnx ends at {newest}"
         )
-    inputs = free_inputs(model.graph)
-    signature = _Signature(inputs, shapes, shared)
-    params: list[Any] = [BLOCKED] * len(inputs)
-    for n, value in enumerate(inputs):
-        with shared.at(f"input {value.name!r}"):
-            params[n] = graph.Var(text_from(value.name), signature.type(value.name, value.type))
+    free, fed = free_inputs(model.graph), fed_inputs(model.graph, [] if inputs is None else inputs)
+    signature = _Signature(free + fed, shapes, shared)
+    params = list(map(signature.parameter, free + fed))
+    shared.fed = {value.name: x for value, x in zip(fed, params[len(free) :], strict=True)}
     with shared.at(""):
-        results = Scope(shared, opsets).run(model.graph, params)
+        results = Scope(shared, opsets).run(model.graph, params[: len(free)])
         outputs = [as_value(shared.prelude, x) if isinstance(x, tuple) else x for x in results]
+        outputs = [settled(shared.prelude, x) if isinstance(x, Either) else x for x in outputs]
     if shared.problems:
         raise _refusal(shared.problems)
     body = outputs[0] if len(outputs) == 1 else graph.Tuple(outputs)
-    return graph.Module.from_expr(graph.Function(params, body))
+    attrs = {"output_names": [text_from(value.name) for value in model.graph.output]}
+    return graph.Module.from_expr(graph.Function(params, body, attrs=attrs | signature.hint()))
 
 
 def _refusal(problems: Mapping[str, Mapping[str, None]]) -> UnsupportedError:
@@ -49,8 +67,11 @@ def _refusal(problems: Mapping[str, Mapping[str, None]]) -> UnsupportedError:
     for problem, places in problems.items():
         more = f" and {len(places) - _MOST_PLACES} more" if len(places) > _MOST_PLACES else ""
         lines.append(f"{problem}: {', '.join(list(places)[:_MOST_PLACES])}{more}")
+    message = "\n  ".join(lines)
+    if any(problem.startswith("the operator ") for problem in problems):
+        message += '\nDefine an operator with from_onnx(operators={"domain.Name": function}).'
     error = UnsupportedError(*problems)
-    error.args = ("\n  ".join(lines),)
+    error.args = (message,)
     return error
 
 
@@ -95,6 +116,21 @@ class _Signature:
     def _fix_dimension(self, name: str, size: Any) -> None:
         if (old := self.named.setdefault(name, size)) is not size and not same_size(old, size):
             raise ShapeError(f"shapes makes the dimension {name!r} both {old} and {size}")
+
+    def parameter(self, value: onnx.ValueInfoProto) -> Any:
+        with self.shared.at(f"input {value.name!r}"):
+            variable = graph.Var(text_from(value.name), self.type(value.name, value.type))
+            return self.shared.precision.noted(variable, BITS.get(value.type.tensor_type.elem_type))
+        return BLOCKED
+
+    def hint(self) -> dict[str, str]:
+        """The attribute that tells a caller what to do if two sizes of one name differ."""
+        names = Counter(s for sizes in self.shapes.values() for s in sizes or () if type(s) is str)
+        if max(names.values(), default=0) < 2:
+            return {}
+        return {
+            "size_hint": "if the model gives one name to sizes that differ, rename one with shapes="
+        }
 
     def type(self, name: str, declared: onnx.TypeProto, in_sequence: bool = False) -> Type:
         kind = declared.WhichOneof("value")

@@ -1,4 +1,4 @@
-"""What the converters need to know about a graph value: its type, and what it holds if it is a shape.
+"""What converters need to know about a graph value: its type, and what it holds if it is a shape.
 
 The entries of a small integer tensor may be known at import. Each is an int, a size expression or,
 for a size that depends on data, a rank-0 graph value. Such a tensor is a constant or a call to
@@ -47,11 +47,6 @@ def axis_of(x: Expr, axis: int) -> int:
 
 def cast(x: Expr, dtype: str) -> Expr:
     return x if dtype_of(x) == dtype else graph.cast(x, dtype)
-
-
-def widened(x: Expr) -> Expr:
-    """float16 as float32, for a formula of several steps."""
-    return cast(x, "float32") if dtype_of(x) == "float16" else x
 
 
 def scalar(x: Expr) -> Expr:

@@ -20,20 +20,23 @@ def test_one_error_lists_all_that_is_unsupported_with_the_names_of_nodes():
         [second] b = Det(a)
         [mine] d = custom.Magic(b)
         [odd] e = Pad<mode = "spiral">(d, d)
-        [narrow] f = Cast<to = 16>(x)
-        y = If(c) <then_branch = p () => (q) { [inner] q = RandomNormalLike(x) },
-                   else_branch = r () => (s) { [other] s = Unique(e) }>
+        [narrow] f = Cast<to = 17>(x)
+        [unused] g = Det(x)
+        y = If(c) <then_branch = p () => (q) { [inner] q = TfIdfVectorizer(f) },
+                   else_branch = r () => (s) { [other] s = StringSplit(e) }>
     }"""
     with pytest.raises(graph.UnsupportedError) as caught:
         graph.from_onnx(model(text))
-    assert str(caught.value).split("\n  ")[1:] == [
+    *problems, advice = str(caught.value).splitlines()[1:]
+    assert 'from_onnx(operators={"domain.Name": function})' in advice
+    assert list(map(str.strip, problems)) == [
         "the dtype string: input 'words'",
         "the operator Det: Det node 'first', Det node 'second'",
         "the operator Magic of the domain custom: Magic node 'mine'",
         "Pad with mode='spiral': Pad node 'odd'",
-        "the dtype bfloat16: Cast node 'narrow'",
-        "the operator RandomNormalLike: RandomNormalLike node 'inner'",
-        "the operator Unique: Unique node 'other'",
+        "the dtype float8e4m3fn: Cast node 'narrow'",
+        "the operator TfIdfVectorizer: TfIdfVectorizer node 'inner'",
+        "the operator StringSplit of opset 18: StringSplit node 'other'",
     ]
     assert not backend.is_compatible(model(text))
 

@@ -18,7 +18,8 @@ def assert_runs_as_its_model(mod, name):
     text, weights, inputs = MODELS[name]
     results = graph.build(mod)(inputs)
     results = list(results) if isinstance(results, tuple) else [results]
-    assert_same(results, run_onnx_runtime(model(text, 24, **weights), inputs), 1e-5, 1e-5)
+    opset = 21 if "RoiAlign" in text else 24  # ONNX Runtime lacks its later version.
+    assert_same(results, run_onnx_runtime(model(text, opset, **weights), inputs), 1e-5, 1e-5)
 
 
 def test_the_samples_cover_every_retired_operator():

@@ -5,6 +5,9 @@ name, with the defaults of the operator's schema. An attribute that it does not 
 default, and one annotated `Literal` one of those values; any other is refused as unsupported. It
 may also name `opset`, `outputs` (how many are wanted) and `scope` (to convert subgraphs).
 
+It gets float32 in the place of float16 and bfloat16, unless it names `scope`; see `precision`.
+A vendor's operator is listed with its domain, and has no schema but its function's signature.
+
 An operator that is in no `TABLE` is converted through its function body, if the standard gives one.
 """
 

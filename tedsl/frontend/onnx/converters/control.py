@@ -5,9 +5,10 @@ from typing import Any
 
 from tedsl import graph
 from tedsl.errors import ArgumentError
-from tedsl.frontend.onnx.lists import as_type, choose, joined, merged, repeated, retyped, type_from
+from tedsl.frontend.onnx.branches import Either, chosen, settled
+from tedsl.frontend.onnx.lists import choose, merged, repeated, retyped
 from tedsl.frontend.onnx.values import axis_of, numbers, scalar, shape_of, sizes_of
-from tedsl.graph.errors import GraphError, UnsupportedError
+from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
 from tedsl.graph.ir.types import ANY, TensorType
 from topi.shapes import normalize_axis
@@ -16,12 +17,7 @@ from topi.shapes import normalize_axis
 def _if(condition: Expr, *, then_branch: Any, else_branch: Any, scope: Any) -> list[Any]:
     if (truth := numbers(condition)) in ([True], [False]):
         return scope.run(then_branch if truth == [True] else else_branch, [])
-    p, (ones, others) = scope.prelude, scope.run_each([then_branch, else_branch])
-    if len(ones) != len(others):
-        raise GraphError(f"one branch has {len(ones)} outputs, and the other {len(others)}")
-    types = [joined(type_from(p, a), type_from(p, b)) for a, b in zip(ones, others, strict=True)]
-    sides = [[as_type(p, *x) for x in zip(side, types, strict=True)] for side in (ones, others)]
-    return list(graph.If(scalar(condition), *map(graph.Tuple, sides)))
+    return chosen(scope.prelude, scalar(condition), *scope.run_each([then_branch, else_branch]))
 
 
 def _stacked(p: Any, items: Expr, item: TensorType, count: Any = ANY) -> Expr:
@@ -32,6 +28,11 @@ def _stacked(p: Any, items: Expr, item: TensorType, count: Any = ANY) -> Expr:
     return retyped(result, TensorType((count, *item.shape), item.dtype))
 
 
+def _run_step(scope: Any, body: Any, count: Expr, inputs: list[Any], least: int) -> list[Any]:
+    outputs = scope.in_step(count).run(body, inputs, least)
+    return [settled(scope.prelude, x) if isinstance(x, Either) else x for x in outputs]
+
+
 def _loop(
     trips: Any = None, condition: Any = None, *first: Any, body: Any, scope: Any
 ) -> list[Expr]:
@@ -39,7 +40,7 @@ def _loop(
         raise UnsupportedError("a Loop with neither a trip count nor a condition, which never ends")
 
     def step(count: Expr, going: Expr, carried: list[Any]) -> tuple[Any, ...]:
-        outputs = scope.run(body, [count, going, *carried], least=1 + len(first))
+        outputs = _run_step(scope, body, count, [count, going, *carried], 1 + len(first))
         return outputs[0], outputs[1 : 1 + len(first)], outputs[1 + len(first) :]
 
     limits = [None if x is None else scalar(x) for x in (trips, condition)]
@@ -72,7 +73,7 @@ def _scan(
             graph.take(x, -1 - count if _entry(scan_input_directions, n) else count, axes[n])
             for n, x in enumerate(scanned)
         ]
-        outputs = scope.run(body, [*carried, *rows], least=len(first))
+        outputs = _run_step(scope, body, count, [*carried, *rows], len(first))
         return going, outputs[: len(first)], outputs[len(first) :]
 
     outputs, results = repeated(scope.prelude, sizes_of(scanned[0])[axes[0]], None, first, step)

@@ -12,7 +12,6 @@ from tedsl.frontend.onnx.values import (
     listed,
     shape_of,
     single,
-    widened,
 )
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
@@ -76,14 +75,14 @@ def _affine_grid(theta: Expr, size: Expr, *, align_corners: int) -> Expr:
         sizes = [graph.take(size, n) for n in range(shape_of(size)[0])]
     if len(sizes) not in (4, 5):
         raise ShapeError(f"size must have 4 or 5 entries, but has {len(sizes)}")
-    wide, rank = widened(theta), len(sizes) - 2
-    *columns, grid = (graph.expand_dims(graph.take(wide, n, 2), 1, rank) for n in range(rank + 1))
+    rank = len(sizes) - 2
+    *columns, grid = (graph.expand_dims(graph.take(theta, n, 2), 1, rank) for n in range(rank + 1))
     for n, (column, count) in enumerate(zip(columns, sizes[:1:-1], strict=True)):
-        steps = cast(graph.arange(count), dtype_of(wide))
-        last = cast(graph.ndarray_size(steps, "int64"), dtype_of(wide)) - 1
+        steps = cast(graph.arange(count), dtype_of(theta))
+        last = cast(graph.ndarray_size(steps, "int64"), dtype_of(theta)) - 1
         places = (2 * steps - last) / (graph.maximum(last, 1) if align_corners else last + 1)
         grid = grid + column * graph.expand_dims(places, 1, n + 1)
-    return cast(grid, dtype_of(theta))
+    return grid
 
 
 def _grid_sample(

@@ -16,7 +16,6 @@ from tedsl.frontend.onnx.values import (
     rank_of,
     shape_of,
     sizes_of,
-    widened,
 )
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
@@ -30,13 +29,11 @@ def _gemm(
         raise ShapeError(f"cannot multiply shapes {shape_of(a)} and {shape_of(b)}")
     if transA and rank > 1:
         a = graph.transpose(a, [*range(rank - 2), rank - 1, rank - 2])
-    dtype = dtype_of(a)
-    wide = "float32" if dtype == "float16" else ""
-    y = graph.nn.dense(a, b if transB else graph.transpose(b), out_dtype=wide)
+    y = graph.nn.dense(a, b if transB else graph.transpose(b))
     y = y if alpha == 1 else y * alpha
     if c is not None and beta != 0:
-        y = y + (c if beta == 1 else widened(c) * beta)
-    return cast(y, dtype)
+        y = y + (c if beta == 1 else c * beta)
+    return cast(y, dtype_of(a))
 
 
 def _rows(function: Callable[[Expr, int], Expr]) -> Callable[..., Expr]:
@@ -51,14 +48,6 @@ def _rows(function: Callable[[Expr, int], Expr]) -> Callable[..., Expr]:
         return graph.reshape_like(function(rows, axis), x)
 
     return converter
-
-
-def _softmax(x: Expr, axis: int) -> Expr:
-    if dtype_of(x) != "float16":
-        return graph.nn.softmax(x, axis)
-    # The standard defines it by these steps, and in float16 the rounding of each shows.
-    powers = graph.exp(x - graph.max(x, axis, keepdims=True))
-    return powers / graph.sum(powers, axis, keepdims=True)
 
 
 def _hardmax(x: Expr, axis: int) -> Expr:
@@ -77,7 +66,7 @@ def _batch_norm(
             )
         return [graph.nn.batch_norm(x, *vectors, min(1, rank_of(x) - 1), epsilon)[0]]
     axes = [0, *range(2, rank_of(x))]
-    now = [graph.mean(widened(x), axes), graph.variance(widened(x), axes)]
+    now = [graph.mean(x, axes), graph.variance(x, axes)]
     running = [
         cast(old * momentum + new * (1 - momentum), dtype_of(old))
         for old, new in zip((mean, variance), now, strict=True)
@@ -104,23 +93,23 @@ def _layer_norm(
     outputs: int,
 ) -> list[Expr]:
     axes = list(range(axis_of(x, axis), rank_of(x)))
-    mean = graph.mean(widened(x), axes, keepdims=True)
-    centred = widened(x) - mean
+    mean = graph.mean(x, axes, keepdims=True)
+    centred = x - mean
     factor = graph.rsqrt(graph.mean(centred * centred, axes, keepdims=True) + epsilon)
     shift = scale if bias is None else bias
     if _fits(x, axes[0], scale, shift):
         over = axes if axes[1:] else -1
         y = graph.nn.layer_norm(x, scale, shift, over, epsilon, center=bias is not None)
     else:
-        y = cast(centred * factor, dtype_of(x)) * scale
+        y = centred * factor * scale
         y = y if bias is None else y + bias
     return [y, *(cast(each, dtype_from(stash_type)) for each in (mean, factor)[: outputs - 1])]
 
 
 def _rms_norm(x: Expr, scale: Expr, *, axis: int, epsilon: float, stash_type: int) -> Expr:
-    wide, axes = widened(x), list(range(axis_of(x, axis), rank_of(x)))
-    factor = graph.rsqrt(graph.mean(wide * wide, axes, keepdims=True) + epsilon)
-    return cast(cast(wide * factor, dtype_of(x)) * scale, dtype_of(scale))
+    axes = list(range(axis_of(x, axis), rank_of(x)))
+    factor = graph.rsqrt(graph.mean(x * x, axes, keepdims=True) + epsilon)
+    return cast(x * factor * scale, dtype_of(scale))
 
 
 def _instance_norm(x: Expr, scale: Expr, bias: Expr, *, epsilon: float) -> Expr:
@@ -137,20 +126,19 @@ def _group_norm(
 
 
 def _lp_norm(x: Expr, *, axis: int, p: Literal[1, 2]) -> Expr:
-    wide = widened(x)
-    total = graph.sum(abs(wide) if p == 1 else wide * wide, axis, keepdims=True)
+    total = graph.sum(abs(x) if p == 1 else x * x, axis, keepdims=True)
     norm = total if p == 1 else graph.sqrt(total)
-    return cast(graph.where(graph.equal(norm, 0), 0, wide / norm), dtype_of(x))
+    return graph.where(graph.equal(norm, 0), 0, x / norm)
 
 
 def _lrn(x: Expr, *, size: int, alpha: float, beta: float, bias: float) -> Expr:
     if rank_of(x) == 4 and size % 2:
         return graph.nn.lrn(x, size, 1, bias, alpha, beta)
     sizes = sizes_of(x)
-    rows = graph.reshape(widened(x), [*sizes[:2], product(sizes[2:])], allowzero=True)
+    rows = graph.reshape(x, [*sizes[:2], product(sizes[2:])], allowzero=True)
     padding = ((size - 1) // 2, size // 2)
     mean = graph.nn.avg_pool1d(rows * rows, size, 1, padding, "NWC", count_include_pad=True)
-    return cast(graph.reshape_like(rows / (bias + alpha * mean) ** beta, x), dtype_of(x))
+    return graph.reshape_like(rows / (bias + alpha * mean) ** beta, x)
 
 
 def _dropout(x: Expr, ratio: Any = None, training: Any = None, *, opset: int, seed: int = 0) -> Any:
@@ -173,5 +161,5 @@ TABLE: dict[str, Callable[..., Any]] = {
     "LpNormalization": _lp_norm,
     "MatMul": lambda a, b: graph.matmul(a, b),
     "RMSNormalization": _rms_norm,
-    "Softmax": _rows(_softmax),
+    "Softmax": _rows(graph.nn.softmax),
 }

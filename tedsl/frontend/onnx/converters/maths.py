@@ -1,14 +1,15 @@
 """Element-wise operators: arithmetic, comparisons, casts and activations."""
 
 from collections.abc import Callable
-from functools import reduce, wraps
+from functools import reduce
 from typing import Any, Literal
 
 from tedsl import graph
-from tedsl.frontend.onnx.files import dtype_from
+from tedsl.frontend.onnx.files import BITS, dtype_from
 from tedsl.frontend.onnx.folding import converted
-from tedsl.frontend.onnx.values import cast, dtype_of, rank_of, scalar, widened
-from tedsl.graph.ir.expr import Constant, Expr, is_op_call
+from tedsl.frontend.onnx.precision import Precision
+from tedsl.frontend.onnx.values import cast, dtype_of, rank_of, scalar
+from tedsl.graph.ir.expr import Constant, Expr
 from tedsl.ir import dtypes
 
 _SAME_MEANING = {
@@ -37,6 +38,7 @@ _SAME_MEANING = {
     "IsNaN": "isnan",
     "Less": "less",
     "LessOrEqual": "less_equal",
+    "Log": "log",
     "Log1p": "log1p",
     "Mul": "multiply",
     "Neg": "negative",
@@ -61,14 +63,26 @@ def _calling(name: str) -> Callable[..., Expr]:
     return lambda *inputs: graph.get_op(name)(*inputs)
 
 
-def _cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
+def _cast_to(x: Expr, dtype: str, bits: int | None, precision: Precision) -> Expr:
+    wide = precision.wide(x)
+    if bits is None:
+        # To its own dtype, it still rounds what earlier nodes kept in float32.
+        return x if dtype == dtype_of(x) and x not in precision.unrounded else cast(wide, dtype)
+    whole = cast(graph.round(wide) if dtypes.is_float(dtype_of(x)) else x, dtype)
+    return precision.noted((whole << (8 - bits)) >> (8 - bits), bits)
+
+
+def _cast(x: Expr, *, to: int, scope: Any, saturate: int = 1, round_mode: str = "up") -> Expr:
     """The last two attributes concern only 8-bit floats."""
-    return cast(x, dtype_from(to))
+    return _cast_to(x, dtype_from(to), BITS.get(to), scope.precision)
 
 
-def _cast_like(x: Expr, like: Expr, *, saturate: int = 1, round_mode: str = "up") -> Expr:
+def _cast_like(
+    x: Expr, like: Expr, *, scope: Any, saturate: int = 1, round_mode: str = "up"
+) -> Expr:
+    bits = scope.precision.bits.get(like)
     result = converted(x, dtype_of(like))
-    return cast(x, dtype_of(like)) if result is None else result
+    return _cast_to(x, dtype_of(like), bits, scope.precision) if result is None else result
 
 
 def _div(a: Expr, b: Expr) -> Expr:
@@ -80,20 +94,15 @@ def _mod(a: Expr, b: Expr, *, fmod: Literal[0, 1]) -> Expr:
 
 
 def _pow(x: Expr, y: Expr) -> Expr:
-    dtype = dtype_of(x)
     if isinstance(y, Constant) and y.data.size == 1 and y.data.ndim <= rank_of(x):
         if (exponent := y.data.item()) in (1, 2, 3):
-            return cast(reduce(graph.multiply, [widened(x)] * int(exponent)), dtype)
-        if dtypes.is_float(dtype):
+            return reduce(graph.multiply, [x] * int(exponent))
+        if exponent == 0.5 and dtypes.is_float(dtype_of(x)):
+            # NumPy's power takes the square root, which differs from C's at -inf and -0.
+            return graph.where(graph.isinf(x), abs(x), abs(graph.sqrt(x)))
+        if dtypes.is_float(dtype_of(x)):
             return graph.power(x, exponent)
-    return cast(graph.power(x, y), dtype)
-
-
-def _log(x: Any) -> Expr:
-    if dtype_of(x) == "float16" and is_op_call(x, "sum"):
-        # A sum near 1, as in a log-softmax, would lose all that its logarithm shows.
-        return cast(graph.log(x.with_children([widened(x.args[0])])), "float16")
-    return graph.log(x)
+    return cast(graph.power(x, y), dtype_of(x))
 
 
 def _shift(x: Expr, y: Expr, *, direction: Literal["LEFT", "RIGHT"]) -> Expr:
@@ -118,16 +127,6 @@ def _clip(x: Expr, min: Any = None, max: Any = None) -> Expr:
     return x
 
 
-def _formula(function: Callable[..., Expr]) -> Callable[..., Expr]:
-    """A function of one float tensor that rounds to float16 only at the end."""
-
-    @wraps(function)
-    def converter(x: Expr, **attrs: Any) -> Expr:
-        return cast(function(widened(x), **attrs), dtype_of(x))
-
-    return converter
-
-
 def _elu(x: Expr, *, alpha: float) -> Expr:
     return graph.where(x < 0, alpha * graph.expm1(x), x)
 
@@ -149,25 +148,24 @@ TABLE: dict[str, Callable[..., Any]] = {
     "BitShift": _shift,
     "Cast": _cast,
     "CastLike": _cast_like,
-    "Celu": _formula(lambda x, alpha: graph.where(x < 0, alpha * graph.expm1(x / alpha), x)),
+    "Celu": lambda x, alpha: graph.where(x < 0, alpha * graph.expm1(x / alpha), x),
     "Clip": _clip,
     "Div": _div,
-    "Elu": _formula(_elu),
+    "Elu": _elu,
     "Erf": lambda x: cast(graph.erf(x), dtype_of(x)),
     "Gelu": _gelu,
-    "HardSigmoid": _formula(_hard_sigmoid),
-    "HardSwish": _formula(lambda x: x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5)),
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5),
     "IsInf": _is_inf,
     "LeakyRelu": lambda x, alpha: graph.nn.leaky_relu(x, alpha),
-    "Log": _log,
     "Max": lambda *xs: reduce(graph.maximum, xs),
-    "Mean": lambda *xs: cast(reduce(graph.add, map(widened, xs)) / len(xs), dtype_of(xs[0])),
+    "Mean": lambda *xs: reduce(graph.add, xs) / len(xs),
     "Min": lambda *xs: reduce(graph.minimum, xs),
     "Mod": _mod,
     "PRelu": lambda x, slope: graph.where(x < 0, x * slope, x),
     "Pow": _pow,
     "Reciprocal": lambda x: 1 / x,
-    "Selu": _formula(lambda x, alpha, gamma: gamma * _elu(x, alpha=alpha)),
-    "Softplus": _formula(_softplus),
+    "Selu": lambda x, alpha, gamma: gamma * _elu(x, alpha=alpha),
+    "Softplus": _softplus,
     "Sum": lambda *xs: reduce(graph.add, xs),
 }

@@ -5,26 +5,33 @@ from typing import Any, Literal
 
 from tedsl import graph
 from tedsl.errors import ArgumentError, ShapeError
-from tedsl.frontend.onnx.values import along, cast, dtype_of, rank_of, sizes_of, widened
+from tedsl.frontend.onnx.values import along, dtype_of, rank_of, sizes_of
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
 from topi.nn.recurrence import ACTIVATIONS, DEFAULT_ACTIVATIONS
 
+_SPELLINGS = {name.lower(): name for name in ACTIVATIONS}
+# The defaults of the operators of the same names. ScaledTanh has none.
+_USUAL_PARAMETERS = {
+    "Affine": (1.0, 0.0),
+    "Elu": (1.0,),
+    "HardSigmoid": (0.2, 0.5),
+    "LeakyRelu": (0.01,),
+    "ThresholdedRelu": (1.0,),
+}
+
 
 def _with_parameters(names: Sequence[str], *lists: Sequence[float]) -> list[tuple[Any, ...]]:
     """Each activation takes the next alpha and beta, if it has a use for them."""
-    spellings, rest, found = (
-        {name.lower(): name for name in ACTIVATIONS},
-        list(map(list, lists)),
-        [],
-    )
+    rest, found = list(map(iter, lists)), []
     for given in names:
-        if (name := spellings.get(given.lower())) is None:
+        if (name := _SPELLINGS.get(given.lower())) is None:
             raise UnsupportedError(f"the activation {given}")
-        used = rest[: ACTIVATIONS[name][1]]
-        if not all(used):
+        usual = _USUAL_PARAMETERS.get(name, [None] * ACTIVATIONS[name][1])
+        parameters = list(map(next, rest, usual))
+        if None in parameters:
             raise UnsupportedError(f"the activation {given} without its alpha or beta")
-        found.append((name, *(values.pop(0) for values in used)))
+        found.append((name, *parameters))
     return found
 
 
@@ -78,7 +85,7 @@ def _layer(cell: str) -> Callable[..., list[Expr]]:
         chosen, results = _with_parameters(names, activation_alpha, activation_beta), []
         for n, backwards in enumerate(ways):
             both = [w, r, bias, peepholes, h, c][: 5 + (cell == "LSTM")]
-            ours = [widened(x), *(t if t is None else widened(graph.take(t, n, 0)) for t in both)]
+            ours = [x, *(t if t is None else graph.take(t, n, 0) for t in both)]
             options = cell, chosen[n * count : (n + 1) * count], clip, bool(linear_before_reset)
             results.append(_direction(ours, lengths, backwards, *options))
         every, *last = zip(*results, strict=True)
@@ -87,7 +94,7 @@ def _layer(cell: str) -> Callable[..., list[Expr]]:
             if layout
             else graph.stack(every, 1)
         )
-        return [cast(t, dtype_of(x)) for t in (y, *(graph.stack(state, layout) for state in last))]
+        return [y, *(graph.stack(state, layout) for state in last)]
 
     return converter
 

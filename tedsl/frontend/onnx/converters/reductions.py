@@ -15,7 +15,6 @@ from tedsl.frontend.onnx.values import (
     shape_of,
     single,
     sizes_of,
-    widened,
 )
 from tedsl.graph.ir.expr import Expr
 from tedsl.graph.ops.op import Op
@@ -39,12 +38,11 @@ def _reduction(function: Callable[[Expr, Any, bool], Expr]) -> Callable[..., Exp
 
 
 def _as_float(x: Expr) -> Expr:
-    return widened(x) if dtypes.is_float(dtype_of(x)) else cast(x, "float64")
+    return x if dtypes.is_float(dtype_of(x)) else cast(x, "float64")
 
 
 def _sum_of_squares(x: Expr, axes: Any, keepdims: bool) -> Expr:
-    wide = widened(x)
-    return graph.sum(wide * wide, axes, keepdims)
+    return graph.sum(x * x, axes, keepdims)
 
 
 def _bounded(reduce: Op, identity: Callable[[str], Value]) -> Callable[..., Expr]:

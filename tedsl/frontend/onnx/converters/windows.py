@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tedsl import graph, te
 from tedsl.errors import ArgumentError, ShapeError
-from tedsl.frontend.onnx.values import cast, dtype_of, dynamic, rank_of, shape_of, sizes_of, widened
+from tedsl.frontend.onnx.values import dynamic, rank_of, shape_of, sizes_of
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.expr import Expr
 from tedsl.graph.ir.types import ANY
@@ -173,8 +173,8 @@ def _lp_pool(x: Expr, how: _Geometry, rounding: Any, p: int, **_: Any) -> Expr:
     rank, like = len(how.kernel), _average_pool(x, how, rounding, 0)
     ends = [end + stride for end, stride in zip(how.pads[rank:], how.strides, strict=True)]
     roomy = how._replace(pads=[*how.pads[:rank], *ends])
-    mean = _average_pool(abs(widened(x)) ** p, roomy, rounding | {"ceil_mode": False}, 1)
-    return cast(graph.slice_like(mean * math.prod(how.kernel), like) ** (1 / p), dtype_of(x))
+    mean = _average_pool(abs(x) ** p, roomy, rounding | {"ceil_mode": False}, 1)
+    return graph.slice_like(mean * math.prod(how.kernel), like) ** (1 / p)
 
 
 def _global(pool: str, reduction: Op) -> Callable[[Expr], Expr]:
@@ -187,8 +187,8 @@ def _global(pool: str, reduction: Op) -> Callable[[Expr], Expr]:
 
 
 def _global_lp_pool(x: Expr, *, p: int) -> Expr:
-    total = graph.sum(abs(widened(x)) ** p, list(range(2, rank_of(x))), keepdims=True)
-    return cast(total ** (1 / p), dtype_of(x))
+    total = graph.sum(abs(x) ** p, list(range(2, rank_of(x))), keepdims=True)
+    return total ** (1 / p)
 
 
 def _max_unpool(
