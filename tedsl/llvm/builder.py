@@ -315,7 +315,9 @@ class Builder:
 
     def store(self, value: Value, pointer: Value, index: Value | int = 0) -> None:
         address = self.offset(pointer, value.type.scalar, index)
-        self.do(f"store {value}, {address}, align {max(value.type.bits // 8, 1)}")
+        # LLVM for Arm aborts on a plain store of three bytes that were narrowed from 64 bits.
+        kind = "volatile " if value.type.element == "i8" and value.type.lanes % 4 == 3 else ""
+        self.do(f"store {kind}{value}, {address}, align {max(value.type.bits // 8, 1)}")
 
     # Control flow
 
