@@ -18,6 +18,9 @@ from tedsl.errors import (
 )
 from tedsl.moved import MovedModules
 
+if sys.platform == "win32":
+    raise ImportError("tedsl runs on Linux and macOS, and not on Windows; there, use it under WSL")
+
 __version__ = "0.1.0"
 _IMPORTED_AT = _time()  # The cache trusts no source file that has changed since.
 sys.meta_path.append(MovedModules())

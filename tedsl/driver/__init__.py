@@ -8,6 +8,7 @@ from tedsl.driver.pipeline import (
     compile_program,
     lower,
     program_of,
+    stored_in_place,
     target_of,
 )
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tedsl.codegen.cpu.linking import Linkage, generate_callee
 from tedsl.codegen.cpu.program import generate
 from tedsl.codegen.llvm.machine import assemble
-from tedsl.constants import has_constants, with_constants
+from tedsl.constants import constants_in, has_constants, with_constants
 from tedsl.driver import cache
 from tedsl.errors import DTypeError
-from tedsl.ir import Program
+from tedsl.ir import Buffer, Program
 from tedsl.ir.serialize import from_json, large_constants, to_json
 from tedsl.runtime.kernel import FORMAT, Kernel
+from tedsl.runtime.signature import Signature
+from tedsl.runtime.variants import Aliases
 from tedsl.target import Target, parse_target
 from tedsl.target.cpu import Cpu
 
@@ -33,7 +36,7 @@ class _Recipe:
         return to_json(self.program)
 
 
-def lower(s: Any, args: Sequence[Any], name: str = "kernel") -> Program:
+def lower(s: Schedule, args: Sequence[Tensor | Value], name: str = "kernel") -> Program:
     """The loop nest that a schedule stands for. It prints as Python-like text."""
     from tedsl import lowering
 
@@ -43,7 +46,7 @@ def lower(s: Any, args: Sequence[Any], name: str = "kernel") -> Program:
 
 
 def build(
-    s: Any, args: Sequence[Any], target: str | Target = "llvm", name: str = "kernel"
+    s: Schedule, args: Sequence[Tensor | Value], target: str | Target = "llvm", name: str = "kernel"
 ) -> Kernel:
     """Compile a schedule into a kernel whose arguments are `args`: tensors, sizes and scalars."""
     state = getattr(s, "_state", s)
@@ -72,7 +75,11 @@ def build_with(
 
 
 def _cached(
-    what: object, args: Sequence[Any], target: Target, name: str, schedule: Callable[[], Schedule]
+    what: object,
+    args: Sequence[Tensor | Value],
+    target: Target,
+    name: str,
+    schedule: Callable[[], Schedule],
 ) -> Kernel:
     """The kernel of a schedule that `what` decides. One that is found is not lowered again."""
     from tedsl.lang.serialize import fingerprint
@@ -80,7 +87,7 @@ def _cached(
     digest = fingerprint(what, args, target, name) if cache.is_on() else None
     key = digest and cache.key_of("kernel", digest)
     if key and (data := cache.get(key)):
-        return Kernel.from_data(data)
+        return Kernel.from_data(data, partial(stored_in_place, data))
     from tedsl.lowering import finalize
 
     kernel = compile_program(finalize(lower(schedule(), args, name)), target)
@@ -116,7 +123,27 @@ def compile_program(
     text, signature = generate(program, cpu, linkages.items())
     code, optimized = _object_file(program, text, cpu)
     linked = {linkages[each].symbol: (c.code, c.source) for each, c in callees.items()}
-    return Kernel(code, signature, optimized, FORMAT, _Recipe(program), [*linked.values()])
+    in_place = None if callees else partial(_in_place, program, cpu)
+    recipe = _Recipe(program)
+    return Kernel(code, signature, optimized, FORMAT, recipe, [*linked.values()], in_place)
+
+
+def _in_place(program: Program, target: Target, aliases: Aliases) -> tuple[Kernel, Aliases] | None:
+    """A program's kernel for those of `aliases` that are proved safe, if any are."""
+    from tedsl.lowering.in_place import in_place
+
+    buffers = {n: param for n, param in enumerate(program.params) if isinstance(param, Buffer)}
+    changed, safe = in_place(program, {buffers[n]: buffers[out] for n, out in aliases.items()})
+    held = {n: out for n, out in aliases.items() if buffers[n] in safe}
+    return (compile_program(changed, target), held) if held else None
+
+
+def stored_in_place(data: Mapping[str, Any], aliases: Aliases) -> tuple[Kernel, Aliases] | None:
+    """`_in_place`, for a kernel's data."""
+    if data["program"] is None or data.get("linked"):
+        return None
+    program = from_json(data["program"], constants_in(data["code"]))
+    return _in_place(program, _target(Signature.from_data(data["signature"])), aliases)
 
 
 def _object_file(program: Program, text: str, cpu: Cpu) -> tuple[bytes, str]:
@@ -149,6 +176,9 @@ def program_of(kernel: Kernel) -> Program:
 
 def target_of(kernel: Kernel) -> Cpu:
     """A target for which `program_of(kernel)` compiles to the same code."""
-    signature = kernel.signature
+    return _target(kernel.signature)
+
+
+def _target(signature: Signature) -> Cpu:
     features, arithmetic = tuple(signature.features), tuple(signature.arithmetic)
     return Cpu(signature.triple, signature.cpu, features, arithmetic=arithmetic)

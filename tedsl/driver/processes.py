@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import NoReturn, TypeVar
 
 from tedsl.errors import ArgumentError
-from tedsl.runtime.threads import available_cores
+from tedsl.host import usable_cpus
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ def job_count() -> int:
     """How many processes may compile at once, this one among them."""
     setting = os.environ.get("TEDSL_BUILD_JOBS", "").strip()
     if not setting:
-        return min(available_cores(), _MOST_PROCESSES)
+        return min(usable_cpus(), _MOST_PROCESSES)
     if not setting.isdecimal() or int(setting) < 1:
         raise ArgumentError(f"TEDSL_BUILD_JOBS must be a whole number from 1, but is {setting!r}")
     return int(setting)

@@ -70,8 +70,23 @@ def as_array(param: Param, value: Any, where: str) -> np.ndarray:
         hint = "" if param.is_output else f'; convert it with .astype("{param.dtype}")'
         raise DTypeError(f"{where} must have dtype {param.dtype}, but got {array.dtype}{hint}")
     if param.is_output and not array.flags.writeable:
-        raise ArgumentError(f"{where} is an output, but the array is read-only")
+        raise ArgumentError(f"{where} is an output, but {_why_read_only(value)}")
     return array
+
+
+def _why_read_only(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        try:
+            is_versioned = "versioned" in repr(value.__dlpack__(max_version=(1, 0)))
+        except TypeError:
+            is_versioned = False
+        if not is_versioned:
+            return (
+                f"this {type(value).__name__} exports DLPack as it was before version 1.0, which "
+                "does not tell whether memory may be written; upgrade its library, or pass a NumPy "
+                "array on the same memory"
+            )
+    return "the array is read-only"
 
 
 def _from_dlpack(value: Any, where: str) -> np.ndarray:

@@ -6,13 +6,13 @@ function that turns C arguments into the slots and pointers of `tedsl.codegen.cp
 
 import re
 from collections.abc import Iterator
-from itertools import count
 from typing import Any, NamedTuple
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from tedsl.errors import ArgumentError
+from tedsl.llvm.builder import F64, I32, I64, PTR, VOID, Builder, Module, Type, Value, const
+from tedsl.llvm.machine import target_machine
 from tedsl.runtime import native
 from tedsl.runtime.archive import as_path, write_atomically
 from tedsl.runtime.arguments import spell_shape
@@ -24,7 +24,7 @@ _BAD_SIZE = "a size is negative, too large, or not of the form that the shapes n
 
 class _Argument(NamedTuple):
     c_type: str
-    llvm_type: str
+    llvm_type: Type
     about: str
 
 
@@ -35,19 +35,16 @@ def export(signature: Signature, source: str, path: Any, name: str | None) -> No
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
         raise ArgumentError(f"the name of a C function must be an identifier, but got {name!r}")
     stem = re.sub(r"\.[oh]$", "", str(as_path(path)))
-    wrapper = _Wrapper(signature)
-    write_atomically(f"{stem}.o", [_object_file(signature.triple, [wrapper.text(), source], name)])
-    write_atomically(f"{stem}.h", [_header(signature, wrapper.arguments, name).encode()])
+    arguments = list(_arguments(signature))
+    texts = [str(_wrapper(signature, arguments)), source]
+    write_atomically(f"{stem}.o", [_object_file(signature.triple, texts, name)])
+    write_atomically(f"{stem}.h", [_header(signature, arguments, name).encode()])
 
 
 def _object_file(triple: str, texts: list[str], name: str) -> bytes:
-    texts += [native.support_text(f"{part}.ll", triple) for part in ("export", "pool", "services")]
+    support = native.support_texts(triple, "export.ll", "pool.ll", "services.ll")
     public = {"tedsl_export": name, "tedsl_export_threads": f"{name}_set_num_threads"}
-    machine = native.machine(triple)
-    with llvm.create_context() as context, llvm.parse_assembly("", context) as module:
-        module.triple, module.data_layout = triple, str(machine.target_data)
-        for text in texts:
-            module.link_in(llvm.parse_assembly(text, context))
+    with native.linked_module(triple, [*texts, *support]) as module:
         symbols = {value.name: value for value in (*module.functions, *module.global_variables)}
         for old, value in symbols.items():
             if value.is_declaration and old == name:
@@ -58,121 +55,98 @@ def _object_file(triple: str, texts: list[str], name: str) -> bytes:
         for old, new in public.items():
             symbols[old].name, symbols[old].linkage = new, "external"
         module.verify()
-        return bytes(machine.emit_object(module))
+        return bytes(target_machine(triple).emit_object(module))
 
 
-class _Wrapper:
-    """The LLVM IR of the function that C calls, and its arguments."""
+def _arguments(signature: Signature) -> Iterator[_Argument]:
+    """Those of the C function: the kernel's own, and then each size that is read from a shape."""
+    for param in signature.params:
+        if not param.is_array:
+            dtype = _scalar_dtype(param)
+            c_type = _c_type(dtype.name)
+            llvm_type = Type(c_type if dtype.kind == "f" else f"i{8 * dtype.itemsize}")
+            yield _Argument(c_type, llvm_type, param.name)
+            continue
+        element = _c_type(param.dtype)
+        about = f"{param.name}: {param.dtype} {spell_shape(signature, param)}"
+        if param.kind == "late output":
+            yield _Argument(f"{element} **", PTR, f"{about}, to be freed with free()")
+            yield _Argument("int64_t *", PTR, f"receives the shape of {param.name}")
+        else:
+            yield _Argument(f"{'' if param.is_output else 'const '}{element} *", PTR, about)
+    for _, position, axis in signature.bindings:
+        param = signature.params[position]
+        about = f"{signature.slots[~param.shape[axis]]}: the size of axis {axis} of {param.name}"
+        yield _Argument("int64_t", I64, about)
 
-    def __init__(self, signature: Signature) -> None:
-        self.signature = signature
-        self.arguments: list[_Argument] = []
-        self.lines: list[str] = []
-        self._serials = count()
 
-    def _emit(self, instruction: str) -> str:
-        self.lines.append(f"%v{(serial := next(self._serials))} = {instruction}")
-        return f"%v{serial}"
+def _scalar_dtype(param: Param) -> np.dtype:
+    """C has no floats narrower than float32."""
+    return np.dtype("float32" if param.dtype.endswith("float16") else param.dtype)
 
-    def _argument(self, c_type: str, llvm_type: str, about: str) -> str:
-        self.arguments.append(_Argument(c_type, llvm_type, about))
-        return f"%a{len(self.arguments) - 1}"
 
-    def _words(self, length: int) -> str:
-        words = self._emit(f"alloca [{length + 1} x i64]")
-        self.lines.append(f"store [{length + 1} x i64] zeroinitializer, ptr {words}")
-        return words
+def _zeros(b: Builder, count: int) -> Value:
+    words = b.alloca(I64, count + 1)
+    b.do(f"store [{count + 1} x i64] zeroinitializer, {words}")
+    return words
 
-    def _load(self, words: str, index: int) -> str:
-        address = self._emit(f"getelementptr i64, ptr {words}, i64 {index}")
-        return self._emit(f"load i64, ptr {address}")
 
-    def _store(self, typed: str, words: str, index: int) -> None:
-        address = self._emit(f"getelementptr i64, ptr {words}, i64 {index}")
-        self.lines.append(f"store {typed}, ptr {address}")
+def _wrapper(signature: Signature, arguments: list[_Argument]) -> Module:
+    """The function that C calls."""
+    module, params = Module(), signature.params
+    b = module.function("tedsl_export", I32, [a.llvm_type for a in arguments], exported=True)
+    passed = iter(b.params)
+    data, shapes = _zeros(b, len(params)), _zeros(b, len(params))
+    slots, report = _zeros(b, len(signature.slots)), _zeros(b, signature.report_words)
+    # The shape of an array, or for a late output the record of its address and shape.
+    extents = [_zeros(b, 1 + len(param.shape)) for param in params]
+    late = []
+    for position, (param, words) in enumerate(zip(params, extents, strict=True)):
+        if not param.is_array:
+            _store_scalar(b, param, next(passed), slots)
+            continue
+        if param.kind == "late output":
+            late.append((words, len(param.shape), next(passed), next(passed)))
+        b.store(words if param.kind == "late output" else next(passed), data, position)
+        b.store(words, shapes, position)
 
-    def _leave_if(self, comparison: str, label: str) -> None:
-        failed = self._emit(f"icmp {comparison}")
-        self.lines += [f"br i1 {failed}, label %{label}, label {failed}.ok", f"{failed[1:]}.ok:"]
+    given = {}
+    for _, position, axis in signature.bindings:
+        given[~params[position].shape[axis]] = size = next(passed)
+        b.store(size, extents[position], axis)
+    b.leave_if(b.compare("ne", b.call("tedsl_prepare", I32, shapes, slots, report), 0), "failed")
+    for slot in sorted({~extent for param in params for extent in param.shape if extent < 0}):
+        size = b.load(I64, slots, slot)
+        b.leave_if(b.compare("slt", size, 0), "bad_size")
+        b.leave_if(b.compare("ne", size, given.get(slot, size)), "bad_size")
 
-    def _scalar(self, param: Param) -> str:
-        """Take a scalar argument, and give it as its slot holds it."""
-        dtype = np.dtype("float32" if param.dtype == "float16" else param.dtype)
-        c_type = _c_type(dtype.name)
-        llvm_type = c_type if dtype.kind == "f" else f"i{8 * dtype.itemsize}"
-        value = self._argument(c_type, llvm_type, param.name)
-        wide, widen = {"f": ("double", "fpext"), "i": ("i64", "sext")}.get(
-            dtype.kind, ("i64", "zext")
-        )
-        if param.kind == "size":
-            self._leave_if(f"uge i64 {value}, {SIZE_LIMIT}", "bad_size")
-        if llvm_type != wide:
-            value = self._emit(f"{widen} {llvm_type} {value} to {wide}")
-        return f"{wide} {value}"
+    b.call("tedsl_export_start", VOID)
+    run = module.add("tedsl_run", "declare i32 @tedsl_run(ptr, ptr, ptr)")
+    flushes = const(I64, signature.flushes_subnormals)
+    status = b.call("tedsl_call", I32, run, data, slots, report, flushes)
+    b.leave_if(b.compare("ne", status, 0), "failed")
+    for record, rank, result, shape in late:
+        b.store(b.load(PTR, record), result)
+        for axis in range(rank):
+            b.store(b.load(I64, record, 1 + axis), shape, axis)
+    b.ret(const(I32, 0))
 
-    def text(self) -> str:
-        signature, params = self.signature, self.signature.params
-        data, shapes = self._words(len(params)), self._words(len(params))
-        slots, report = self._words(len(signature.slots)), self._words(signature.report_words)
-        extents = [self._words(1 + len(param.shape)) for param in params]
-        late = []
-        for position, (param, words) in enumerate(zip(params, extents, strict=True)):
-            if not param.is_array:
-                self._store(self._scalar(param), slots, param.slot)
-                continue
-            element, pointer = _c_type(param.dtype), words
-            about = f"{param.name}: {param.dtype} {spell_shape(signature, param)}"
-            if param.kind == "late output":
-                result = self._argument(f"{element} **", "ptr", f"{about}, to be freed with free()")
-                shape = self._argument("int64_t *", "ptr", f"receives the shape of {param.name}")
-                late.append((words, len(param.shape), result, shape))
-            else:
-                qualifier = "" if param.is_output else "const "
-                pointer = self._argument(f"{qualifier}{element} *", "ptr", about)
-            self._store(f"ptr {pointer}", data, position)
-            self._store(f"ptr {words}", shapes, position)
+    b.start("bad_size")
+    b.ret(const(I32, len(signature.failures) + 1))
+    b.start("failed")
+    for record, *_ in late:
+        b.call("free", VOID, b.load(PTR, record))
+    b.ret(b.resize(b.load(I64, report), I32))
+    return module
 
-        given = {}
-        for _, position, axis in signature.bindings:
-            slot = ~params[position].shape[axis]
-            about = f"{signature.slots[slot]}: the size of axis {axis} of {params[position].name}"
-            given[slot] = self._argument("int64_t", "i64", about)
-            self._store(f"i64 {given[slot]}", extents[position], axis)
-        status = self._emit(f"call i32 @tedsl_prepare(ptr {shapes}, ptr {slots}, ptr {report})")
-        self._leave_if(f"ne i32 {status}, 0", "failed")
-        for slot in sorted({~extent for param in params for extent in param.shape if extent < 0}):
-            size = self._load(slots, slot)
-            self._leave_if(f"slt i64 {size}, 0", "bad_size")
-            self._leave_if(f"ne i64 {size}, {given.get(slot, size)}", "bad_size")
 
-        self.lines.append("call void @tedsl_export_start()")
-        status = self._emit(f"call i32 @tedsl_run(ptr {data}, ptr {slots}, ptr {report})")
-        self._leave_if(f"ne i32 {status}, 0", "failed")
-        for record, rank, result, shape in late:
-            self._store(f"i64 {self._load(record, 0)}", result, 0)
-            for axis in range(rank):
-                self._store(f"i64 {self._load(record, 1 + axis)}", shape, axis)
-        self.lines += [
-            "ret i32 0",
-            "bad_size:",
-            f"ret i32 {len(signature.failures) + 1}",
-            "failed:",
-        ]
-        for record, *_ in late:
-            self.lines.append(f"call void @free(ptr {self._emit(f'load ptr, ptr {record}')})")
-        code = self._emit(f"trunc i64 {self._load(report, 0)} to i32")
-        taken = ", ".join(f"{each.llvm_type} %a{n}" for n, each in enumerate(self.arguments))
-        return "\n".join(
-            [
-                "declare i32 @tedsl_prepare(ptr, ptr, ptr)",
-                "declare i32 @tedsl_run(ptr, ptr, ptr)",
-                "declare void @tedsl_export_start()",
-                "declare void @free(ptr)",
-                f"define i32 @tedsl_export({taken}) {{",
-                *self.lines,
-                f"ret i32 {code}\n}}",
-            ]
-        )
+def _store_scalar(b: Builder, param: Param, value: Value, slots: Value) -> None:
+    if param.kind == "size":
+        b.leave_if(b.compare("uge", value, SIZE_LIMIT), "bad_size")
+    if value.type.is_float:
+        b.store(b.cast("fpext", value, F64), slots, param.slot)
+    else:
+        b.store(b.resize(value, I64, signed=_scalar_dtype(param).kind == "i"), slots, param.slot)
 
 
 def _c_type(dtype: str) -> str:

@@ -2,22 +2,28 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
-from typing import Any, NoReturn, Self, SupportsBytes
+from functools import partial
+from typing import Any, NoReturn, Self, SupportsBytes, TypeAlias
 
 import llvmlite.binding as llvm
 
+from tedsl import host
 from tedsl.constants import constants_in
 from tedsl.errors import ArgumentError, FileError, TargetError
+from tedsl.llvm.machine import target_machine
 from tedsl.runtime import native, threads
 from tedsl.runtime.archive import Storable
 from tedsl.runtime.arguments import spell_shape
 from tedsl.runtime.entry import make_function
-from tedsl.runtime.signature import Signature
+from tedsl.runtime.signature import Param, Signature
+from tedsl.runtime.variants import Aliases, Code, Codes
 
 FORMAT = 2
 """The version of the signature and of the calling convention that it describes."""
 _READABLE = (1, 2)  # Format 1 has no linked objects.
+
+InPlace: TypeAlias = Callable[[Aliases], "tuple[Kernel, Aliases] | None"]
+"""Compiles a kernel again for arguments that coincide, and tells for which of them it holds."""
 
 
 class Kernel(Storable):
@@ -38,10 +44,12 @@ class Kernel(Storable):
         format: int = 1,
         recipe: SupportsBytes | None = None,
         linked: Sequence[tuple[bytes, bytes]] = (),
+        in_place: InPlace | None = None,
     ) -> None:
         """Load an object file, given its signature as plain data and its optimised LLVM IR.
 
-        `linked` has each further object file that it calls, with its LLVM IR in UTF-8.
+        `linked` has each further object file that it calls, with its LLVM IR in UTF-8. Without
+        `in_place`, an output that is also an input is computed apart, and then copied.
         """
         if format not in _READABLE:
             raise FileError(
@@ -63,7 +71,8 @@ class Kernel(Storable):
         }
         objects = [code, *(callee for callee, _ in self.linked)]
         library = native.link(objects, ["tedsl_prepare", "tedsl_run"], imports)
-        self.__call__ = make_function(self.signature, library)
+        self._code = Code(self.signature, library, {})
+        self.__call__ = make_function(Codes(self._code, in_place and partial(_variant, in_place)))
 
     @property
     def name(self) -> str:
@@ -84,7 +93,7 @@ class Kernel(Storable):
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
             for _, callee in self.linked:
                 module.link_in(llvm.parse_assembly(callee.decode(), context))
-            machine = native.machine(self.signature.triple)
+            machine = target_machine(self.signature.triple)
             return str(module if format == "ll" else machine.emit_assembly(module))
 
     def export(self, path: str | os.PathLike[str], name: str | None = None) -> None:
@@ -113,12 +122,12 @@ class Kernel(Storable):
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> Self:
+    def from_data(cls, data: Mapping[str, Any], in_place: InPlace | None = None) -> Self:
         parts = data["code"], data["signature"], data["source"].decode(), data["format"]
-        return cls(*parts, data["program"], data.get("linked", ()))
+        return cls(*parts, data["program"], data.get("linked", ()), in_place)
 
     def __repr__(self) -> str:
-        def spell(params: Any) -> str:
+        def spell(params: Sequence[Param]) -> str:
             shapes = (spell_shape(self.signature, p) if p.is_array else "" for p in params)
             return ", ".join(f"{p.name}: {p.dtype}{s}" for p, s in zip(params, shapes, strict=True))
 
@@ -131,23 +140,20 @@ def runs_here(data: Mapping[str, Any]) -> bool:
     return data["format"] in _READABLE and not _obstacle(Signature.from_data(data["signature"]))
 
 
-@cache
-def _host_features() -> frozenset[str]:
-    # Every 64-bit CPU has its architecture's first vector unit, though not every system says so.
-    reported = llvm.get_host_cpu_features()
-    return frozenset(["sse2", "neon", *(name for name in reported if reported[name])])
+def _variant(in_place: InPlace, aliases: Aliases) -> Code | None:
+    found = in_place(aliases)
+    return found and found[0]._code._replace(aliases=found[1])
 
 
 def _obstacle(signature: Signature) -> str | None:
     """Why this machine cannot run the code, if it cannot."""
-    host = llvm.get_process_triple()
-    theirs, ours = llvm.get_triple_parts(signature.triple), llvm.get_triple_parts(host)
+    theirs, ours = llvm.get_triple_parts(signature.triple), llvm.get_triple_parts(host.triple())
     if (theirs.Arch, theirs.ObjectFormat) != (ours.Arch, ours.ObjectFormat):
-        return f"it was built for {signature.triple}, and this machine is {host}"
-    if missing := [feature for feature in signature.features if feature not in _host_features()]:
+        return f"it was built for {signature.triple}, and this machine is {host.triple()}"
+    if missing := [feature for feature in signature.features if feature not in host.features()]:
         return f'this CPU lacks {", ".join(missing)}; build it with target="llvm"'
     return None
 
 
-def _refuse(message: str, /, *args: Any, **named: Any) -> NoReturn:
+def _refuse(message: str, /, *args: object, **named: object) -> NoReturn:
     raise TargetError(message)

@@ -5,27 +5,30 @@
 @tedsl_threads = global i64 1               ; what set_num_threads asked for
 @busy = internal global i64 0, align 64     ; held by the one caller that is using the pool
 @team = internal global i64 1               ; the threads that the pool was last started for
+@workers = internal global [1024 x i64] zeroinitializer
+@hired = internal global i64 0              ; how many of those handles are in use
 @mutex = internal global [16 x i64] zeroinitializer, align 64
 @wake = internal global [16 x i64] zeroinitializer
 
 ; The job. It changes only while it is closed and no worker is inside.
 @epoch = internal global i64 0, align 64    ; counts jobs, and is what idle workers watch
-@generation = internal global i64 0         ; workers of an earlier one exit
+@dismissed = internal global i64 0          ; tells the workers to exit
 @open = internal global i64 0
 @task = internal global ptr null
 @closure = internal global ptr null
+@mode = internal global i64 0               ; the caller's floating-point mode
 @grain = internal global i64 0              ; the fewest iterations worth claiming
 @failed = internal global i32 0
 @inside = internal global i64 0, align 64
 @sleepers = internal global i64 0
 %Share = type { i64, i64, [14 x i64] }      ; next, end, and padding against false sharing
-@shares = internal global [$max_threads x %Share] zeroinitializer, align 64
+@shares = internal global [1024 x %Share] zeroinitializer, align 64
 
 declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)
 declare i32 @pthread_attr_destroy(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_detach(i64)
+declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
@@ -33,17 +36,36 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+declare void @tedsl_pause()
+declare i64 @tedsl_float_mode()
+declare void @tedsl_set_float_mode(i64)
 
 ; Run at first, and again in the child of a fork, which has none of the workers.
 define void @tedsl_reset_pool() {
   store i64 0, ptr @busy
   store i64 1, ptr @team
+  store i64 0, ptr @hired
+  store i64 0, ptr @dismissed
   store i64 0, ptr @open
   store i64 0, ptr @inside
   store i64 0, ptr @sleepers
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
   call i32 @pthread_cond_init(ptr @wake, ptr null)
   ret void
+}
+
+; End the workers, unless a loop is running. True if none is left.
+define i1 @tedsl_stop_pool() {
+entry:
+  %was_busy = atomicrmw xchg ptr @busy, i64 1 acquire
+  %free = icmp eq i64 %was_busy, 0
+  br i1 %free, label %stop, label %done
+stop:
+  call void @dismiss()
+  store atomic i64 0, ptr @busy release, align 8
+  br label %done
+done:
+  ret i1 %free
 }
 
 ; Call task(closure, begin, end) on parts that cover start..stop; nonzero if any of them failed.
@@ -70,6 +92,8 @@ prepare:
   %spare = urem i64 %count, %threads
   %small = lshr i64 %each, 5
   %grain = add i64 %small, 1
+  %mode = call i64 @tedsl_float_mode()
+  store i64 %mode, ptr @mode
   store ptr %task, ptr @task
   store ptr %closure, ptr @closure
   store i64 %grain, ptr @grain
@@ -124,33 +148,54 @@ done:
   ret void
 }
 
+; Tell the workers to exit, and wait until they have.
+define internal void @dismiss() {
+entry:
+  store atomic i64 1, ptr @dismissed seq_cst, align 8
+  call void @announce()
+  %hired = load i64, ptr @hired
+  br label %next
+next:
+  %i = phi i64 [0, %entry], [%i.next, %join]
+  %all_gone = icmp eq i64 %i, %hired
+  br i1 %all_gone, label %done, label %join
+join:
+  %handle.at = getelementptr i64, ptr @workers, i64 %i
+  %handle = load i64, ptr %handle.at
+  call i32 @pthread_join(i64 %handle, ptr null)
+  %i.next = add i64 %i, 1
+  br label %next
+done:
+  store i64 0, ptr @hired
+  store i64 1, ptr @team
+  store atomic i64 0, ptr @dismissed seq_cst, align 8
+  ret void
+}
+
 ; Replace the workers if their number is to change. If the system refuses some, the others take
 ; over their shares.
 define internal void @hire(i64 %threads) {
 entry:
   %attributes = alloca [16 x i64]
-  %handle = alloca i64
   %team = load i64, ptr @team
   %same = icmp eq i64 %team, %threads
   br i1 %same, label %done, label %replace
 replace:
+  call void @dismiss()
   store i64 %threads, ptr @team
-  %previous = atomicrmw add ptr @generation, i64 1 seq_cst
-  %generation = add i64 %previous, 1
-  %tag = shl i64 %generation, 16
   call i32 @pthread_attr_init(ptr %attributes)
   call i32 @pthread_attr_setstacksize(ptr %attributes, i64 8388608)
   br label %spawn
 spawn:
   %id = phi i64 [1, %replace], [%id.next, %spawned]
-  %badge = or i64 %tag, %id
-  %argument = inttoptr i64 %badge to ptr
+  %argument = inttoptr i64 %id to ptr
+  %place = sub i64 %id, 1
+  %handle = getelementptr i64, ptr @workers, i64 %place
   %error = call i32 @pthread_create(ptr %handle, ptr %attributes, ptr @worker, ptr %argument)
   %started = icmp eq i32 %error, 0
   br i1 %started, label %spawned, label %hired
 spawned:
-  %thread = load i64, ptr %handle
-  call i32 @pthread_detach(i64 %thread)
+  store i64 %id, ptr @hired
   %id.next = add i64 %id, 1
   %enough = icmp eq i64 %id.next, %threads
   br i1 %enough, label %hired, label %spawn
@@ -163,20 +208,19 @@ done:
 
 define internal ptr @worker(ptr %argument) {
 entry:
-  %badge = ptrtoint ptr %argument to i64
-  %id = and i64 %badge, 65535
-  %born = lshr i64 %badge, 16
+  %id = ptrtoint ptr %argument to i64
   br label %look
 look:
   %epoch = load atomic i64, ptr @epoch seq_cst, align 8
   atomicrmw add ptr @inside, i64 1 seq_cst
   %open = load atomic i64, ptr @open seq_cst, align 8
-  %generation = load atomic i64, ptr @generation seq_cst, align 8
-  %employed = icmp eq i64 %generation, %born
+  %dismissed = load atomic i64, ptr @dismissed seq_cst, align 8
+  %employed = icmp eq i64 %dismissed, 0
   %is_open = icmp ne i64 %open, 0
-  %wanted = and i1 %employed, %is_open
-  br i1 %wanted, label %help, label %leave
+  br i1 %is_open, label %help, label %leave
 help:
+  %mode = load i64, ptr @mode
+  call void @tedsl_set_float_mode(i64 %mode)
   call void @work(i64 %id)
   br label %leave
 leave:
@@ -232,7 +276,7 @@ yield:
   call i32 @sched_yield()
   ret i64 %next
 pause:
-  call void $pause
+  call void @tedsl_pause()
   ret i64 %next
 }
 

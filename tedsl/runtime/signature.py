@@ -82,6 +82,10 @@ class Signature:
         return [binding for binding in self.bindings if self.params[binding[1]].is_output]
 
     @property
+    def flushes_subnormals(self) -> bool:
+        return "-subnormals=flush" in self.arithmetic
+
+    @property
     def report_words(self) -> int:
         return 1 + max((message.count(None) for _, message in self.failures), default=0)
 

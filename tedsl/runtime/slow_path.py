@@ -3,19 +3,23 @@
 import ctypes
 import re
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
+from tedsl.runtime import native
 from tedsl.runtime.arguments import as_array, as_slot, spell_shape
-from tedsl.runtime.signature import SIZE_LIMIT, Param, Signature
+from tedsl.runtime.signature import SIZE_LIMIT, Param
+from tedsl.runtime.variants import Codes
 
 Arrays = dict[int, np.ndarray]
 """Arrays by the positions of their parameters."""
 
-_Function = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_Prepare = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
+_Call = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4, ctypes.c_int64)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 
 
@@ -26,11 +30,12 @@ def _words(count: int, values: Sequence[int] = ()) -> ctypes.Array[ctypes.c_int6
 class SlowPath:
     """Calls a kernel's two C functions on any arguments, and keeps its library loaded."""
 
-    def __init__(self, signature: Signature, library: Any, native: Callable[..., Any]) -> None:
-        """`native` is the native entry, in a form that gives None for a call that it declines."""
-        self.signature, self._library, self._native = signature, library, native
-        self._prepare = _Function(library["tedsl_prepare"])
-        self._run = _Function(library["tedsl_run"])
+    def __init__(self, codes: Codes, entry: Callable[..., Any]) -> None:
+        """`entry` is the native entry, in a form that gives None for a call that it declines."""
+        self.signature = signature = codes.usual.signature
+        self._codes, self._native = codes, entry
+        self._prepare = _Prepare(codes.usual.library["tedsl_prepare"])
+        self._call = _Call(native.services()["tedsl_call"])
         params = signature.params
         self._where = [
             f"{signature.name}: argument {n} ({p.name})" for n, p in enumerate(params, 1)
@@ -81,20 +86,32 @@ class SlowPath:
             if position not in arrays:
                 param = params[position]
                 slots[param.slot] = as_slot(param, value, self._where[position])
-        working = dict(records)
-        for position, shape in self._shapes(arrays, slots, report).items():
-            param, array = params[position], arrays.get(position)
-            if position in records:
-                continue
-            if array is not None and self._is_usable(position, arrays):
-                working[position] = array
-            else:
-                working[position] = _empty(param, shape)
-                if not param.is_output:
-                    working[position][...] = array
+        shapes = self._shapes(arrays, slots, report)
+        usable = {n: a for n, a in arrays.items() if n not in records and _is_plain(a)}
+        overlaps = self._overlaps(arrays, usable)
+        code = self._codes.best_for(
+            {
+                other: output
+                for output, others in overlaps.items()
+                if all(
+                    other in self._inputs and _is_same(usable[other], usable[output])
+                    for other in others
+                )
+                for other in others
+            }
+        )
+        for output, others in overlaps.items():
+            if any(other not in code.aliases for other in others):
+                del usable[output]
+        working = records | usable
+        for position in shapes.keys() - working.keys():
+            working[position] = _empty(params[position], shapes[position])
+            if not params[position].is_output:
+                working[position][...] = arrays[position]
         data = [working[i].ctypes.data if i in working else 0 for i in range(len(params))]
-        if self._run(_words(len(data), data), slots, report):
-            signature.raise_failure(bytes(report))
+        run, report = code.library["tedsl_run"], _words(code.signature.report_words)
+        if self._call(run, _words(len(data), data), slots, report, signature.flushes_subnormals):
+            code.signature.raise_failure(bytes(report))
         return {position: working[position] for position in self._outputs}
 
     def _match(self, args: Sequence[Any], named: dict[str, Any]) -> dict[int, Any]:
@@ -166,19 +183,22 @@ class SlowPath:
                 sources.append(f"{size} = {slots[slot]} from axis {axis} of {array}")
         return f"{declared} = {shape}" + (f", with {' and '.join(sources)}" if sources else "")
 
-    def _is_usable(self, position: int, arrays: Arrays) -> bool:
-        """Whether the machine code can work on this array where it lies."""
-        array, params = arrays[position], self.signature.params
-        usable = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
-        for other in arrays if params[position].is_output else ():
-            if other != position and np.may_share_memory(array, arrays[other]):
-                usable = False
-                if params[other].is_output and _surely_overlap(array, arrays[other]):
-                    raise ArgumentError(
-                        f"{self._where[position]} and argument {other + 1} ({params[other].name}) "
-                        "are both outputs, but share memory"
-                    )
-        return bool(usable)
+    def _overlaps(self, arrays: Arrays, usable: Arrays) -> dict[int, list[int]]:
+        """For each of the `usable` outputs, the others of those arrays that it overlaps."""
+        outputs = [position for position in self._outputs if position in arrays]
+        for first, second in combinations(outputs, 2):
+            if _surely_overlap(arrays[first], arrays[second]):
+                raise ArgumentError(
+                    f"{self._where[first]} and argument {second + 1} "
+                    f"({self.signature.params[second].name}) are both outputs, but share memory"
+                )
+        return {
+            output: [
+                n for n in usable if n != output and np.may_share_memory(usable[n], usable[output])
+            ]
+            for output in outputs
+            if output in usable
+        }
 
     def _collect(self, position: int, record: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         """An output that the kernel allocated, as an array of NumPy's own."""
@@ -191,6 +211,16 @@ class SlowPath:
         result = _empty(self.signature.params[position], shape)
         ctypes.memmove(result.ctypes.data, address, result.nbytes)
         return result
+
+
+def _is_plain(array: np.ndarray) -> bool:
+    """Whether machine code can work on an array where it lies."""
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+
+
+def _is_same(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether two plain arrays are one."""
+    return (a.ctypes.data, a.shape, a.dtype) == (b.ctypes.data, b.shape, b.dtype)
 
 
 def _surely_overlap(a: np.ndarray, b: np.ndarray) -> bool:

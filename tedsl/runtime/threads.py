@@ -4,8 +4,9 @@ import ctypes
 import os
 from numbers import Integral
 
+from tedsl import host
 from tedsl.errors import ArgumentError, DTypeError
-from tedsl.runtime.native import MAX_THREADS, load_support, once
+from tedsl.runtime.native import MAX_THREADS, load_support, once, support_texts
 
 # The setting, where 0 is none yet. Once the pool is loaded, this is the pool's own variable.
 _threads = ctypes.c_int64(0)
@@ -36,13 +37,7 @@ def _default() -> int:
         if not setting.removeprefix("-").isdecimal():
             raise ArgumentError(f"TEDSL_NUM_THREADS must be an integer, but is {setting!r}")
         return _in_range(int(setting), "TEDSL_NUM_THREADS")
-    return available_cores()
-
-
-def available_cores() -> int:
-    """How many CPUs this process may use."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, MAX_THREADS)
+    return min(host.usable_cpus(), MAX_THREADS)
 
 
 @once
@@ -50,7 +45,7 @@ def pool() -> dict[str, int]:
     """The addresses in the pool's code. Its threads start at the first parallel loop."""
     global _threads
     get_num_threads()
-    found = load_support("pool.ll", {})
+    found = load_support(support_texts(host.triple(), "pool.ll"), {})
     reset = ctypes.PYFUNCTYPE(None)(found["tedsl_reset_pool"])
     reset()
     os.register_at_fork(after_in_child=reset)

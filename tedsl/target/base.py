@@ -8,7 +8,7 @@ from tedsl.errors import TargetError
 from tedsl.ir import dtypes
 from tedsl.target.costs import Costs
 
-ARITHMETIC_OPTIONS = {"fma": ("on", "off")}
+ARITHMETIC_OPTIONS = {"fma": ("on", "off"), "subnormals": ("keep", "flush")}
 """The options that change results, each with its values. The first is the default."""
 SPARE_REGISTERS = 2
 """What a tile of sums leaves free for the values that each of its rows needs for a moment."""

@@ -42,6 +42,15 @@ def positives(target="llvm"):
     return tedsl.build(te.create_schedule(found), [x, found], target, "positives")
 
 
+def long_chain(target="llvm"):
+    """Adds 45, in as many stages. All are small enough for the stack, and together they fill it."""
+    x = te.placeholder((1000,), name="x")
+    stages = [x]
+    for _ in range(45):
+        stages.append(te.compute(x.shape, lambda i: stages[-1][999 - i] + 1))
+    return tedsl.build(te.create_schedule(stages[-1]), [x, stages[-1]], target, "chain")
+
+
 def layer_module(weight=W, slope=0.5):
     x = graph.var("x", (graph.Any(), 4))
     y = graph.nn.leaky_relu(graph.nn.dense(x, graph.const(weight)), slope)

@@ -1,24 +1,13 @@
 """`kernel.export`: object files and headers, linked into C programs."""
 
-import shutil
 import subprocess
 
 import pytest
 
 import tedsl
 from tedsl import te
-from tests.runtime.examples import positives, row_sums
-
-
-def run_c(folder, body):
-    compiler = shutil.which("cc") or pytest.skip("needs a C compiler")
-    includes = "".join(f'#include "{header.name}"\n' for header in folder.glob("*.h"))
-    standard = "#include <stdio.h>\n#include <stdlib.h>\n"
-    (folder / "main.c").write_text(f"{includes}{standard}int main(void) {{{body}}}\n")
-    options = ["-std=c99", "-Wall", "-Werror", "-pedantic", "-pthread", "-lm", "-o", "main"]
-    subprocess.run([compiler, "main.c", *folder.glob("*.o"), *options], cwd=folder, check=True)
-    done = subprocess.run([folder / "main"], capture_output=True, check=True, timeout=60)
-    return done.stdout.decode().splitlines()
+from tests.runtime.c_programs import run_c, tool
+from tests.runtime.examples import long_chain, positives, row_sums
 
 
 def test_two_kernels_with_threads_scratch_and_checks_run_in_one_c_program(tmp_path):
@@ -67,6 +56,63 @@ def test_scalars_of_each_kind_derived_sizes_and_awkward_names_reach_c(tmp_path):
     success, odd, negative, y = run_c(tmp_path, body)
     assert (success, float(y)) == ("success", -3 + 60000 + 1 + 0.5 + 0.25 + 2)
     assert "not of the form" in odd and "negative" in negative
+
+
+def test_a_header_is_plain_c99(tmp_path):
+    positives().export(tmp_path / "k")
+    options = ["-std=c99", "-Wall", "-Werror", "-pedantic", "-fsyntax-only", "-xc", "-"]
+    subprocess.run([tool("cc"), *options], input=b'#include "k.h"\n', cwd=tmp_path, check=True)
+
+
+def test_a_shared_library_can_be_unloaded_while_its_callers_and_the_program_live_on(tmp_path):
+    (inside := tmp_path / "library").mkdir()
+    row_sums().export(inside / "k")
+    subprocess.run([tool("cc"), "-shared", "k.o", "-pthread", "-o", "k.so"], cwd=inside, check=True)
+    before = r"""
+        static float x[100000][4], y[1];
+        static int rows[] = {7}, called, closed;
+        static int (*sums)(void *, int *, float, float *, long, long);
+        static void *call(void *unused) {
+            sums(x, rows, 2, y, 100000, 1);
+            __atomic_store_n(&called, 1, __ATOMIC_SEQ_CST);
+            while (!__atomic_load_n(&closed, __ATOMIC_SEQ_CST)) usleep(10);
+            return 0;
+        }
+    """
+    body = r"""
+        for (int turn = 1; turn <= 10; turn++) {
+            void *library = dlopen("library/k.so", RTLD_NOW);
+            ((void (*)(int))dlsym(library, "tedsl_row_sums_set_num_threads"))(3);
+            sums = dlsym(library, "tedsl_row_sums");
+            x[7][0] = turn, called = closed = 0;
+            pthread_t caller;
+            pthread_create(&caller, 0, call, 0);
+            while (!__atomic_load_n(&called, __ATOMIC_SEQ_CST)) usleep(10);
+            dlclose(library);
+            __atomic_store_n(&closed, 1, __ATOMIC_SEQ_CST);
+            pthread_join(caller, 0);
+            usleep(2000);
+            printf("%.0f %d\n", y[0], !dlopen("library/k.so", RTLD_NOW | RTLD_NOLOAD));
+        }
+        if (!fork()) _exit(0);
+    """
+    assert run_c(tmp_path, body, before) == [f"{2 * turn} 1" for turn in range(1, 11)]
+
+
+@pytest.mark.parametrize("arm", [False, True], ids=["here", "arm"])
+def test_a_kernel_runs_on_a_thread_with_the_least_stack(arm, tmp_path):
+    long_chain("llvm -mtriple=aarch64-linux-gnu" if arm else "llvm").export(tmp_path / "k")
+    before = "float x[1000], y[1000]; void *call(void *unused) { tedsl_chain(x, y); return 0; }"
+    body = r"""
+        pthread_t caller;
+        pthread_attr_t small;
+        pthread_attr_init(&small);
+        pthread_attr_setstacksize(&small, sysconf(_SC_THREAD_STACK_MIN));
+        pthread_create(&caller, &small, call, 0);
+        pthread_join(caller, 0);
+        printf("%.0f\n", y[999]);
+    """
+    assert run_c(tmp_path, body, before, arm) == ["45"]
 
 
 def test_a_kernel_for_another_machine_exports_its_object_file(tmp_path):
