@@ -21,6 +21,7 @@ from topi.binary import (
     bitwise_xor,
     copysign,
     divide,
+    elemwise_sum,
     equal,
     floor_divide,
     greater,
@@ -44,12 +45,13 @@ from topi.binary import (
     where,
 )
 from topi.blocks import depth_to_space, space_to_depth
-from topi.contraction import einsum, matmul
+from topi.contraction import einsum, matmul, tensordot
 from topi.creation import (
     arange,
     from_scalars,
     full,
     full_like,
+    meshgrid,
     ndarray_size,
     ones,
     ones_like,
@@ -67,6 +69,7 @@ from topi.indexing import (
     scatter_add,
     scatter_nd,
     scatter_slices,
+    sequence_mask,
     take,
     take_along_axis,
 )
@@ -169,6 +172,7 @@ __all__ = [
     "depth_to_space",
     "divide",
     "einsum",
+    "elemwise_sum",
     "equal",
     "erf",
     "exp",
@@ -210,6 +214,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
     "mod",
@@ -239,6 +244,7 @@ __all__ = [
     "scatter_nd",
     "scatter_slices",
     "searchsorted",
+    "sequence_mask",
     "shape_of",
     "sigmoid",
     "sign",
@@ -261,6 +267,7 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
     "topk",
     "transpose",

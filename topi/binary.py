@@ -1,6 +1,10 @@
 """Functions of several tensors or numbers, broadcast together, element by element."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 from tedsl import te
+from tedsl.errors import ArgumentError
 from tedsl.lang import Tensor, elementwise, functions
 from topi.signature import Operand, operator
 
@@ -301,3 +305,16 @@ def where(condition: Operand, x: Operand, y: Operand) -> Tensor:
     array([ 1, -1])
     """
     return elementwise(te.if_then_else, condition, x, y, name="where")
+
+
+@operator
+def elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
+    """The sum of one or more tensors, broadcast together and added in their order.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(lambda x: topi.elemwise_sum([x, x, x]))(np.array([1, 2]))
+    array([3, 6])
+    """
+    if not xs:
+        raise ArgumentError("it needs at least one tensor")
+    return elementwise(lambda *terms: reduce(functions.add, terms), *xs, name="elemwise_sum")

@@ -11,8 +11,8 @@ from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes
-from topi.shapes import accumulator, is_exactly, narrowed, same_size
-from topi.signature import operator
+from topi.shapes import accumulator, is_exactly, narrowed, normalize_axes, same_size
+from topi.signature import Axes, operator
 
 Label: TypeAlias = str | int
 """A letter, or for an axis that broadcasts, its place counted from the right: -1, -2, ..."""
@@ -158,3 +158,32 @@ def einsum(subscripts: str, *operands: Tensor) -> Tensor:
     if batch and -1 not in output:
         raise ArgumentError(f"the result of {subscripts!r} needs '...' for the axes that broadcast")
     return _contracted(terms, output, "einsum")
+
+
+@operator
+def tensordot(a: Tensor, b: Tensor, axes: int | tuple[Axes, Axes] = 2) -> Tensor:
+    """Multiply, and sum over the last `axes` axes of `a` and the first of `b`, or over two lists.
+
+    The result has the other axes of `a` and then those of `b`, as in NumPy.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.tensordot)(np.array([[1, 2], [3, 4]]), np.array([10, 1]), (0, 0))
+    array([13, 24])
+    """
+    if isinstance(axes, int) and not 0 <= axes <= min(a.ndim, b.ndim):
+        raise ShapeError(f"the shapes {a.shape} and {b.shape} do not share {axes} axes")
+    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    left, right = normalize_axes(left, a.ndim), normalize_axes(right, b.ndim)
+    message = f"the axes {left} of {a.shape} do not match the axes {right} of {b.shape}"
+    te.require(len(left) == len(right), message)
+    for m, n in zip(left, right, strict=True):
+        te.require(a.shape[m] == b.shape[n], message)
+
+    def term(tensor: Tensor, summed: Sequence[int], stem: str) -> _Term:
+        labels = (
+            f"k{summed.index(n)}" if n in summed else f"{stem}{n}" for n in range(tensor.ndim)
+        )
+        return _Term(tensor, tuple(labels))
+
+    terms = [term(a, left, "i"), term(b, right, "j")]
+    return _contracted(terms, [x for x in _labels(terms) if str(x)[0] != "k"], "tensordot")

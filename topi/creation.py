@@ -1,7 +1,7 @@
 """Tensors made from numbers and shapes."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
@@ -176,3 +176,26 @@ def ndarray_size(data: Tensor, dtype: DType = "int32") -> Tensor:
     count = product(data.shape)
     _check_fits(count, dtypes.canonical(dtype), "ndarray_size")
     return _filled(count, (), dtype, "ndarray_size")
+
+
+@operator
+def meshgrid(data: Sequence[Tensor], indexing: Literal["ij", "xy"] = "ij") -> tuple[Tensor, ...]:
+    """For each vector or rank-0 tensor, its value at every point of the grid that they all span.
+
+    Axis n of the grid follows vector n, as in PyTorch. "xy", NumPy's default, swaps the first two.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(lambda a, b: topi.meshgrid([a, b]))(np.array([1, 2]), np.array([7]))[1].tolist()
+    [[7], [7]]
+    """
+    if not data or any(vector.ndim > 1 for vector in data):
+        raise ShapeError(f"it needs vectors, but got the shapes {[x.shape for x in data]}")
+    axes = list(range(len(data)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    shape = [product(data[n].shape) for n in axes]
+
+    def grid(vector: Tensor, axis: int) -> Tensor:
+        return te.compute(shape, lambda *i: vector[i[axis : axis + vector.ndim]], name="meshgrid")
+
+    return tuple(map(grid, data, axes))

@@ -12,6 +12,7 @@ from topi.reshaping import along
 from topi.shapes import (
     accumulator,
     check_integer,
+    check_least_rank,
     check_rank,
     check_shape,
     clamped,
@@ -333,3 +334,25 @@ def scatter_slices(
         return replaced(index, axis, at % data.shape[axis] if circular else at)
 
     return _written(data, updates.shape, place, updates, "update", "scatter_slices")
+
+
+@operator
+def sequence_mask(
+    data: Tensor, valid_length: Tensor, mask_value: Scalar = 0, axis: Literal[0, 1] = 0
+) -> Tensor:
+    """The data, with `mask_value` from each sequence's `valid_length` onwards.
+
+    Of the first two axes, `axis` is time and the other is the batch.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.sequence_mask)(np.ones((2, 3), "int8"), np.array([1, 2]), axis=1).tolist()
+    [[1, 0, 0], [1, 1, 0]]
+    """
+    check_least_rank(data, 2, "data")
+    check_shape(valid_length, [data.shape[1 - axis]], "valid_length")
+    fill = as_value(scalar_from(mask_value, "mask_value")).astype(data.dtype)
+    return te.compute(
+        data.shape,
+        lambda *i: te.if_then_else(i[axis] < valid_length[i[1 - axis]], data[i], fill),
+        name="sequence_mask",
+    )

@@ -7,6 +7,7 @@ from tedsl import te
 from tedsl.errors import ArgumentError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, decided, elementwise, simplified
+from topi.arranging import flip
 from topi.axes import DynamicAxes, listed_axes_apart
 from topi.reshaping import reshaped, squeeze
 from topi.shapes import (
@@ -251,8 +252,14 @@ def logsumexp(data: Tensor, axis: DynamicAxes = None, keepdims: bool = False) ->
     return elementwise(lambda x, by: (te.log(x) + by).astype(dtype), total, shift, name="logsumexp")
 
 
-def _position_of_extreme(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
-    """The first place that holds the extreme."""
+def _position_of_extreme(
+    over: _Over, extreme: Callable[..., Any], name: str, last: bool = False
+) -> Tensor:
+    """The first place that holds the extreme, or the last."""
+    if last:
+        backwards = _Over(flip(over.data, over.axes), over.axes, over.keepdims)
+        found = _position_of_extreme(backwards, extreme, name)
+        return elementwise(lambda at: over.count - 1 - at, found, name=name)
     size, kept = over.count, over.data.ndim - len(over.axes)
     in_rows = over.axes and over.axes[0] == kept
     if in_rows and not (isinstance(size, int) and size < 4 * _BLOCK):
@@ -303,56 +310,72 @@ def _position_by_blocks(over: _Over, extreme: Callable[..., Any], name: str) -> 
 
 @operator
 def argmax(
-    data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+    data: Tensor,
+    axis: Axes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    select_last_index: bool = False,
 ) -> Tensor:
     """The int64 position of the first largest element, or of the first NaN, along the listed axes.
 
     None lists all, and `exclude` takes the rest. Over several axes, the position is row-major
-    within them. An empty axis is an error.
+    within them. `select_last_index` gives the last such position. An empty axis is an error.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.argmax)(np.array([[1, 5, 5], [7, 4, 2]]), axis=1)
     array([1, 0])
     """
-    return _position_of_extreme(_Over(data, axis, keepdims, exclude), te.max, "argmax")
+    return _position_of_extreme(
+        _Over(data, axis, keepdims, exclude), te.max, "argmax", select_last_index
+    )
 
 
 @operator
 def argmin(
-    data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+    data: Tensor,
+    axis: Axes = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    select_last_index: bool = False,
 ) -> Tensor:
     """The int64 position of the first smallest element, or of the first NaN, along the listed axes.
 
     None lists all, and `exclude` takes the rest. Over several axes, the position is row-major
-    within them. An empty axis is an error.
+    within them. `select_last_index` gives the last such position. An empty axis is an error.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.argmin)(np.array([[1, 5, 5], [7, 4, 0]]))
     array(5)
     """
-    return _position_of_extreme(_Over(data, axis, keepdims, exclude), te.min, "argmin")
+    return _position_of_extreme(
+        _Over(data, axis, keepdims, exclude), te.min, "argmin", select_last_index
+    )
 
 
 @operator
-def any(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def any(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """Whether some element is non-zero, over the listed axes or all (None). False for none.
+
+    `exclude` takes the other axes.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.any)(np.array([[0, 0], [0, 3]]), axis=1)
     array([False,  True])
     """
-    return _Over(data, axis, keepdims).accumulated(te.max, "bool", "any")
+    return _Over(data, axis, keepdims, exclude).accumulated(te.max, "bool", "any")
 
 
 @operator
-def all(data: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def all(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """Whether every element is non-zero, over the listed axes or all (None). True for none.
+
+    `exclude` takes the other axes.
 
     >>> import numpy as np, tedsl, topi
     >>> tedsl.jit(topi.all)(np.array([[1, 2], [0, 3]]), axis=1)
     array([ True, False])
     """
-    return _Over(data, axis, keepdims).accumulated(te.min, "bool", "all")
+    return _Over(data, axis, keepdims, exclude).accumulated(te.min, "bool", "all")
 
 
 def _collapsed(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:

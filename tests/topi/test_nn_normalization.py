@@ -100,7 +100,7 @@ def test_l2_normalize_leaves_zeros_alone():
         (lambda x, v: nn.group_norm(x, 4), "divide the 6 channels, not 4"),
         (lambda x, v: nn.group_norm(x, 0), "num_groups must be positive"),
         (lambda x, v: nn.rms_norm(x, 4), r"data must have shape \(2, 6, 4\)"),
-        (lambda x, v: nn.lrn(x, 4), "size must be positive and odd"),
+        (lambda x, v: nn.lrn(x, 0), "size must be positive"),
     ],
 )
 def test_a_bad_argument_is_named(call, message):

@@ -1,7 +1,7 @@
 """Operators on images."""
 
 from topi.image.interpolation import interpolate
-from topi.image.resizing import resize
-from topi.image.sampling import grid_sample
+from topi.image.resizing import resize, resize3d
+from topi.image.sampling import crop_and_resize, grid_sample
 
-__all__ = ["grid_sample", "interpolate", "resize"]
+__all__ = ["crop_and_resize", "grid_sample", "interpolate", "resize", "resize3d"]

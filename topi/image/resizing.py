@@ -1,10 +1,15 @@
 """Resizing images. `topi.nn.resampling` has the definition, which `nn.upsampling` shares."""
 
 from tedsl.lang import Tensor
-from topi.nn.resampling import Coordinates, Method, resample
+from topi.nn.resampling import Coordinates, Method, VolumeMethod, resample
 from topi.nn.windows import per_axis
 from topi.shapes import sizes_from
-from topi.signature import DType, DynamicSizes, operator
+from topi.signature import DType, DynamicSizes, Size, operator
+
+
+def _sizes(size: DynamicSizes, axes: str) -> list[Size]:
+    given = sizes_from(size, "size")
+    return list(per_axis(given[0] if len(given) == 1 else given, axes, "size", least=0).values())
 
 
 @operator
@@ -29,7 +34,24 @@ def resize(
     >>> tedsl.jit(topi.image.resize)(np.array([[[[0.0, 6.0]]]]), (1, 4)).ravel()
     array([0. , 1.5, 4.5, 6. ])
     """
-    given = sizes_from(size, "size")
-    sizes = list(per_axis(given[0] if len(given) == 1 else given, "HW", "size", least=0).values())
-    dtype = str(out_dtype or data.dtype)
+    sizes, dtype = _sizes(size, "HW"), str(out_dtype or data.dtype)
+    return resample(data, sizes, layout, method, coordinate_transformation_mode, dtype)
+
+
+@operator
+def resize3d(
+    data: Tensor,
+    size: DynamicSizes,
+    layout: str = "NCDHW",
+    method: VolumeMethod = "trilinear",
+    coordinate_transformation_mode: Coordinates = "half_pixel",
+    out_dtype: DType | None = None,
+) -> Tensor:
+    """`resize` of the axes D, H and W.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.image.resize3d)(np.array([[[[[0.0]], [[6.0]]]]]), (4, 1, 1)).ravel()
+    array([0. , 1.5, 4.5, 6. ])
+    """
+    sizes, dtype = _sizes(size, "DHW"), str(out_dtype or data.dtype)
     return resample(data, sizes, layout, method, coordinate_transformation_mode, dtype)

@@ -1,13 +1,22 @@
-"""Sampling an image at the positions that a grid holds."""
+"""Sampling an image at the positions that a grid holds, or that boxes span."""
 
+import itertools
 import math
 from typing import Literal
 
 from tedsl import te
 from tedsl.lang import Tensor, Value, as_value
 from topi.nn.resampling import filter_weight
-from topi.shapes import check_float, check_least_rank, check_rank, clamped
-from topi.signature import Size, operator
+from topi.nn.windows import Ints, per_axis
+from topi.shapes import (
+    check_float,
+    check_integer,
+    check_least_rank,
+    check_rank,
+    check_shape,
+    clamped,
+)
+from topi.signature import DType, Size, operator
 
 
 def _reflected(at: Value, low: float, span: Value) -> Value:
@@ -66,3 +75,58 @@ def grid_sample(
         return te.sum(te.if_then_else(te.all(*inside), item, 0), axis=loops).astype(data.dtype)
 
     return te.compute((*data.shape[:2], *grid.shape[1:-1]), element, "grid_sample")
+
+
+@operator
+def crop_and_resize(
+    data: Tensor,
+    boxes: Tensor,
+    box_indices: Tensor,
+    crop_size: Ints,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+    method: Literal["bilinear", "nearest_neighbor"] = "bilinear",
+    extrapolation_value: float = 0,
+    out_dtype: DType | None = None,
+) -> Tensor:
+    """TensorFlow's `crop_and_resize`: for each box, `crop_size` samples from corner to corner.
+
+    A row of `boxes` is `[y1, x1, y2, x2]`, where 0 and 1 are the first and the last pixel of the
+    image that `box_indices` names. A lone sample lies in the middle, and one outside the image is
+    `extrapolation_value`. The result has `out_dtype`, by default the data's.
+
+    >>> import numpy as np, tedsl, topi
+    >>> image, box = np.array([[[[0.0, 8.0]]]]), np.array([[0, 0.5, 0, 1.5]])
+    >>> tedsl.jit(topi.image.crop_and_resize)(image, box, np.array([0]), (1, 3)).ravel()
+    array([4., 8., 0.])
+    """
+    check_rank(data, 4, "data")
+    check_rank(box_indices, 1, "box_indices")
+    check_integer(box_indices, "box_indices")
+    check_shape(boxes, (box_indices.shape[0], 4), "boxes")
+    old, new = dict(zip(layout, data.shape, strict=True)), per_axis(crop_size, "HW", "crop_size")
+    wide = "float64" if data.dtype == "float64" else "float32"
+
+    def element(*index: Value) -> Value:
+        at, taps, inside = dict(zip(layout, index, strict=True)), [], []
+        for n, axis in enumerate("HW"):
+            start, end = (boxes[at["N"], m].astype(wide) for m in (n, n + 2))
+            part = at[axis].astype(wide) / (new[axis] - 1) if new[axis] > 1 else 0.5
+            last = as_value(old[axis] - 1).astype(wide)
+            # In this form the two ends are exact, so that a box up to 1 stays inside.
+            where = te.if_then_else(part == 1, end, start + part * (end - start)) * last
+            inside.append((where >= 0) & (where <= last))
+            low = te.floor(where if method == "bilinear" else where + 0.5)
+            weights = (1 - (where - low), where - low) if method == "bilinear" else (1,)
+            cells = (clamped(low.astype("int64") + m, old[axis]) for m in (0, 1))
+            taps.append(list(zip(cells, weights, strict=False)))
+
+        def pixel(y: Value, x: Value) -> Value:
+            source = at | {"N": box_indices[at["N"]], "H": y, "W": x}
+            return data[[source[axis] for axis in layout]].astype(wide)
+
+        first, *rest = (pixel(y, x) * (u * v) for (y, u), (x, v) in itertools.product(*taps))
+        value = te.if_then_else(te.all(*inside), sum(rest, first), extrapolation_value)
+        return value.astype(out_dtype or data.dtype)
+
+    shape = old | new | {"N": boxes.shape[0]}
+    return te.compute([shape[axis] for axis in layout], element, "crop_and_resize")

@@ -41,10 +41,10 @@ from topi.nn.linear import (
 )
 from topi.nn.normalization import batch_norm, group_norm, l2_normalize, layer_norm, lrn, rms_norm
 from topi.nn.packed import contrib_dense_pack, contrib_dense_weight_pack
-from topi.nn.padding import pad
+from topi.nn.padding import dilate, pad
 from topi.nn.quantization import dequantize, quantize, unpack_bits
 from topi.nn.recurrence import recurrent
-from topi.nn.resampling import upsampling
+from topi.nn.resampling import upsampling, upsampling3d
 from topi.nn.sliding_pools import (
     avg_pool1d,
     avg_pool2d,
@@ -88,6 +88,7 @@ __all__ = [
     "conv3d_transpose",
     "dense",
     "dequantize",
+    "dilate",
     "dropout",
     "dropout_raw",
     "gelu",
@@ -119,4 +120,5 @@ __all__ = [
     "softmax",
     "unpack_bits",
     "upsampling",
+    "upsampling3d",
 ]

@@ -201,7 +201,8 @@ def lrn(
 ) -> Tensor:
     """Local response normalisation: `x / (bias + alpha / size * S) ** beta`.
 
-    `S` sums `x**2` over the centred window of odd `size` on `axis`, with zeros outside the data.
+    `S` sums `x**2` over the centred window of `size` on `axis`, with zeros outside the data. An
+    even window has its extra cell first, as in PyTorch.
 
     >>> import numpy as np, tedsl, topi
     >>> x = np.ones((1, 3, 1, 1))
@@ -209,10 +210,10 @@ def lrn(
     array([0.25, 0.2 , 0.25])
     """
     x, axis = widened(data), normalize_axis(axis, data.ndim)
-    if size < 1 or size % 2 == 0:
-        raise ArgumentError(f"size must be positive and odd, but got {size}")
+    if size < 1:
+        raise ArgumentError(f"size must be positive, but got {size}")
     squares = te.compute(data.shape, lambda *i: x(i) * x(i), name="lrn_square")
-    widths = replaced([(0, 0)] * data.ndim, axis, (size // 2, size // 2))
+    widths = replaced([(0, 0)] * data.ndim, axis, (size // 2, (size - 1) // 2))
     padded, k = pad_constant(squares, widths, 0, "lrn_pad"), te.reduce_axis((0, size), name="k")
     sums = te.compute(
         data.shape,

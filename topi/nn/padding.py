@@ -138,3 +138,25 @@ def pad(
         return data[[_source(at - width[0], size, width, pad_mode) for at, size, width in axes]]
 
     return te.compute(_padded_shape(data, widths), element, name="pad")
+
+
+@operator
+def dilate(data: Tensor, strides: Sequence[int], dilation_value: Scalar = 0) -> Tensor:
+    """Put the elements `strides` apart on each axis, with `dilation_value` between them.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.nn.dilate)(np.array([1, 2]), [3])
+    array([1, 0, 0, 2])
+    """
+    if len(strides) != data.ndim or min(strides, default=1) < 1:
+        raise ShapeError(f"each axis of {data.shape} needs a positive stride, but got {strides}")
+    fill = as_value(scalar_from(dilation_value, "dilation_value")).astype(data.dtype)
+
+    def element(*index: Value) -> Value:
+        pairs = list(zip(index, strides, strict=True))
+        on_grid = te.all(*(at % step == 0 for at, step in pairs if step > 1))
+        return te.if_then_else(on_grid, data[[at // step for at, step in pairs]], fill)
+
+    sizes = zip(data.shape, strides, strict=True)
+    shape = [simplified(te.maximum((size - 1) * step + 1, 0)) for size, step in sizes]
+    return te.compute(shape, element, name="dilate")

@@ -15,6 +15,7 @@ from topi.shapes import clamped, replaced
 from topi.signature import Size, operator
 
 Method: TypeAlias = Literal["nearest_neighbor", "bilinear", "bicubic"]
+VolumeMethod: TypeAlias = Literal["nearest_neighbor", "trilinear"]
 Coordinates: TypeAlias = Literal["half_pixel", "asymmetric", "align_corners"]
 
 _CUBIC = -0.5
@@ -92,8 +93,9 @@ def _converted(x: Value, dtype: str) -> Value:
 def resample(
     data: Tensor, size: Sequence[Any], layout: str, method: str, coordinates: str, out_dtype: str
 ) -> Tensor:
-    """Bring H and W to `size`."""
-    positions, new = spatial_positions(data, layout, 2), dict(zip("HW", size, strict=True))
+    """Bring H and W, or D, H and W, to `size`."""
+    positions = spatial_positions(data, layout, len(size))
+    new = dict(zip(positions, size, strict=True))
     for axis, position in positions.items():
         message = f"axis {axis} of {data.shape} is empty, so it cannot grow to {new[axis]}"
         te.require((data.shape[position] > 0) | (new[axis] == 0), message)
@@ -111,7 +113,7 @@ def resample(
     if not dtypes.is_float(out_dtype):
         dtype = "float64"
     cubic = _CUBIC if method == "bicubic" else None
-    for axis in "WH":
+    for axis in reversed(positions):
         stretch = Stretch(data.shape[positions[axis]], new[axis], coordinates)
         if not stretch.is_identity:
             data = interpolated(data, positions[axis], stretch, cubic, dtype, whole)
@@ -152,3 +154,25 @@ def upsampling(
     size = _scaled(height, scale_h, "scale_h"), _scaled(width, scale_w, "scale_w")
     coordinates = "align_corners" if align_corners else "asymmetric"
     return resample(data, size, layout, method, coordinates, data.dtype)
+
+
+@operator
+def upsampling3d(
+    data: Tensor,
+    scale_d: float = 1,
+    scale_h: float = 1,
+    scale_w: float = 1,
+    layout: str = "NCDHW",
+    method: VolumeMethod = "nearest_neighbor",
+    coordinate_transformation_mode: Coordinates = "half_pixel",
+) -> Tensor:
+    """`image.resize3d` to `round(D * scale_d)` by `round(H * scale_h)` by `round(W * scale_w)`.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.nn.upsampling3d)(np.ones((1, 1, 2, 2, 2)), 2, 1, 3).shape
+    (1, 1, 4, 2, 6)
+    """
+    scales = {"D": scale_d, "H": scale_h, "W": scale_w}
+    places = spatial_positions(data, layout, 3).items()
+    size = [_scaled(data.shape[at], scales[axis], f"scale_{axis.lower()}") for axis, at in places]
+    return resample(data, size, layout, method, coordinate_transformation_mode, data.dtype)
