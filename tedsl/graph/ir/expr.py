@@ -154,6 +154,10 @@ class Expr(NumPySyntax):
     def __repr__(self) -> str:
         return lookup("show_expr")(self)
 
+    def astext(self, show_meta_data: bool = True) -> str:
+        """Relay's name for `repr`."""
+        return repr(self)
+
 
 _SCALARS = (int, float, np.generic, Value)
 _COMPARABLE = (Expr, np.ndarray, list, tuple, *_SCALARS)

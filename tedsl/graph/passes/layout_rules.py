@@ -17,6 +17,7 @@ from tedsl.graph.typing.infer import tensor_type
 from tedsl.graph.typing.layouts import declared_layouts, has_layouts
 from tedsl.lang import decided
 from topi.layout import Layout
+from topi.shapes import normalize_axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +81,14 @@ Rule = Callable[[Call, list[Any], Transforms], LaidOut | None]
 """From a call as it was written, and a `LaidOut` or a tuple of them for each argument."""
 
 
+_REDUCTIONS = ("all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "sum", "variance")
+
+
 def rule_for(call: Call) -> Rule:
     if has_layouts(call):
         return _window if "layout" in call.attrs else _convolution
+    if call.op.name in _REDUCTIONS:
+        return _reduction
     return {"concatenate": _concatenate, "nn.pad": _pad}.get(call.op.name, _elementwise)
 
 
@@ -126,6 +132,30 @@ def _pad(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
     attrs = {**call.attrs, "pad_width": [widths.get(axis, (0, 0)) for axis in data.current.axes]}
     padded = Call(call.op, [data.value, *map(transforms.restored, others)], attrs)
     return LaidOut(padded, data.original, data.current)
+
+
+def _reduction(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
+    """An axis is reduced together with its block: axis 1 of NCHW is axes 1 and 4 of NCHW16c."""
+    data, *others = args
+    if others or data.original is None:
+        return None
+    listed = normalize_axes(call.attrs["axis"], len(data.original.axes))
+    inverted = bool(call.attrs.get("exclude")) and call.attrs["axis"] is not None
+    letters = {x for n, x in enumerate(data.original.axes) if (n in listed) != inverted}
+    primal = {letter.upper() for letter in letters}
+    if any(x.upper() in primal and x not in letters for x in data.original.axes):
+        return None
+    axes = [n for n, letter in enumerate(data.current.axes) if letter.upper() in primal]
+    attrs = {**call.attrs, "axis": axes} | ({"exclude": False} if inverted else {})
+    reduced = Call(call.op, [data.value], attrs)
+    if not call.attrs["keepdims"] and len(axes) == len(data.current.axes):
+        return LaidOut(reduced)
+
+    def left(layout: Layout) -> Layout:
+        kept = [x for x in layout.axes if call.attrs["keepdims"] or x.upper() not in primal]
+        return Layout.of(kept, layout.factors | dict.fromkeys(primal, 1))
+
+    return LaidOut(reduced, left(data.original), left(data.current))
 
 
 def _elementwise(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:

@@ -189,6 +189,21 @@ SCENARIOS = {
         BLOCKED,
         [f"x {IN} conv2d", f"conv2d {OUT} pad"],
     ),
+    "mean of the image": (
+        lambda p: graph.mean(p.conv(), 1, exclude=True) + p.b,
+        BLOCKED,
+        [f"x {IN} conv2d", "b C>C16c add", "add C16c>C end"],
+    ),
+    "less the largest channel": (
+        lambda p: (y := p.conv()) - graph.max(y, -3, keepdims=True),
+        BLOCKED,
+        [f"x {IN} conv2d", f"subtract {OUT} end"],
+    ),
+    "sum of the channels": (
+        lambda p: graph.sum(p.conv_nhwc(), 3),
+        BLOCKED,
+        ["nhwc NHWC>NCHW16c conv2d"],
+    ),
     "three channels": (
         lambda p: p.conv(graph.var("x", (1, 3, p.side, p.side)), channels=3),
         BLOCKED,
