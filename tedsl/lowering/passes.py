@@ -8,8 +8,10 @@ from tedsl.errors import DTypeError
 from tedsl.ir import Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
 from tedsl.lowering.guards import guards_to_bounds
+from tedsl.lowering.narrowing import narrow_lanes
 from tedsl.lowering.program import make_program
-from tedsl.lowering.simplify import simplify_loops, unroll_loops
+from tedsl.lowering.scratch import put_lanes_last
+from tedsl.lowering.simplify import simplify_loops, unroll_loops, write_out_short_reductions
 from tedsl.lowering.storage import row_major
 from tedsl.lowering.tiles import split_full_tiles
 from tedsl.lowering.vectors import (
@@ -46,11 +48,14 @@ READABLE: list[Pass] = [
     simplify_loops,
 ]
 FINAL: list[Pass] = [
+    write_out_short_reductions,
+    put_lanes_last,
     widen_scratch,
     branch_on_broadcasts,
     flatten,
     unroll_loops,
     allow_eager_selects,
+    narrow_lanes,
 ]
 
 

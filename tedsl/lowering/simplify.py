@@ -1,5 +1,8 @@
 """Simplifying statements with what the loops and conditions around them tell."""
 
+import itertools
+import math
+from functools import cache
 from typing import Any
 
 from tedsl.arith import Facts, exact, simplify
@@ -20,15 +23,20 @@ from tedsl.ir import (
     LoopKind,
     Node,
     Recursive,
+    Reduced,
+    Reduction,
     Stmt,
     Unary,
     block,
     rewrite,
+    rewrite_reads,
+    substitute,
     unwind,
     walk,
 )
 
 MOST_COPIES = 16384
+_MOST_STEPS, _MOST_WRITTEN_NODES = 16, 800
 _LANES_PER_COPY = 8  # LLVM takes a wider vector apart, so it counts as several copies.
 
 
@@ -49,6 +57,38 @@ def unroll_loops(stmt: Stmt) -> Stmt:
         B[i] = A[i]                     B[1] = A[1]
     """
     return unwind(_visit(stmt, Facts(), 1))
+
+
+def write_out_short_reductions(program: Stmt) -> Stmt:
+    """Replace a reduction of a few steps by those steps, which unrolled copies can then share.
+
+    sum(x[i, k] for k in range(3))      ->      0 + x[i, 0] + x[i, 1] + x[i, 2]
+    """
+
+    @cache
+    def results(reduction: Reduction) -> tuple[Expr, ...] | None:
+        ends = [(span.start, span.stop) for span in reduction.ranges]
+        spans = [range(a.value, b.value) for a, b in ends if type(a) is type(b) is Const]
+        if len(spans) < len(ends) or not reduction.operands or reduction.where is not TRUE:
+            return None
+        steps = math.prod(max(span.stop - span.start, 1) for span in spans)
+        if steps > _MOST_STEPS or steps * len(list(walk(reduction))) > _MOST_WRITTEN_NODES:
+            return None
+        state = reduction.init
+        for point in itertools.product(*spans):
+            at = {span.var: Const(n) for span, n in zip(reduction.ranges, point, strict=True)}
+            items = [substitute(source, at) for source in reduction.sources]
+            given = dict(
+                zip((*reduction.state, *reduction.operands), (*state, *items), strict=True)
+            )
+            state = tuple(substitute(step, given) for step in reduction.step)
+        return state
+
+    def rule(node: Node) -> Node | None:
+        written = results(node.reduction) if isinstance(node, Reduced) else None
+        return written[node.index] if written and isinstance(node, Reduced) else None
+
+    return rewrite_reads(program, rule)
 
 
 def written_size(stmt: Stmt) -> int:

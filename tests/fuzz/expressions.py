@@ -21,9 +21,10 @@ BINARY = [
     *(getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "pow")),
     *(getattr(operator, name) for name in ("and_", "or_", "xor", "lshift", "rshift")),
     *(getattr(operator, name) for name in ("lt", "le", "eq", "ne")),
-    *(te.minimum, te.maximum, te.truncdiv, te.truncmod),
+    *(te.minimum, te.maximum, te.truncdiv, te.truncmod, te.copysign),
 ]
 UNARY = [operator.neg, operator.invert, te.abs, te.floor, te.round, te.isnan, te.bit_length]
+UNARY += [te.popcount]
 ROUNDED_APART = (operator.mul, operator.pow)  # On floats, by fusing or by approximation.
 LITERALS = [0, 1, -1, 2, 3, 7, 8, 63, 64, 100, -128, 2**31, 0.5, True]
 LITERALS += [-(2**63), -(2**63) + 5, 2**61 + 1, 2**63 - 6, 2**63 - 1]  # Some wrap mid-vector.
@@ -87,8 +88,12 @@ class Formula:
             wild = typed().astype("int64")
             return rng.choice([wild % self.size, te.maximum(te.minimum(wild, self.size - 1), 0)])
 
+        if choice < 0.12:
+            return self.conversion(typed(), index)
         if choice < 0.5:
             op, a, b = rng.choice(BINARY), typed(), part()
+            if op is te.copysign:
+                a, b = (te.if_then_else(x != x, 0, x) for x in (a, typed()))
             result = op(*rng.sample([a, b], 2))
             return None if op in ROUNDED_APART and dtypes.is_float(result.dtype) else result
         if choice < 0.58:
@@ -105,7 +110,24 @@ class Formula:
             item = typed(k)
             exact = [] if dtypes.is_float(item.dtype) else [te.sum, te.prod]
             return rng.choice([te.max, te.min, *exact])(item, axis=k, where=where)
-        return te.fold(typed(), lambda s: typed(k, s).astype(s.dtype), axis=k, where=where)
+        until = rng.choice([None, lambda s: typed(k, s) > 2])
+        return te.fold(
+            typed(), lambda s: typed(k, s).astype(s.dtype), axis=k, where=where, until=until
+        )
+
+    def conversion(self, value, index):
+        """These also give values of narrow ranges, from which lanes are narrowed."""
+        rng, dtype = self.rng, self.rng.choice(dtypes.ALL)
+        match rng.randrange(5):
+            case 0:
+                return te.clamp(value, *sorted(rng.sample([-(2**15), -3, 0, 9, 255, 2**16], 2)))
+            case 1:
+                return te.saturate(value, dtype)
+            case 2:  # The sign and the payload of a NaN are not promised.
+                return None if dtypes.is_float(value.dtype) else te.reinterpret(value, dtype)
+            case 3:
+                return te.constant(awkward_values(rng, dtype, 32))[index() % 32]
+        return value.astype(rng.choice(["uint8", "int8"])).astype("int32") * rng.choice([1, 129])
 
 
 def check(seed):

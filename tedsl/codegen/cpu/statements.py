@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import inf, prod
 
+from tedsl.arith import polynomial
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.llvm.expressions import Expressions
+from tedsl.codegen.llvm.interleaving import HeldStores
 from tedsl.codegen.llvm.lanes import ALWAYS, Linear, Mask, is_uniform, materialize
 from tedsl.codegen.llvm.memory import Memory
 from tedsl.codegen.llvm.unit import Unit
@@ -38,6 +40,7 @@ from tedsl.ir import (
     Views,
     block,
     dtypes,
+    loads,
     new_var,
     walk,
 )
@@ -75,28 +78,70 @@ def _touches_memory(node: Node) -> bool:
     return node.reads or isinstance(node, Stmt | View)
 
 
+def _buffers_in(stmt: Stmt) -> list[Buffer]:
+    buffers: list[Buffer] = []
+    for node in walk(stmt, enter=_touches_memory):
+        if isinstance(node, Load | Allocate):
+            buffers.append(node.buffer)
+        elif isinstance(node, Invoke | View):
+            buffers += node.buffers if isinstance(node, Invoke) else [node.base]
+    return buffers
+
+
 class Statements(Expressions):
     """Emits statements. Wherever one runs, some lane is active."""
 
     def __init__(self, unit: Unit, b: Builder, report: Value) -> None:
         super().__init__(unit, b, report)
         self.outputs: tuple[Buffer, ...] = ()
-        self._stack_bytes = self._nests = self._depth = 0
+        self._stack_bytes = self._nests = self._depth = self._first_lane = 0
+        self._held = HeldStores()
 
     def run(self, stmt: Stmt) -> Recursive[Sequence[Value]]:
-        b = self.b
+        """Emit a statement. No strided store is held back across its start or its end."""
+        outer, self._held = self._held, HeldStores()
+        yield self._straight(stmt)
+        self._held.release()
+        self._held = outer
+        return ()
+
+    def _straight(self, stmt: Stmt) -> Recursive[None]:
+        """Emit the next statement of a stretch without branches."""
         match stmt:
-            case Store(targets, values):
-                operands = self.values_of(*values, *(target.indices[0] for target in targets))
-                for target, value, index in zip(
-                    targets, operands, operands[len(values) :], strict=False
-                ):
-                    value = self.arithmetic.to_memory(materialize(b, value), target.dtype)
-                    self.access(target.buffer, index).store(value)
+            case Store():
+                self._store(stmt)
             case Block(stmts):
                 yield self._block(stmts)
             case For(kind=LoopKind.VECTOR):
                 yield self._vector_loop(stmt)
+            case Allocate():
+                yield self._allocate(stmt)
+            case _:
+                if self._held:
+                    self._held.release(_buffers_in(stmt) if isinstance(stmt, For | If) else None)
+                yield self._other(stmt)
+
+    def _store(self, stmt: Store) -> None:
+        indices = [target.indices[0] for target in stmt.targets]
+        if self._held:
+            self._held.release([load.buffer for load in loads(*stmt.values, *indices)])
+        operands = self.values_of(*stmt.values, *indices)
+        for target, value, index in zip(
+            stmt.targets, operands, operands[-len(indices) :], strict=False
+        ):
+            value = self.arithmetic.to_memory(materialize(self.b, value), target.dtype)
+            access, (written,) = self.access(target.buffer, index), target.indices
+            if HeldStores.has_gaps(access) and not written.reads:
+                constant = polynomial(written).constant
+                key = (polynomial(written) - constant).expr(), self._first_lane
+                self._held.hold(target.buffer, access, value, key, constant)
+            else:
+                self._held.release([target.buffer])
+                access.store(value)
+
+    def _other(self, stmt: Stmt) -> Recursive[None]:
+        b = self.b
+        match stmt:
             case For():
                 yield self._for(stmt)
             case If():
@@ -108,8 +153,6 @@ class Statements(Expressions):
                 with self.scope():
                     self.bind(var, bound)
                     yield self.run(body)
-            case Allocate():
-                yield self._allocate(stmt)
             case Views(views, body):
                 with self.scope():
                     for view in views:
@@ -137,7 +180,6 @@ class Statements(Expressions):
                 b.emit(I64, f"atomicrmw add {address}, {elapsed} monotonic")
             case _:
                 raise AssertionError(f"a finalized program holds no {type(stmt).__name__}")
-        return ()
 
     def _call(self, name: str, *args: Value) -> None:
         status = self.b.call(name, I32, *args)
@@ -146,8 +188,9 @@ class Statements(Expressions):
     def _block(self, stmts: Sequence[Stmt]) -> Recursive[None]:
         if sum(isinstance(stmt, Invoke | Timed) for stmt in stmts) <= _CALLS_PER_FUNCTION:
             for stmt in stmts:
-                yield self.run(stmt)
+                yield self._straight(stmt)
             return
+        self._held.release()
         for start in range(0, len(stmts), _CALLS_PER_FUNCTION):
             yield self._run_apart(block(stmts[start : start + _CALLS_PER_FUNCTION]))
 
@@ -204,7 +247,8 @@ class Statements(Expressions):
                 base = const(I64, first)
                 self.lanes = lanes if lanes > 1 else 0
                 self.bind(loop.var, Linear(base, tuple(range(lanes))) if self.lanes else base)
-                yield self.run(loop.body)
+                self._first_lane = first
+                yield self._straight(loop.body)
             first += lanes
 
     def _parallel_loop(self, loop: For, start: Value, stop: Value) -> Recursive[None]:
@@ -222,13 +266,7 @@ class Statements(Expressions):
 
     def _outline(self, stmt: Stmt, extra: list[Var]) -> Recursive[tuple[str, list[Value]]]:
         """Emit `stmt` as a function of the values that it captures, and then of `extra`."""
-        buffers: list[Buffer] = []
-        for node in walk(stmt, enter=_touches_memory):
-            if isinstance(node, Load | Allocate):
-                buffers.append(node.buffer)
-            elif isinstance(node, Invoke | View):
-                buffers += node.buffers if isinstance(node, Invoke) else [node.base]
-        memories, free = {}, set(stmt.variables)
+        buffers, memories, free = _buffers_in(stmt), {}, set(stmt.variables)
         for buffer in buffers:
             if buffer in self.memories and buffer not in memories:
                 memories[buffer] = found = self.memories[buffer]
@@ -258,6 +296,9 @@ class Statements(Expressions):
         count = max(prod(max(size.known, 0) for size in shape), 1) if known else _MAX_BYTES
         size = count * dtypes.itemsize(buffer.dtype)
         limit = _STACK_BYTES_WITH_TILES if size <= _TILE_BYTES else _STACK_BYTES
+        on_stack = buffer not in self.outputs and self._stack_bytes + size <= limit
+        if not on_stack:
+            self._held.release()
         if buffer in self.outputs:
             # What the caller gave is a record to fill: the address of the result, and its shape.
             self.unit.late_outputs.add(buffer)
@@ -267,12 +308,13 @@ class Statements(Expressions):
                 b.store(value, record, place)
             self.memories[buffer] = Memory(pointer, element)
             yield self.run(stmt.body)
-        elif self._stack_bytes + size <= limit:
+        elif on_stack:
             self._stack_bytes += -(-size // 64) * 64
             pointer = b.alloca(element, count, align=64)
             self.memories[buffer] = Memory(pointer, element, count)
             b.call("llvm.lifetime.start.p0", VOID, pointer)
-            yield self.run(stmt.body)
+            yield self._straight(stmt.body)
+            self._held.release([buffer])
             b.call("llvm.lifetime.end.p0", VOID, pointer)
         else:
             b.module.add("tedsl_acquire", "declare noalias align 64 ptr @tedsl_acquire(i64)")

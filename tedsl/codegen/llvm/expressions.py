@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from tedsl.arith import Facts, exact
+from tedsl.codegen.llvm import division
 from tedsl.codegen.llvm.constants import constant_address
 from tedsl.codegen.llvm.control import Branch, Control, cannot_wrap, is_index
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.llvm.lanes import ALWAYS, Lanes, Linear, Mask, is_uniform, linear_op, materialize
-from tedsl.codegen.llvm.memory import Access, Memory
+from tedsl.codegen.llvm.memory import Access, Memory, records_of
 from tedsl.codegen.llvm.plan import Plan
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import (
@@ -40,6 +42,10 @@ def _given(values: Sequence[Lanes]) -> Recursive[Sequence[Lanes]]:
     """A branch that computes nothing."""
     yield from ()
     return values
+
+
+def _is_fixed(node: Node) -> bool:
+    return not node.reads and all(var.kind == "size" for var in node.variables)
 
 
 class Expressions(Control):
@@ -104,7 +110,10 @@ class Expressions(Control):
             case Const(value, dtype):
                 return const(IN_REGISTER[dtype], value)
             case Load(buffer):
-                return arithmetic.from_memory(self.access(buffer, *operands).load(), buffer.dtype)
+                access = self.access(buffer, *operands)
+                if isinstance(access.index, Linear):
+                    access.records = records_of(node)
+                return arithmetic.from_memory(access.load(), buffer.dtype)
             case Reduced(_, index):
                 return operands[0][index]
             case Binary(op) if node.dtype == "int64":
@@ -118,6 +127,8 @@ class Expressions(Control):
                     return self.compare_indices(op, *operands)
         operands = [materialize(b, operand) for operand in operands]
         match node:
+            case Binary("floordiv" | "mod" as op) if self._divides_by_size(node):
+                return division.divide(b, op, *operands)
             case Binary(op):
                 return arithmetic.binary(op, node.dtype, *operands)
             case Compare(op, x):
@@ -146,6 +157,13 @@ class Expressions(Control):
         return (
             part if node.op == "mod" else b.op("add", divide("floordiv", "int64", x.base, y), part)
         )
+
+    def _divides_by_size(self, node: Binary) -> bool:
+        """Whether many numbers are divided by one, which no loop changes."""
+        size = node.b
+        if node.dtype != "int64" or not (size.variables and _is_fixed(size)) or _is_fixed(node.a):
+            return False
+        return cannot_wrap(node.a) or Facts().nonnegative(exact(size))
 
     def _select(self, plan: Plan, node: Select) -> Recursive[Lanes]:
         b, condition = self.b, self.values[node.condition]

@@ -1,14 +1,22 @@
 """Loads and stores, each in the cheapest form that touches only what the active lanes may touch."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeVar, cast
 
+from tedsl.arith import polynomial
+from tedsl.codegen.llvm import partial, shuffles
 from tedsl.codegen.llvm.lanes import Lanes, Linear, Mask, is_uniform, materialize
+from tedsl.ir import Load
 from tedsl.ir.stmt import CACHE_LINE
 from tedsl.llvm.builder import I1, I32, I64, VOID, Builder, Type, Value, const
 from tedsl.target.cpu import Cpu
 
 T = TypeVar("T", Value, None)
+_LARGEST_STRIDE, _MOST_REPEATS = 8, 8
 
 
 class Memory(NamedTuple):
@@ -23,12 +31,37 @@ def _power_of_two_above(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
+def _clusters(offsets: Sequence[int]) -> list[list[int]]:
+    """The distinct offsets in order, cut wherever they jump."""
+    clusters: list[list[int]] = []
+    for offset in sorted(set(offsets)):
+        if not clusters or offset - clusters[-1][-1] > _LARGEST_STRIDE:
+            clusters.append([])
+        clusters[-1].append(offset)
+    return clusters
+
+
+class Records(NamedTuple):
+    """A buffer is whole records of `length` elements, and each lane is at `field` of one."""
+
+    length: int = 1
+    field: int = 0
+
+
+def records_of(load: Load) -> Records:
+    """Of `pixels[3 * i + 1]`, in a buffer of `3 * n` elements: field 1 of records of 3."""
+    index = polynomial(load.indices[0])
+    size = math.prod(math.gcd(*polynomial(x).terms.values()) for x in load.buffer.shape)
+    length = math.gcd(size, *(index - index.constant).terms.values()) or 1
+    return Records(length, index.constant % length)
+
+
 class Access:
     """One access to `memory[index]` by the lanes of `mask`, or by all if there is none."""
 
     def __init__(self, b: Builder, cpu: Cpu, memory: Memory, index: Lanes, mask: Mask | None):
         self.b, self.cpu, self.memory, self.index, self.mask = b, cpu, memory, index, mask
-        self.element = memory.element
+        self.element, self.records = memory.element, Records()
         needs = "avx" if self.element.bits >= 32 else "avx512bw"
         self.has_masked_moves = needs in cpu.features
 
@@ -43,10 +76,10 @@ class Access:
             return self._gather()
         if mask is None or self._is_private():
             return self._load_all(index)
+        if self._is_dense(index) and max(Counter(index.offsets).values()) <= _MOST_REPEATS:
+            return self._load_masked(index, mask.lanes)
         if not self.has_masked_moves:
             return self._unless_full(lambda: self._load_all(index), self._gather)
-        if self._is_dense(index) and len(set(index.offsets)) == len(index.offsets):
-            return self._load_masked(index, mask.lanes)
         return self._gather()
 
     def store(self, value: Value) -> None:
@@ -61,18 +94,18 @@ class Access:
         elif self._is_private() and self._is_contiguous(index):
             # Plain loads and stores let an accumulator live in registers.
             self._store_all(index, b.select(mask.lanes, value, self._load_all(index)))
-        elif not self.has_masked_moves:
-            self._unless_full(lambda: self._store_all(index, value), lambda: self._scatter(value))
-        elif not self._is_contiguous(index):
-            self._scatter(value)
-        elif "avx512f" in self.cpu.features or not mask.lanes.text.startswith("%"):
+        elif self._stores_under_a_mask(index):
             self._store_masked(index, value, mask.lanes)
-        else:
+        elif self._is_contiguous(index):
             # Before AVX-512, a masked store may take as long as a dozen plain ones.
             self._unless_full(
                 lambda: self._store_all(index, value),
                 lambda: self._store_masked(index, value, mask.lanes),
             )
+        elif self.has_masked_moves:
+            self._scatter(value)
+        else:
+            self._unless_full(lambda: self._store_all(index, value), lambda: self._scatter(value))
 
     def prefetch(self) -> None:
         b, index = self.b, self.index
@@ -111,11 +144,18 @@ class Access:
         """Whether loading the whole span and shuffling beats loading lane by lane."""
         span, lanes = max(index.offsets) - min(index.offsets) + 1, len(index.offsets)
         registers = span * self.element.bits / (8 * self.cpu.vector_bytes)
-        return not index.scale and span <= 8 * lanes and 2 * registers <= lanes
+        return not index.scale and span <= _LARGEST_STRIDE * lanes and 2 * registers <= lanes
+
+    def _stores_under_a_mask(self, index: Linear) -> bool:
+        """Whether a shuffle and a masked store is cheap, even where the lanes leave gaps."""
+        distinct = len(set(index.offsets)) == len(index.offsets)
+        cheap = self.has_masked_moves and "avx512f" in self.cpu.features
+        return cheap and (self._is_contiguous(index) or (distinct and self._is_dense(index)))
 
     def _needs_padding(self, index: Linear) -> bool:
         """Whether there is an odd number of lanes, which one masked instruction can move."""
-        odd = len(index.offsets).bit_count() > 1
+        lanes = len(index.offsets)
+        odd = lanes.bit_count() > 1 and lanes * self.element.bits < 8 * self.cpu.vector_bytes
         return odd and self.has_masked_moves and not self.memory.private
 
     def _load_all(self, index: Linear) -> Value:
@@ -127,13 +167,20 @@ class Access:
             whole = b.load(self.element.vector(lanes), self._lane_address(index, low))
             return self._pick(whole, picks)
         if self._is_column_of_tile(index):
-            return self._load_column(index)
+            type = self.element.vector(lanes)
+            rows = [b.load(type, self.memory.pointer, offset) for offset in index.offsets]
+            return shuffles.column_of(b, rows, int(index.base.known or 0))
         if not self._is_dense(index):
-            result = const(self.element.vector(lanes), 0)
-            for lane, offset in enumerate(index.offsets):
-                element = b.load(self.element, self._lane_address(index, offset))
-                result = b.insert(result, element, lane)
-            return result
+            clusters = [] if index.scale else _clusters(index.offsets)
+            if 1 < len(clusters) <= lanes // 4:
+                return self._load_in_clusters(index, clusters)
+            return self._load_lane_by_lane(index)
+        stride = math.gcd(*picks)
+        if stride > 1 and self.records.length % stride == 0 and lanes.bit_count() == 1:
+            # The fields of interleaved records are shuffles of one load, which they share.
+            field, type = self.records.field % stride, self.element.vector(max(picks) + stride)
+            whole = b.load(type, self._lane_address(index, low - field))
+            return b.shuffle(whole, [pick + field for pick in picks])
         # Two loads, which overlap rather than pass the last element that is needed.
         span = max(picks) + 1
         width = 1 << (span.bit_length() - 1)
@@ -149,32 +196,25 @@ class Access:
         whole = self.memory.private == lanes * lanes and lanes.bit_count() == 1
         return square and whole and fills_registers and self._is_private()
 
-    def _load_column(self, index: Linear) -> Value:
-        """Halve the rows again and again, keeping the even or the odd elements of each pair.
+    def _load_in_clusters(self, index: Linear, clusters: list[list[int]]) -> Value:
+        parts = [self._load_all(Linear(index.base, tuple(cluster))) for cluster in clusters]
+        loaded = [offset for cluster in clusters for offset in cluster]
+        return shuffles.from_several(self.b, parts, [loaded.index(x) for x in index.offsets])
 
-        Each shuffle is one instruction, since it either stays within 128-bit groups or moves
-        whole groups. The columns of a tile share most shuffles, which LLVM finds.
-        """
-        b, lanes, column = self.b, len(index.offsets), int(index.base.known or 0)
-        type, group = self.element.vector(lanes), 128 // self.element.bits
-        rows = [b.load(type, self.memory.pointer, offset) for offset in index.offsets]
-        while len(rows) > 1:
-            unit, span = (1, group) if len(rows) * group > lanes else (group, lanes)
-            picks = [
-                side + start + place + n
-                for start in range(0, lanes, span)
-                for side in (0, lanes)
-                for place in range(column % 2 * unit, span, 2 * unit)
-                for n in range(unit)
-            ]
-            rows = [b.shuffle(rows[n], picks, rows[n + 1]) for n in range(0, len(rows), 2)]
-            column //= 2
-        return rows[0]
+    def _load_lane_by_lane(self, index: Linear) -> Value:
+        result = const(self.element.vector(len(index.offsets)), 0)
+        for lane, offset in enumerate(index.offsets):
+            element = self.b.load(self.element, self._lane_address(index, offset))
+            result = self.b.insert(result, element, lane)
+        return result
 
     def _store_all(self, index: Linear, value: Value) -> None:
         b, lanes = self.b, len(index.offsets)
         value = b.splat(value, lanes)
-        if not self._is_contiguous(index):
+        contiguous = self._is_contiguous(index)
+        if not contiguous and self._stores_under_a_mask(index) and not self.memory.private:
+            self._store_masked(index, value, const(I1.vector(lanes), True))
+        elif not contiguous:
             for lane, offset in enumerate(index.offsets):
                 b.store(b.extract(value, lane), self._lane_address(index, offset))
         elif self._needs_padding(index) and "avx512f" in self.cpu.features:
@@ -185,20 +225,28 @@ class Access:
             )
 
     def _load_masked(self, index: Linear, mask: Value) -> Value:
-        low = min(index.offsets)
+        b, low = self.b, min(index.offsets)
         type = self.element.vector(_power_of_two_above(max(index.offsets) - low + 1))
-        operands = self._lane_address(index, low), self._spread(index, mask, type.lanes)
-        whole = self.b.call(f"llvm.masked.load.{type.suffix}.p0", type, *operands, const(type, 0))
+        address, mask = self._lane_address(index, low), self._spread(index, mask, type.lanes)
+        if self.has_masked_moves:
+            whole = b.call(
+                f"llvm.masked.load.{type.suffix}.p0", type, address, mask, const(type, 0)
+            )
+        else:
+            whole = partial.load(b, type, address, mask)
         return self._pick(whole, [offset - low for offset in index.offsets])
 
     def _store_masked(self, index: Linear, value: Value, mask: Value) -> None:
-        width = _power_of_two_above(len(index.offsets))
+        width = _power_of_two_above(max(index.offsets) - min(index.offsets) + 1)
         value = self._spread(index, self.b.splat(value, len(index.offsets)), width)
         address, mask = (
             self._lane_address(index, min(index.offsets)),
             self._spread(index, mask, width),
         )
-        self.b.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, mask)
+        if self.has_masked_moves:
+            self.b.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, mask)
+        else:
+            partial.store(self.b, value, address, mask)
 
     def _pick(self, value: Value, picks: Sequence[int]) -> Value:
         if picks == list(range(value.type.lanes)):
@@ -206,10 +254,16 @@ class Access:
         return self.b.shuffle(value, picks, const(value.type, 0))
 
     def _spread(self, index: Linear, value: Value, width: int) -> Value:
-        """The lanes of `value` where they lie in memory, with zeros between and after them."""
+        """The lanes of `value` where they lie in memory, with zeros between and after them.
+
+        Only lanes of a mask may share a place, which is then active if any of them is.
+        """
         low, zero = min(index.offsets), len(index.offsets)
-        lane_at = {offset - low: lane for lane, offset in enumerate(index.offsets)}
-        return self._pick(value, [lane_at.get(place, zero) for place in range(width)])
+        lanes_at: list[list[int]] = [[] for _ in range(width)]
+        for lane, offset in enumerate(index.offsets):
+            lanes_at[offset - low].append(lane)
+        layers = (self._pick(value, list(x)) for x in zip_longest(*lanes_at, fillvalue=zero))
+        return reduce(lambda x, y: self.b.op("or", x, y), layers)
 
     def _scattered(self, lanes: int = 0) -> tuple[Value, Value]:
         """An address and a mask bit for each lane."""
@@ -217,24 +271,34 @@ class Access:
         return addresses, self.mask.lanes if self.mask else const(addresses.type.of(I1), True)
 
     def _gather(self) -> Value:
+        if self.mask and not (self.element.bits >= 32 and "avx2" in self.cpu.features):
+            indices = materialize(self.b, self.index)
+            return partial.gather(
+                self.b, self.element, self.memory.pointer, indices, self.mask.lanes
+            )
         addresses, mask = self._scattered()
         type = addresses.type.of(self.element)
         name = f"llvm.masked.gather.{type.suffix}.{addresses.type.suffix}"
         return self.b.call(name, type, addresses, mask, const(type, 0))
 
     def _scatter(self, value: Value) -> None:
+        if self.mask and not (self.element.bits >= 32 and "avx512f" in self.cpu.features):
+            lanes = self.mask.lanes
+            indices, value = (materialize(self.b, x, lanes.type.lanes) for x in (self.index, value))
+            partial.scatter(self.b, value, self.memory.pointer, indices, lanes)
+            return
         addresses, mask = self._scattered(value.type.lanes)
         value = self.b.splat(value, addresses.type.lanes)
         name = f"llvm.masked.scatter.{value.type.suffix}.{addresses.type.suffix}"
         self.b.call(name, VOID, value, addresses, mask)
 
-    def _unless_full(self, full: Callable[[], T], partial: Callable[[], T]) -> T:
+    def _unless_full(self, full: Callable[[], T], some: Callable[[], T]) -> T:
         """Where a mask is costly, first see whether all lanes are active."""
         assert self.mask
         b = self.b
         labels, after, results = (b.label("partial"), b.label("full")), b.label("after"), []
         b.branch(b.any(b.op("xor", self.mask.lanes, True)), *labels)
-        for label, emit in zip(labels, (partial, full), strict=True):
+        for label, emit in zip(labels, (some, full), strict=True):
             b.start(label)
             results.append((emit(), b.block))
             b.jump(after)
