@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 
+import ml_dtypes  # noqa: F401  (With it, tests can give NumPy the name of every dtype.)
 import pytest
 
 

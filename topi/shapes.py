@@ -71,8 +71,8 @@ def check_broadcasts(shape: Sequence[Any], to: Sequence[Any], role: str) -> None
 
 
 def accumulator(dtype: str) -> str:
-    """The dtype in which to add up values of `dtype`: float16 would lose most of a long sum."""
-    return "float32" if dtype == "float16" else dtype
+    """The dtype in which to add up values of `dtype`: a narrow float would lose a long sum."""
+    return dtypes.computed_in(dtype)
 
 
 def sum_dtype(dtype: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tedsl.arrays import BFLOAT16, numpy_dtype, standard
 from tedsl.errors import ArgumentError, FileError
 
 Arrays = dict[str, np.ndarray]
@@ -15,11 +16,18 @@ def _read(path: str) -> np.ndarray | Arrays:
     try:
         with open(path, "rb") as file:
             loaded = np.load(file)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return _typed(loaded)
+            return {name: _typed(array) for name, array in loaded.items()}
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
         raise FileError(f"{path} is not a .npy or .npz file of numbers, or is cut short") from None
+
+
+def _typed(array: np.ndarray) -> np.ndarray:
+    """NumPy saves bfloat16 as pairs of bytes with no name."""
+    return array.view(numpy_dtype(BFLOAT16)) if array.dtype == "V2" else array
 
 
 def read_inputs(words: Sequence[str], names: Sequence[str]) -> Arrays:
@@ -58,6 +66,7 @@ def check_destination(path: Path, is_one_array: bool) -> None:
 
 
 def save_outputs(path: Path, outputs: Arrays) -> None:
+    outputs = {name: standard(array) for name, array in outputs.items()}
     try:
         if path.suffix.lower() == ".npy":
             with path.open("wb") as file:

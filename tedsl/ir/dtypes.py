@@ -1,10 +1,12 @@
 """Element types. A dtype is its NumPy name, as a plain string, and one row of `TABLE`."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tedsl.arrays import numpy_dtype
 from tedsl.errors import DTypeError
 
 
@@ -30,6 +32,7 @@ TABLE = {
     "uint32": DType("unsigned", 4),
     "uint64": DType("unsigned", 8),
     "float16": DType("float", 2, fraction=10, computed_in="float32"),
+    "bfloat16": DType("float", 2, fraction=7, computed_in="float32"),
     "float32": DType("float", 4, fraction=23),
     "float64": DType("float", 8, fraction=52),
 }
@@ -49,6 +52,7 @@ _LIMITS = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in 
 def canonical(dtype: DTypeLike | None) -> str:
     """The name of a dtype given as a string, a NumPy dtype or a scalar type."""
     if isinstance(dtype, str) and dtype in TABLE:
+        numpy_dtype(dtype)  # From here on, NumPy is given the name.
         return str(dtype)
     try:
         name = None if dtype is None else np.dtype(dtype).name
@@ -84,6 +88,13 @@ def itemsize(dtype: str) -> int:
 def limits(dtype: str) -> tuple[int, int]:
     """The lowest and highest value of an integer or bool dtype."""
     return (0, 1) if dtype == BOOL else _LIMITS[dtype]
+
+
+def largest(dtype: str) -> float:
+    """The highest finite value of a float dtype."""
+    row = TABLE[dtype]
+    exponent_bits = 8 * row.itemsize - 1 - row.fraction
+    return math.ldexp(2 - 2.0**-row.fraction, 2 ** (exponent_bits - 1) - 1)
 
 
 def promote(*dtypes: str) -> str:

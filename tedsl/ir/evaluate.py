@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tedsl.arrays import holds_floats, numpy_dtype
 from tedsl.ir import dtypes
 from tedsl.ir.expr import Binary, Cast, Compare, Const, Expr, Reinterpret, Unary
 
 
 def _truncdiv(a: Any, b: Any) -> Any:
-    if a.dtype.kind == "f":
+    if holds_floats(a):
         return np.trunc(a / b)
     return np.floor_divide(a - np.fmod(a, b), b)
 
@@ -81,7 +82,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {
     "trunc": np.trunc,
     "round": np.rint,
     "sqrt": np.sqrt,
-    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "rsqrt": lambda a: np.reciprocal(np.sqrt(a)),
     "copysign": np.copysign,
     **_ELEMENTARY,
 }
@@ -92,7 +93,7 @@ APPROXIMATE = frozenset(_ELEMENTARY)
 
 def convert(value: Any, dtype: str) -> Any:
     """A NumPy scalar as `Cast` converts it."""
-    if value.dtype.kind == "f" and dtypes.is_integer(dtype):
+    if holds_floats(value) and dtypes.is_integer(dtype):
         wide = "uint64" if dtype == "uint64" and value >= 0 else "int64"
         low, high = dtypes.limits(wide)
         value = np.dtype(wide).type(
@@ -102,7 +103,7 @@ def convert(value: Any, dtype: str) -> Any:
 
 
 def as_scalar(constant: Const) -> Any:
-    return np.dtype(constant.dtype).type(constant.value)
+    return numpy_dtype(constant.dtype).type(constant.value)
 
 
 def fold(expr: Expr) -> Expr:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from tedsl.arrays import numpy_dtype, standard
 from tedsl.ir import dtypes
 from tedsl.ir.expr import (
     TRUE,
@@ -150,7 +151,7 @@ class _Printer:
             case _ if expr in self.named:
                 return self.named[expr], _ATOM
             case Const(value, dtype):
-                text = str(np.dtype(dtype).type(value))
+                text = str(standard(np.array(value, numpy_dtype(dtype)))[()])
                 return text, _SIGN if text.startswith("-") else _ATOM
             case Var():
                 return self.name(expr), _ATOM

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tedsl import ir
+from tedsl.arrays import numpy_dtype
 from tedsl.errors import FileError
 from tedsl.ir import table
 from tedsl.ir.expr import Buffer, Contents, new_var
@@ -63,7 +64,7 @@ def from_json(text: bytes, constants: Mapping[str, memoryview] | None = None) ->
     def make(kind: str, fields: list[Any]) -> object:
         if kind == "LargeContents":
             assert constants
-            return Contents(np.frombuffer(constants[fields[0]], fields[1]))
+            return Contents(np.frombuffer(constants[fields[0]], numpy_dtype(fields[1])))
         constructor = new_var if kind == "Var" else getattr(ir, kind, None)
         if constructor is None:
             raise FileError(f"this program holds a {kind}, which is new; upgrade tedsl")

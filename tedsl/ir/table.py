@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tedsl.arrays import numpy_dtype
 from tedsl.ir.expr import Var
 from tedsl.ir.node import Node
 from tedsl.ir.stmt import LoopKind
@@ -119,5 +120,5 @@ class Reader:
             case {"items": pairs}:
                 return dict(self.decode(pairs))
             case {"array": content, "dtype": dtype, "shape": shape}:
-                return np.frombuffer(base64.b64decode(content), dtype).reshape(shape)
+                return np.frombuffer(base64.b64decode(content), numpy_dtype(dtype)).reshape(shape)
         return field

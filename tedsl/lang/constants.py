@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tedsl.arrays import from_dlpack
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.ir import Contents, dtypes
 from tedsl.lang.sizes import as_shape, check_name
@@ -34,8 +35,10 @@ def constant(array: ArrayLike, name: str = "constant") -> Tensor:
 
 def _as_array(array: ArrayLike, name: str) -> np.ndarray:
     try:
+        if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray | Tensor):
+            array = from_dlpack(array)
         values = None if isinstance(array, Tensor) else np.asarray(array)
-    except (TypeError, ValueError):
+    except (BufferError, RuntimeError, TypeError, ValueError):
         values = None
     if values is None or values.dtype.kind in "OSU":
         raise DTypeError(f"{name} needs an array of numbers, but got a {type(array).__name__}")

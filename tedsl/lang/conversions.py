@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from tedsl.errors import DTypeError
@@ -57,9 +56,7 @@ def saturate(x: Any, dtype: DTypeLike) -> Any:
 def _ends(dtype: str) -> tuple[float, float]:
     if not dtypes.is_float(dtype):
         return dtypes.limits(dtype)
-    infinity = np.array(np.inf, dtype).view(f"u{dtypes.itemsize(dtype)}")
-    largest = float((infinity - 1).view(dtype))
-    return -largest, largest
+    return -dtypes.largest(dtype), dtypes.largest(dtype)
 
 
 def _saturate(x: Value, dtype: str) -> Value:

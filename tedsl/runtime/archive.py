@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 import tedsl
+from tedsl.arrays import numpy_dtype
 from tedsl.errors import DTypeError, FileError
 from tedsl.runtime.mapped import streamed
 
@@ -107,7 +108,7 @@ def read(source: Any) -> Any:
             case {"at": start, "bytes": count}:
                 return bytes(blobs[start : start + count])
             case {"at": start, "dtype": dtype, "shape": shape}:
-                return np.ndarray(shape, dtype, blobs, start)
+                return np.ndarray(shape, numpy_dtype(dtype), blobs, start)
         return entry
 
     return json.loads(bytes(index), object_hook=fetch)

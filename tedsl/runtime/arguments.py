@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tedsl.arrays import from_dlpack, holds_floats
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.runtime.signature import Param, Signature
 
@@ -20,8 +21,8 @@ def _kind_of(value: Any) -> str:
 def as_slot(param: Param, value: Any, where: str) -> int:
     """The bits that stand for a size or scalar in its slot."""
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
-        value = value.item() if value.dtype.kind in "biuf" else value
-    if param.dtype.startswith("float"):
+        value = value.item() if value.dtype.kind in "biu" or holds_floats(value) else value
+    if param.is_float:
         if not isinstance(value, Real):
             raise DTypeError(f"{where} must be a real number, but got {_kind_of(value)}")
         try:
@@ -59,7 +60,7 @@ def as_array(param: Param, value: Any, where: str) -> np.ndarray:
         # A Python number is weak, as in NumPy.
         bits = np.uint64(as_slot(param, value, where) % 2**64)
         with np.errstate(over="ignore"):
-            wide = bits.view("float64") if param.dtype.startswith("float") else bits
+            wide = bits.view("float64") if param.is_float else bits
             array = np.asarray(wide).astype(param.dtype)
     else:
         raise DTypeError(
@@ -94,7 +95,7 @@ def _from_dlpack(value: Any, where: str) -> np.ndarray:
     if getattr(value, "is_neg", bool)():
         raise DTypeError(f"{where} is a lazily negated tensor; pass its .resolve_neg()")
     try:
-        return np.from_dlpack(value)
+        return from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise DTypeError(f"{where} cannot be used as an array on the CPU: {error}") from error
 

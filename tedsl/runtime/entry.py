@@ -60,7 +60,7 @@ def _param_row(param: Param, extents: int) -> ParamRow:
             rank=len(param.shape),
             extents=extents,
         )
-    if param.dtype.startswith("float"):
+    if param.is_float:
         return ParamRow(Role.FLOAT, id(float), param.slot)
     low, high = param.limits
     python_type = bool if param.dtype == "bool" else int

@@ -103,7 +103,8 @@ class _Entry:
         b.store(self.get(Array, array, "shape"), self.shapes, position)
         number = b.resize(self.get(DType, dtype, "number"), I64)
         bit = b.op("lshr", self.get(ParamRow, param, "numbers"), b.intrinsic("umin", number, 63))
-        self.require(b.resize(bit, I1))
+        same = b.compare("eq", dtype, self.get(ParamRow, param, "dtype"))  # bfloat16 has no bit.
+        self.require(b.op("or", b.resize(bit, I1), same))
         self.require(b.compare("ne", self.get(DType, dtype, "byte_order"), ord(">")))
         flags, wanted = (
             b.resize(self.get(Array, array, "flags"), I64),

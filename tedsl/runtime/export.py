@@ -18,7 +18,8 @@ from tedsl.runtime.archive import as_path, write_atomically
 from tedsl.runtime.arguments import spell_shape
 from tedsl.runtime.signature import SIZE_LIMIT, Param, Signature
 
-_C_TYPES = {"bool": "bool", "float16": "uint16_t", "float32": "float", "float64": "double"}
+_C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
+_C_TYPES |= dict.fromkeys(["float16", "bfloat16"], "uint16_t")
 _BAD_SIZE = "a size is negative, too large, or not of the form that the shapes need"
 
 

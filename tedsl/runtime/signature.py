@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from tedsl import errors
+from tedsl.arrays import numpy_dtype
 
 SIZE_LIMIT = 2**48
 
@@ -23,6 +24,13 @@ class Param:
     """Where a size or scalar is put."""
     shape: Sequence[int] = ()
     """An array's extents. One that is not constant is written as `~slot`."""
+
+    def __post_init__(self) -> None:
+        numpy_dtype(self.dtype)  # From here on, NumPy is given the name.
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
 
     @property
     def is_array(self) -> bool:

@@ -55,9 +55,8 @@ class Target(ABC):
         """Whether its code may round a product and a sum once."""
 
     def lanes(self, dtype: str) -> int:
-        """How many values one register holds. Arithmetic on float16 is done in float32."""
-        dtype = dtypes.canonical(dtype)
-        return self.vector_bytes // dtypes.itemsize("float32" if dtype == "float16" else dtype)
+        """How many values one register holds. Narrow floats are held as float32."""
+        return self.vector_bytes // dtypes.itemsize(dtypes.computed_in(dtypes.canonical(dtype)))
 
     @property
     def costs(self) -> Costs:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tedsl.arrays import BFLOAT16, from_dlpack, holds_floats, standard
 from tedsl.errors import ArgumentError
 
-# Loose enough for a long sum in another order, or for Winograd's convolution. By bytes.
-_TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-9}
+# Loose enough for a long sum in another order, or for Winograd's convolution.
+_TOLERANCES = {"bfloat16": 6e-2, "float16": 2e-2, "float32": 2e-4, "float64": 1e-9}
 
 
 def arrays_in(result: Any) -> list[np.ndarray]:
@@ -17,6 +18,8 @@ def arrays_in(result: Any) -> list[np.ndarray]:
         result = list(result.values())
     if isinstance(result, tuple | list):
         return [array for part in result for array in arrays_in(part)]
+    if not isinstance(result, np.ndarray) and str(getattr(result, "dtype", "")).endswith(BFLOAT16):
+        result = from_dlpack(result) if hasattr(result, "__dlpack__") else result
     return [] if result is None else [np.asarray(result).copy()]
 
 
@@ -46,10 +49,11 @@ def difference(found: Any, expected: Any, tolerance: float | None = None) -> str
 
 
 def _close(a: np.ndarray, b: np.ndarray, tolerance: float | None) -> np.ndarray:
-    widths = [min(x.dtype.itemsize, 8) for x in (a, b) if x.dtype.kind == "f"]
-    if not widths or not {a.dtype.kind, b.dtype.kind} <= set("biufc"):
+    usual = [_TOLERANCES.get(x.dtype.name, 1e-9) for x in (a, b) if holds_floats(x)]
+    a, b = standard(a), standard(b)
+    if not usual or not {a.dtype.kind, b.dtype.kind} <= set("biufc"):
         return np.asarray(a == b)
-    tolerance = _TOLERANCES[min(widths)] if tolerance is None else tolerance
+    tolerance = max(usual) if tolerance is None else tolerance
     # A median, since a mean would let a few huge values excuse all the others.
     sample = np.abs(b.ravel()[:: b.size // 4099 + 1].astype("float64"))
     sample = sample[np.isfinite(sample) & (sample > 0)]

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from tedsl.arrays import from_dlpack
 from tedsl.errors import DTypeError
 from tedsl.lang import Value
 from tedsl.lang.numpy_syntax import NumPySyntax
@@ -18,7 +19,7 @@ def as_array(value: object) -> np.ndarray | None:
     if isinstance(value, type) or not hasattr(value, "__dlpack__"):
         return None
     try:
-        return np.from_dlpack(value)
+        return from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise DTypeError(f"cannot use this {type(value).__name__} as an array: {error}") from None
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tedsl import ir, te
+from tedsl.arrays import holds_floats
 from tedsl.driver import build
 from tedsl.lang import Output, Tensor, Value, serialize
 from tedsl.runtime import Kernel
@@ -43,7 +44,7 @@ class Problem:
         if any(param.kind == "late output" for param in kernel.signature.params):
             return partial(kernel, *self.inputs)
         for array, right in zip(self._buffers, self.expected, strict=True):
-            array[...] = np.nan if array.dtype.kind == "f" else ~right
+            array[...] = np.nan if holds_floats(array) else ~right
         return partial(kernel, *self.inputs, *self._buffers)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Every operation and cast against NumPy, on each dtype's awkward values."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,7 +19,7 @@ def awkward(dtype):
     if dtype == "bool":
         return np.array([False, True])
     if dtypes.is_float(dtype):
-        info = np.finfo(dtype)
+        info = ml_dtypes.finfo(dtype)
         sizes = [0, 0.3, 0.5, 1, 1.5, 2.5, 7, 300.7, 2.0**23 + 1, 2.0**31, 2.0**52 + 1, 2.0**63]
         sizes += [info.max, info.smallest_subnormal, np.inf, np.nan]
         with np.errstate(over="ignore"):
@@ -107,8 +108,32 @@ def test_float16_rounds_once_at_every_tie(target):
             assert_array_equal(result, near.astype("float16"))
 
 
-def test_float16_rounds_after_each_operation():
-    a, b, c = np.random.default_rng(0).normal(size=(3, 1000)).astype("float16")
+@pytest.mark.parametrize("target", TARGETS)
+def test_bfloat16_rounds_once_at_every_tie(target):
+    bits = np.arange(0x7F7F, dtype="uint32")
+    below, above = (((bits + n) << 16).view("float32").astype("float64") for n in (0, 1))
+    even = np.where(bits % 2, above, below)
+    for dtype in ("float32", "float64", "int32", "uint32", "int64", "uint64"):
+        is_float = dtypes.is_float(dtype)
+        kept = slice(None) if is_float else (below >= 512) & (above < dtypes.limits(dtype)[1])
+        ties = ((below + above) / 2)[kept].astype(dtype)
+        near = [np.nextafter(ties, x) for x in (0, np.inf)] if is_float else [ties - 1, ties + 1]
+        values = np.concatenate([ties, *near])
+        wanted = np.concatenate([even[kept], below[kept], above[kept]])
+        if dtype not in dtypes.UNSIGNED:
+            values, wanted = np.append(values, -values), np.append(wanted, -wanted)
+        (result,) = compute([values], lambda x: [Cast(x, "bfloat16")], target)
+        assert_array_equal(result.astype("float64"), wanted, err_msg=dtype)
+
+
+def test_a_nan_with_any_digits_stays_one_in_bfloat16():
+    nans = np.array([0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF], "uint32").view("float32")
+    assert np.isnan(compute([nans], lambda x: [Cast(x, "bfloat16")])[0]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_floats_round_after_each_operation(dtype):
+    a, b, c = np.random.default_rng(0).normal(size=(3, 1000)).astype(dtype)
     assert_array_equal(compute([a, b, c], lambda x, y, z: [x * y + z])[0], a * b + c)
 
 
@@ -116,8 +141,9 @@ def test_float16_rounds_after_each_operation():
 def test_approximate_functions_reach_the_vector_maths(dtype):
     a = np.linspace(0.1, 4, 21).astype(dtype)
     exp, power = compute([a], lambda x: [Unary("exp", x), Binary("pow", x, Const(1.5, dtype))])
-    assert_allclose(exp, np.exp(a), rtol=4 * np.finfo(dtype).eps)
-    assert_allclose(power, a**1.5, rtol=4 * np.finfo(dtype).eps)
+    a, rtol = a.astype(float), 4 * float(ml_dtypes.finfo(dtype).eps)
+    assert_allclose(exp.astype(float), np.exp(a), rtol)
+    assert_allclose(power.astype(float), a**1.5, rtol)
 
 
 def test_bit_length_counts_binary_digits():

@@ -9,6 +9,7 @@ import faulthandler
 import operator
 import random
 
+import ml_dtypes  # noqa: F401  (It gives NumPy bfloat16.)
 import numpy as np
 
 import tedsl

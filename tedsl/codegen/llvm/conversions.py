@@ -1,7 +1,7 @@
 """How each dtype is held in registers and in memory, and casts between dtypes.
 
-A bool is a bit in a register and a byte in memory. A float16 is a float32 in a register, always
-rounded to a value that float16 holds, and sixteen bits in memory.
+A bool is a bit in a register and a byte in memory. A float16 or bfloat16 is a float32 in a
+register, always rounded to a value that its dtype holds, and sixteen bits in memory.
 """
 
 from tedsl.ir import dtypes
@@ -9,8 +9,9 @@ from tedsl.llvm.builder import F16, F32, F64, I1, I8, I16, I32, I64, Builder, Ty
 from tedsl.target.cpu import Cpu
 
 _INTEGERS = {d: Type(f"i{8 * dtypes.itemsize(d)}") for d in dtypes.SIGNED + dtypes.UNSIGNED}
-IN_REGISTER = {"bool": I1, "float16": F32, "float32": F32, "float64": F64, **_INTEGERS}
-IN_MEMORY = {**IN_REGISTER, "bool": I8, "float16": I16}
+_NARROW = list(filter(dtypes.is_narrow_float, dtypes.FLOATS))
+IN_REGISTER = {"bool": I1, **dict.fromkeys(dtypes.FLOATS, F32), "float64": F64, **_INTEGERS}
+IN_MEMORY = {**IN_REGISTER, "bool": I8, **dict.fromkeys(_NARROW, I16)}
 
 
 class Conversions:
@@ -23,15 +24,24 @@ class Conversions:
     def from_memory(self, value: Value, dtype: str) -> Value:
         if dtype == "bool":
             return self.b.compare("ne", value, 0)
+        if dtype == "bfloat16":
+            return self.b.cast(
+                "bitcast", self.b.op("shl", self.b.cast("zext", value, I32), 16), F32
+            )
         return self._widen_half(value) if dtype == "float16" else value
 
     def to_memory(self, value: Value, dtype: str) -> Value:
         if dtype == "bool":
             return self.b.cast("zext", value, I8)
+        if dtype == "bfloat16":
+            upper = self.b.op("lshr", self.b.cast("bitcast", value, I32), 16)
+            return self.b.cast("trunc", upper, I16)
         return self._narrow_to_half(value) if dtype == "float16" else value
 
     def rounded(self, value: Value, dtype: str) -> Value:
         """The result of an operation, rounded if the register is more precise than the dtype."""
+        if dtype == "bfloat16":
+            return self._round_to_upper_half(value)
         return self._widen_half(self._narrow_to_half(value)) if dtype == "float16" else value
 
     def cast(self, value: Value, source: str, target: str) -> Value:
@@ -45,9 +55,11 @@ class Conversions:
             if value.type.is_float:
                 return self._float_to_integer(value, target)
             return b.resize(value, type, signed)
+        if target == "bfloat16" and dtypes.is_integer(source) and dtypes.itemsize(source) > 2:
+            return self.cast(self._as_sticky_double(value, source), "float64", target)
         if not value.type.is_float:
             return self.rounded(b.cast("sitofp" if signed else "uitofp", value, type), target)
-        if (source, target) == ("float64", "float16"):
+        if source == "float64" and dtypes.is_narrow_float(target):
             return self.rounded(self._round_to_odd(value), target)
         return self.rounded(b.cast("fpext" if type == F64 else "fptrunc", value, type), target)
 
@@ -79,6 +91,23 @@ class Conversions:
         bits = b.op("sub", b.cast("bitcast", nearest, I32), b.cast("zext", went_up, I32))
         inexact = b.cast("zext", b.compare("one", back, value), I32)
         return b.cast("bitcast", b.op("or", bits, inexact), F32)
+
+    def _as_sticky_double(self, value: Value, source: str) -> Value:
+        """An integer as a float64, with a bit that marks any loss."""
+        b, nearest = self.b, self.cast(value, source, "float64")
+        if dtypes.itemsize(source) < 8:
+            return nearest
+        lost = b.op("add", b.op("and", value, 0x7FF), 0x7FF)
+        sticky = self.cast(b.op("and", b.op("or", value, lost), ~0x7FF), source, "float64")
+        return b.select(b.compare("oge", b.intrinsic("fabs", nearest), 2.0**53), sticky, nearest)
+
+    def _round_to_upper_half(self, value: Value) -> Value:
+        """To the nearest bfloat16. A NaN's digits could carry into its sign, so it is replaced."""
+        b = self.b
+        bits = b.cast("bitcast", value, I32)
+        odd = b.op("and", b.op("lshr", bits, 16), 1)
+        nearest = b.op("and", b.op("add", b.op("add", bits, 0x7FFF), odd), ~0xFFFF)
+        return b.cast("bitcast", b.select(b.compare("uno", value, value), 0x7FC00000, nearest), F32)
 
     def _widen_half(self, half: Value) -> Value:
         b = self.b

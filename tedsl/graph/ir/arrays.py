@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tedsl import lang
+from tedsl.arrays import from_dlpack
 from tedsl.errors import DTypeError
 from tedsl.ir import dtypes
 from tedsl.runtime.aligned import aligned_empty
@@ -15,7 +16,7 @@ def copied(value: Any, dtype: Any = None) -> np.ndarray:
     if isinstance(value, np.ma.MaskedArray):
         raise DTypeError("a constant would lose the mask of a masked array; use its .filled()")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
-        value = np.from_dlpack(value)
+        value = from_dlpack(value)
     if isinstance(value, list | tuple):
         cells = np.array(value, object)
         scalars = [lang.const(cell, dtype) for cell in cells.flat]

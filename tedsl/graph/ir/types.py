@@ -114,8 +114,7 @@ class TensorType(Type):
         self.shape: tuple[typing.Any, ...] = tuple(map(as_graph_size, sizes))
         if len(self.shape) > MOST_AXES:
             raise ShapeError(f"a tensor has {len(self.shape)} axes, but the limit is {MOST_AXES}")
-        known = type(dtype) is str and dtype in ir.dtypes.ALL
-        self.dtype: str = dtype if known else ir.dtypes.canonical(dtype)
+        self.dtype = ir.dtypes.canonical(dtype)
         self._head = (tuple(map(size_key, self.shape)), self.dtype)
 
     @property

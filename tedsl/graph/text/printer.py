@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tedsl.arrays import holds_floats, standard
 from tedsl.errors import TedslError
 from tedsl.graph.ir import expr as nodes
 from tedsl.graph.ir.data_types import TypeData
@@ -200,12 +201,13 @@ def _inline(data: np.ndarray) -> str | None:
     """A small constant as numbers, if they read back to the same bits."""
     if not 0 < data.size <= _MOST_INLINE:
         return None
-    if data.dtype.kind == "f":
-        back = np.array([float(str(number)) for number in data.flat], data.dtype)
+    shown = standard(data)
+    if holds_floats(data):
+        back = np.array([float(str(number)) for number in shown.flat], data.dtype)
         if back.tobytes() != data.tobytes():
             return None
 
     def show(part: Any) -> str:
         return f"[{', '.join(map(show, part))}]" if np.ndim(part) else str(part).lower()
 
-    return f"{data.dtype}({show(data[()])})"
+    return f"{data.dtype}({show(shown[()])})"

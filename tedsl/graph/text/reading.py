@@ -153,7 +153,7 @@ class Reader(Tokens):
     def dtype(self) -> str:
         if self.peek().text not in dtypes.ALL:
             raise self.unexpected("a dtype, such as float32")
-        return self.take().text
+        return dtypes.canonical(self.take().text)
 
     def header(self, name: str, token: Token) -> GlobalTypeVar:
         header = self.headers.setdefault(name, GlobalTypeVar(name))
