@@ -16,6 +16,8 @@ from tedsl.lang.definition import Definition, buffers_read, main_reduction
 from tedsl.lang.numpy_syntax import NumPySyntax, is_in_formula, syntax
 from tedsl.lang.value import Array, Axis, Operand, Value, as_index, size_value
 
+_MOST_UNPACKED = 64
+
 
 class Output(Buffer):
     """The buffer behind a tensor."""
@@ -233,7 +235,15 @@ class _Row(Operand):
     def __getitem__(self, indices: Any) -> Any:
         return _index(self.tensor, self.indices, indices)
 
-    __iter__ = None
+    def __iter__(self) -> Iterator[Value | _Row]:
+        """For `r, g, b = image[y, x]`."""
+        length = self.tensor.shape[len(self.indices)]
+        if not isinstance(length, int) or length > _MOST_UNPACKED:
+            raise DTypeError(
+                f"a row of {self.tensor.name} has {length} items, and a formula can go through at "
+                f"most {_MOST_UNPACKED} in Python; a reduction such as te.sum takes any number"
+            )
+        return (self[n] for n in range(length))
 
     def as_value(self) -> Value:
         if len(self.indices) != self.tensor.ndim:
