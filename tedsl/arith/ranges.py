@@ -1,6 +1,6 @@
 """The lowest and highest value of an integer expression, data included, as plain numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from tedsl.ir import (
@@ -40,7 +40,9 @@ class Ranges:
     """The ranges at one place in a program, given those of some buffers' elements."""
 
     def __init__(
-        self, buffers: Mapping[Buffer, Interval], loops: Mapping[Var, Interval] | None = None
+        self,
+        buffers: Callable[[Buffer], Interval | None],
+        loops: Mapping[Var, Interval] | None = None,
     ) -> None:
         self._buffers, self._loops = buffers, loops or {}
         self._known: dict[Node, Interval] = {}
@@ -70,7 +72,7 @@ class Ranges:
             case Var():
                 return self._loops.get(node)
             case Load(buffer):
-                return self._buffers.get(buffer)
+                return buffer.contents.limits if buffer.contents else self._buffers(buffer)
             case Cast(value) | Checked(value=value):
                 return known.get(value)
             case Select(_, a, b):

@@ -12,8 +12,9 @@ from tedsl.codegen.cpu.program import generate
 from tedsl.codegen.llvm.machine import assemble
 from tedsl.constants import constants_in, has_constants, with_constants
 from tedsl.driver import cache
+from tedsl.driver.intrinsics import check_intrinsic
 from tedsl.errors import DTypeError
-from tedsl.ir import Buffer, Program
+from tedsl.ir import Buffer, CallIntrinsic, Program, Stmt, walk
 from tedsl.ir.serialize import from_json, large_constants, to_json
 from tedsl.runtime.kernel import FORMAT, Kernel
 from tedsl.runtime.signature import Signature
@@ -108,6 +109,7 @@ class Callee(NamedTuple):
 def compile_callee(program: Program, target: Target) -> Callee:
     """Compile the body of a finalized program, whose outputs' shapes do not depend on data."""
     assert isinstance(target, Cpu)
+    _check_intrinsics(program, target)
     text, linkage = generate_callee(program, target)
     code, optimized = _object_file(program, text, target)
     return Callee(code, optimized.encode(), linkage)
@@ -119,6 +121,17 @@ def compile_program(
     """Compile a finalized program. Of those that it invokes, `callees` are only linked."""
     cpu, callees = parse_target(target), callees or {}
     assert isinstance(cpu, Cpu)
+    _check_intrinsics(program, cpu)
+    return _compiled(program, cpu, callees)
+
+
+def _check_intrinsics(program: Program, cpu: Cpu) -> None:
+    calls = walk(program.body, enter=lambda node: isinstance(node, Stmt))
+    for intrinsic in dict.fromkeys(x.intrinsic for x in calls if isinstance(x, CallIntrinsic)):
+        check_intrinsic(intrinsic, cpu, partial(_compiled, cpu=cpu, callees={}))
+
+
+def _compiled(program: Program, cpu: Cpu, callees: Mapping[Program, Callee]) -> Kernel:
     linkages = {each: Linkage(*callee.linkage) for each, callee in callees.items()}
     text, signature = generate(program, cpu, linkages.items())
     code, optimized = _object_file(program, text, cpu)

@@ -5,15 +5,19 @@ only help: whatever one of them fails to deliver, this process does itself. So a
 here with its own traceback, and a copy that is killed or stuck costs time and nothing else.
 """
 
+import faulthandler
 import gc
 import mmap
 import os
+import resource
 import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
-from typing import NoReturn, TypeVar
+from tempfile import TemporaryFile
+from typing import TypeVar
 
 from tedsl.errors import ArgumentError
 from tedsl.host import usable_cpus
@@ -51,7 +55,7 @@ def run_all(
             pipes = []
             with suppress(OSError):  # The system has no more processes or memory to give.
                 for _ in range(copies):
-                    pipes.append(_start_copy(tasks, taken, clean_up))
+                    pipes.append(_start_copy(partial(_work, tasks, taken, os.getpid()), clean_up))
             for number in _take(taken):
                 on_start(number)
                 results[number] = tasks[number]()
@@ -74,11 +78,9 @@ def _take(taken: mmap.mmap) -> Iterator[int]:
             yield number
 
 
-def _start_copy(
-    tasks: Sequence[Callable[[], T]], taken: mmap.mmap, clean_up: ExitStack
-) -> Connection:
-    """Fork a process that takes tasks, and give the pipe on which it will send their results."""
-    parent, (reader, writer) = os.getpid(), Pipe(duplex=False)
+def _start_copy(work: Callable[[], object], clean_up: ExitStack) -> Connection:
+    """Fork a process, and give the pipe on which it will send the result of its work."""
+    reader, writer = Pipe(duplex=False)
     clean_up.enter_context(reader)
     # The copy keeps all signals blocked, so that Ctrl-C and the user's handlers run here alone.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -87,29 +89,58 @@ def _start_copy(
             # Python warns that a copy may wait for a lost thread's lock, which `PATIENCE` covers.
             warnings.simplefilter("ignore", DeprecationWarning)
             if (child := os.fork()) == 0:
-                reader.close()
-                _work(tasks, taken, writer, parent)
+                try:
+                    reader.close()
+                    gc.freeze()  # The parent's garbage may have finalizers, not ours to run.
+                    writer.send(work())
+                finally:
+                    os._exit(0)
             clean_up.callback(_stop, child)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return reader
 
 
-def _work(
-    tasks: Sequence[Callable[[], T]], taken: mmap.mmap, pipe: Connection, parent: int
-) -> NoReturn:
-    try:
-        gc.freeze()  # The parent's garbage may have finalizers, which are not ours to run.
-        warnings.simplefilter("error")  # The parent repeats such a task, and shows the warning.
-        results = {}
-        for number in _take(taken):
-            if os.getppid() != parent:
-                break
-            with suppress(Exception):
-                results[number] = tasks[number]()
-        pipe.send(results)
-    finally:
-        os._exit(0)
+def _work(tasks: Sequence[Callable[[], T]], taken: mmap.mmap, parent: int) -> dict[int, T]:
+    warnings.simplefilter("error")  # The parent repeats such a task, and shows the warning.
+    results = {}
+    for number in _take(taken):
+        if os.getppid() != parent:
+            break
+        with suppress(Exception):
+            results[number] = tasks[number]()
+    return results
+
+
+class CrashError(Exception):
+    """A task ended its process, or never ended."""
+
+
+def run_apart(task: Callable[[], None]) -> None:
+    """Run a task that may kill its process. What it raises is raised here."""
+
+    def work() -> Exception | None:
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.dup2(log.fileno(), 2)
+        try:
+            task()
+        except Exception as error:
+            return error
+        return None
+
+    with TemporaryFile() as log, ExitStack() as clean_up:
+        pipe = _start_copy(work, clean_up)
+        if not pipe.poll(PATIENCE):
+            raise CrashError(f"it did not end within {PATIENCE:g} seconds")
+        try:
+            error = pipe.recv()
+        except EOFError:
+            log.seek(0)
+            last_words = log.read(400).decode(errors="replace").partition("\n")[0]
+            raise CrashError(last_words or "it crashed") from None
+    if error:
+        raise error
 
 
 def _stop(child: int) -> None:

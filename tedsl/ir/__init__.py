@@ -30,6 +30,7 @@ from tedsl.ir.expr import (
     new_var,
     within,
 )
+from tedsl.ir.intrinsics import CallIntrinsic, Intrinsic
 from tedsl.ir.node import Node
 from tedsl.ir.printer import Names, brief, show, show_program
 from tedsl.ir.stmt import (

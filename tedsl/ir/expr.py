@@ -32,6 +32,13 @@ class Contents:
         return self.elements.nbytes <= 4096
 
     @cached_property
+    def limits(self) -> tuple[int, int] | None:
+        """The lowest and the highest element, if they are integers."""
+        values = self.elements
+        has_limits = values.size and values.dtype.kind in "iu"
+        return (int(values.min()), int(values.max())) if has_limits else None
+
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 

@@ -31,6 +31,7 @@ from tedsl.ir.expr import (
     Var,
 )
 from tedsl.ir.highlight import highlighted as highlighted
+from tedsl.ir.intrinsics import CallIntrinsic
 from tedsl.ir.node import Node
 from tedsl.ir.stmt import (
     NOTHING,
@@ -275,6 +276,9 @@ class _Printer:
             case Invoke(callee, buffers, scalars):
                 given = ", ".join([*map(self.name, buffers), *map(self.text, scalars)])
                 self.line(depth, f"{self.names.of(callee, callee.name)}({given})")
+            case CallIntrinsic(intrinsic, blocks):
+                name = self.names.of(intrinsic, intrinsic.name)
+                self.line(depth, f"{name}({self.text(*blocks)})")
             case Timed(counter, body):
                 yield self.suite(f"with timer({self.text(counter)})", body, depth)
 

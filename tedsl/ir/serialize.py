@@ -20,6 +20,7 @@ from tedsl.arrays import numpy_dtype
 from tedsl.errors import FileError
 from tedsl.ir import table
 from tedsl.ir.expr import Buffer, Contents, new_var
+from tedsl.ir.intrinsics import Intrinsic
 from tedsl.ir.node import Node
 from tedsl.ir.stmt import Program
 
@@ -27,7 +28,7 @@ FORMAT = 2
 
 
 class _Writer(table.Writer):
-    def __init__(self, root: Program | Node) -> None:
+    def __init__(self, root: Program | Intrinsic | Node) -> None:
         super().__init__(self._described)
         self.large: dict[str, memoryview] = {}
         self.add(root)
@@ -41,7 +42,7 @@ class _Writer(table.Writer):
         return table.describe(item)
 
 
-def to_json(root: Program | Node) -> bytes:
+def to_json(root: Program | Intrinsic | Node) -> bytes:
     """The same bytes for all programs that differ only in the identity of their parts."""
     data = {"format": FORMAT, "entries": _Writer(root).entries}
     return json.dumps(data, separators=(",", ":")).encode()

@@ -59,7 +59,7 @@ def narrow_lanes(program: Stmt) -> Stmt:
         for buffer, interval in ranges.items()
         if (dtype := _narrowest(buffer.dtype, interval))
     }
-    return unwind(_Narrower(Ranges(ranges), scratch, None).statement(program))
+    return unwind(_Narrower(Ranges(ranges.get), scratch, None).statement(program))
 
 
 def _narrowest(dtype: str, interval: Interval, choices: tuple[str, ...] = _NARROW) -> str | None:

@@ -120,6 +120,10 @@ class Nest:
         if heirs or counters:
             loops = resolve(stage, _extents(box), counters)
         self.depths = {x: stage.loops.index(heirs.get(x, x)) + 1 for x in (*stage.loops, *heirs)}
+        self.tensorized = stage.tensorized and (
+            stage.loops.index(stage.tensorized[0]),
+            stage.tensorized[1],
+        )
         self.reduce_depth = stage.reduce_depth if stage.reduce else None
         loops.guards += [substitute(condition, loops.values) for condition in conditions]
         loops.reduce_guards += [substitute(mask, loops.values) for mask in masks]
@@ -301,4 +305,6 @@ def _strip_mined(
     heirs = {}
     for loop in [stage.loops[n] for n in sorted(positions)]:
         stage, _, heirs[loop] = split_loop(stage, loop, STRIP[stage.kind(loop)], True)
+        if stage.tensorized and stage.tensorized[0] is loop:
+            stage = stage.but(tensorized=(heirs[loop], stage.tensorized[1]))
     return stage, heirs

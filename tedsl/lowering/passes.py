@@ -8,6 +8,7 @@ from tedsl.errors import DTypeError
 from tedsl.ir import Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
 from tedsl.lowering.guards import guards_to_bounds
+from tedsl.lowering.intrinsics import pass_operands
 from tedsl.lowering.narrowing import narrow_lanes
 from tedsl.lowering.program import make_program
 from tedsl.lowering.scratch import put_lanes_last
@@ -41,6 +42,7 @@ def flatten(program: Stmt) -> Stmt:
 
 
 READABLE: list[Pass] = [
+    pass_operands,
     simplify_loops,
     settle_loop_kinds,
     split_full_tiles,

@@ -107,7 +107,7 @@ def scratch_ranges(program: Stmt) -> dict[Buffer, Interval]:
     writes: dict[Buffer, list[_Write]] = defaultdict(list)
     in_vectors: set[Buffer] = set()
     # With each statement, how often it may run in the life of each buffer.
-    pending = [(program, Ranges(found), dict[Buffer, int](), False)] if wide else []
+    pending = [(program, Ranges(found.get), dict[Buffer, int](), False)] if wide else []
     while pending:
         stmt, ranges, times, has_lanes = pending.pop()
         match stmt:

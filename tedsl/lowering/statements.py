@@ -22,6 +22,7 @@ from tedsl.ir import (
     substitute,
 )
 from tedsl.lang.definition import Fill
+from tedsl.lowering.intrinsics import tensorized
 from tedsl.lowering.nest import STRIP, Loop, Nest
 
 Attach = Callable[[Nest, int, Stmt], Stmt]
@@ -92,6 +93,8 @@ def _alone(body: Body, start: int, attach: Attach) -> Stmt:
         if depth > start:
             stmt = only_if(nest.reduce_guards[depth], attach(nest, depth, stmt))
             stmt = nest.loops[depth - 1].enclosing(only_if(nest.guards[depth], stmt))
+            if nest.tensorized and nest.tensorized[0] == depth - 1:
+                stmt = tensorized(stmt, nest.tensorized[1], nest.name)
             for var, value in reversed(nest.lets[depth - 1]):
                 stmt = Let(var, value, stmt)
             if depth - 1 == nest.reduce_depth:

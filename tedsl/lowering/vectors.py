@@ -3,6 +3,7 @@
 from tedsl.ir import (
     Allocate,
     Buffer,
+    CallIntrinsic,
     Checked,
     Compare,
     For,
@@ -27,7 +28,8 @@ def _is_statement(node: Node) -> bool:
 def settle_loop_kinds(program: Stmt) -> Stmt:
     """Of nested vector loops keep the innermost, and of nested parallel loops the outermost.
 
-    A vector loop also becomes serial if it holds a parallel one, or scratch that differs by lane.
+    A vector loop also becomes serial if it holds a parallel one, an intrinsic, or scratch that
+    differs by lane.
     """
 
     def serial(node: Node) -> Node | None:
@@ -37,7 +39,9 @@ def settle_loop_kinds(program: Stmt) -> Stmt:
     def blocks_lanes(node: Node, loop: For) -> bool:
         if isinstance(node, Allocate):
             return any(not size.variables <= loop.variables for size in node.shape)
-        return isinstance(node, For) and node.kind in (LoopKind.VECTOR, LoopKind.PARALLEL)
+        if isinstance(node, For):
+            return node.kind in (LoopKind.VECTOR, LoopKind.PARALLEL)
+        return isinstance(node, CallIntrinsic)
 
     def rule(node: Node) -> Node | None:
         match node:

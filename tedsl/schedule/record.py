@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from tedsl.errors import ScheduleError
-from tedsl.ir import Binary, Const, Expr
+from tedsl.ir import Binary, Const, Expr, Intrinsic
+from tedsl.ir.serialize import from_json, to_json
 from tedsl.lang import Axis, Operation, Tensor, Value
 from tedsl.lang.value import size_value
 from tedsl.schedule.history import SIZE_OPERATORS, Step, as_list, operation_of
 from tedsl.schedule.schedule import Schedule
 from tedsl.schedule.stage import Stage
 from tedsl.schedule.state import RefusalError
+from tedsl.target.instructions import is_shipped
 
 
 class _Numbering:
@@ -53,6 +55,8 @@ class _Numbering:
             return {"tensor": self.numbers[value.buffer]}
         if isinstance(value, Operation | Stage):
             return {"tensor": self.numbers[operation_of(value).buffers[0]]}
+        if isinstance(value, Intrinsic):
+            return value.name if is_shipped(value) else {"intrinsic": to_json(value).decode()}
         if isinstance(value, Value):
             return {"size": self._encoded_size(value.expr)}
         return value.item() if isinstance(value, np.generic) else value
@@ -76,6 +80,8 @@ class _Numbering:
                 return owner and owner.reduce_axis[number]
             case {"size": size}:
                 return size_value(self._decoded_size(size))
+            case {"intrinsic": str(text)}:
+                return from_json(text.encode())
             case dict():
                 return self.buffers[value["tensor"]].tensor
         return value
@@ -95,8 +101,9 @@ def to_data(schedule: Schedule) -> list[list[Any]]:
     """The steps as JSON values, `[method, tensor number or None, *arguments]` each.
 
     An argument is itself, a list, `{"tensor": number}`, `{"axis": number within its stage}`,
-    `{"reduce_axis": number}` in a recurrence, or `{"size": size}`. A size is a number,
-    `["shape", tensor number, axis]` or `[operator, size, size]`.
+    `{"reduce_axis": number}` in a recurrence, `{"intrinsic": its IR as JSON text}`, or
+    `{"size": size}`. A size is a number, `["shape", tensor number, axis]` or
+    `[operator, size, size]`.
     """
     numbering, data = _Numbering(schedule), []
     for step in schedule._steps:

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tedsl.ir import Binary, Const, Expr, Names
+from tedsl.ir import Binary, Const, Expr, Intrinsic, Names
 from tedsl.lang import Axis, Operation, Tensor, Value
 from tedsl.schedule.history import SIZE_OPERATORS, History, as_list, operation_of
 from tedsl.schedule.stage import Stage
+from tedsl.target.instructions import is_shipped
 
 
 class _Source:
@@ -60,6 +61,8 @@ class _Source:
             return self.names.of((op, var), value.name)
         if isinstance(value, Tensor | Operation | Stage):
             return f"s[{self.tensor(value)}]" if isinstance(value, Stage) else self.tensor(value)
+        if isinstance(value, Intrinsic):
+            return repr(value.name) if is_shipped(value) else self.names.of(value, value.name)
         if isinstance(value, Value):
             return self.size(value.expr)
         return repr(value.item() if isinstance(value, np.generic) else value)

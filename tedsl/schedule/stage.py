@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tedsl.ir import ZERO, Const, Expr, LoopKind, Range, Reduction, Var, dtypes, find
+from tedsl.ir import ZERO, Const, Expr, Intrinsic, LoopKind, Range, Reduction, Var, dtypes, find
 from tedsl.lang import Axis, Operation, Value
-from tedsl.schedule import fusion, reshape_loops
+from tedsl.schedule import fusion, reshape_loops, tensorizing
 from tedsl.schedule.history import History
 from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State
@@ -182,6 +182,17 @@ class Stage:
     def parallel(self, axis: Axis) -> None:
         """Share the iterations among threads."""
         self._mark(axis, LoopKind.PARALLEL)
+
+    @step("tensorize {self}'s loop {axis} with {intrinsic}")
+    def tensorize(self, axis: Axis, intrinsic: Intrinsic | str) -> None:
+        """Make the loops from `axis` inwards a call of an intrinsic that is proved to do the same.
+
+        Where a tile is not full, the loops run as they are.
+        """
+        code = tensorizing.as_intrinsic(intrinsic)
+        self._set(
+            self._state.with_stage(tensorizing.tensorize(self._stage, self._loop(axis), code))
+        )
 
     @step("compute {self} at {stage}'s loop {axis}")
     def compute_at(self, stage: Stage, axis: Axis) -> None:

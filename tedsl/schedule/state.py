@@ -9,7 +9,18 @@ from functools import cached_property
 from typing import Any
 
 from tedsl.errors import DefinitionError, ScheduleError
-from tedsl.ir import Buffer, Expr, Load, LoopKind, Node, Range, Reduction, Var, rewrite_reads
+from tedsl.ir import (
+    Buffer,
+    Expr,
+    Intrinsic,
+    Load,
+    LoopKind,
+    Node,
+    Range,
+    Reduction,
+    Var,
+    rewrite_reads,
+)
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation, Output, Scan, producers_first
 from tedsl.lang.definition import Definition, buffers_read, main_reduction, outer_reductions
@@ -84,6 +95,8 @@ class StageState:
     """A dimension that is stored in blocks, and their length."""
     alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     prefetches: tuple[tuple[Buffer, Var, int], ...] = ()
+    tensorized: tuple[Var, Intrinsic] | None = None
+    """The outermost of the loops that an intrinsic stands for."""
     replaces: Operation | None = None
     """The operation whose work this has taken over, and by which it can be looked up."""
 
@@ -136,7 +149,11 @@ class StageState:
     @property
     def reduce_depth(self) -> int:
         """How many loops lie outside the reduction."""
-        return self.loops.index(self.reducing[0]) if self.reduce else len(self.loops)
+        if not self.reduce:
+            return len(self.loops)
+        # An intrinsic adds to sums that have all been started.
+        firsts = (self.reducing[0], self.tensorized and self.tensorized[0])
+        return next(n for n, loop in enumerate(self.loops) if loop in firsts)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tedsl.schedule.loops import rectangular_ranges
 from tedsl.schedule.placement import check_placement
 from tedsl.schedule.reshape_loops import check_extents
 from tedsl.schedule.state import ROOT, RefusalError, State
+from tedsl.schedule.tensorizing import check_tensorized
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -91,6 +92,9 @@ def verify(before: State, after: State) -> None:
         check_groups(after)
         after = in_run_order(after)
         suspects.update(after.stages)
+    for stage in after.stages.values():
+        if stage.tensorized:
+            check_tensorized(after, stage, stage.op in suspects)
     # Readers go first: only once a site is seen to lie in a later stage is its path sure to end.
     for stage in reversed(list(after.stages.values())):
         sites = (after.site(stage), stage.store_at or ROOT)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tedsl.errors import TargetError
 from tedsl.ir import dtypes
 from tedsl.target.costs import Costs
+from tedsl.target.instructions import DotProduct, Factor, best_dot_product
 
 ARITHMETIC_OPTIONS = {"fma": ("on", "off"), "subnormals": ("keep", "flush")}
 """The options that change results, each with its values. The first is the default."""
@@ -61,6 +62,10 @@ class Target(ABC):
     @property
     def costs(self) -> Costs:
         return _COSTS
+
+    def dot_product(self, x: Factor, y: Factor) -> DotProduct | None:
+        """Its quickest exact instruction for sums of `x * y`: each a dtype, or `(low, high)`."""
+        return best_dot_product(self.features, x, y)
 
     def register_rows(self, vectors: int) -> int:
         """How many rows of so many vectors of sums fit in registers, beside their operands."""

@@ -37,6 +37,7 @@ _FEATURES = {
         "avx512vl": "avx512f",
         "avx512bw": "avx512f",
         "avx512vnni": "avx512f",
+        "avx512bf16": "avx512bw",
         "avx512vbmi": "avx512bw",
         "avx512vbmi2": "avx512bw",
     },
@@ -45,6 +46,7 @@ _FEATURES = {
 _V2 = "sse4.2 popcnt"
 _V3 = f"{_V2} avx2 fma f16c bmi bmi2 lzcnt movbe"
 _V4 = f"{_V3} avx512cd avx512dq avx512vl avx512bw"
+_ICE_LAKE = f"{_V4} avx512vnni avx512vbmi avx512vbmi2 gfni"
 # CPUs by their features. The first name of an architecture is its baseline.
 _FAMILIES = {
     "x86_64": {
@@ -56,11 +58,10 @@ _FAMILIES = {
         _V3: "x86-64-v3 haswell core-avx2 broadwell skylake znver1 znver2 znver3",
         f"{_V3} gfni avxvnni": "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
         _V4: "x86-64-v4 skylake-avx512 skx cannonlake",
-        f"{_V4} avx512vnni": "cascadelake cooperlake",
-        f"{_V4} avx512vnni avx512vbmi avx512vbmi2 gfni": (
-            "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids "
-            "graniterapids znver4 znver5"
-        ),
+        f"{_V4} avx512vnni": "cascadelake",
+        f"{_V4} avx512vnni avx512bf16": "cooperlake",
+        _ICE_LAKE: "icelake-client icelake-server tigerlake rocketlake",
+        f"{_ICE_LAKE} avx512bf16": "sapphirerapids emeraldrapids graniterapids znver4 znver5",
     },
     "aarch64": {
         "neon": "generic cortex-a53 cortex-a57 cortex-a72 cortex-a73",

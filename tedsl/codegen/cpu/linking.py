@@ -34,8 +34,7 @@ def generate_callee(program: Program, cpu: Cpu) -> tuple[str, Linkage]:
     b = unit.module.function(symbol, I32, parameter_types(program), exported=True)
     b.ret(b.call(body, I32, *b.params))
     imports = [name for name in SERVICES if name in unit.module]
-    text = f'target triple = "{cpu.triple}"\n{unit.module}'
-    return text, Linkage(symbol, list(unit.failures), imports)
+    return unit.source(), Linkage(symbol, list(unit.failures), imports)
 
 
 def declare_callee(unit: Unit, program: Program, linkage: Linkage) -> None:

@@ -72,7 +72,7 @@ def generate(
         "imports": [name for name in SERVICES if name in unit.module or name in imported],
         "brief_up_to": unit.brief_up_to,
     }
-    return f'target triple = "{cpu.triple}"\n{unit.module}', signature
+    return unit.source(), signature
 
 
 def _read_slot(function: Statements, slots: Value, place: int, dtype: str) -> Value:

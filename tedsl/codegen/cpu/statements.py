@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from math import inf, prod
 
 from tedsl.arith import polynomial
@@ -19,6 +20,7 @@ from tedsl.ir import (
     Binary,
     Block,
     Buffer,
+    CallIntrinsic,
     Check,
     Const,
     Expr,
@@ -171,6 +173,14 @@ class Statements(Expressions):
                 name = yield program_function(self.unit, callee)
                 pointers = [self.memory(buffer).pointer for buffer in buffers]
                 self._call(name, self.report, *pointers, *self.values_of(*scalars))
+            case CallIntrinsic(intrinsic, blocks, strides):
+                arguments, steps = [], iter(self.values_of(*strides))
+                for buffer, first in zip(intrinsic.buffers, blocks, strict=True):
+                    memory, (index,) = self.memory(first.buffer), self.values_of(*first.indices)
+                    arguments.append(b.offset(memory.pointer, memory.element, index))
+                    arguments += islice(steps, len(buffer.shape))
+                self.unit.note_work(self.trips[0] * intrinsic.points, self.trips[1])
+                b.call(self.unit.link(intrinsic), VOID, *arguments)
             case Timed(counter, body):
                 began = b.call("tedsl_clock", I64)
                 yield self.run(body)

@@ -5,13 +5,21 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tedsl.llvm.machine import target_machine
 
+NEXT_MODULE = "\n; The next module\n"
+"""Between texts that are linked into one. LLVM prints no such line."""
+
 
 def assemble(text: str, triple: str) -> tuple[bytes, str]:
     """The object file, and the optimised LLVM IR that it was made from."""
-    machine = target_machine(triple)
+    machine, (first, *others) = target_machine(triple), text.split(NEXT_MODULE)
     # A context never frees its types and constants, so each kernel has its own.
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(first, context) as module:
         module.data_layout = str(machine.target_data)
+        for other in others:
+            module.link_in(llvm.parse_assembly(other, context))
+        for function in module.functions if others else ():
+            if function.linkage is llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"
         module.verify()
         _optimize(module, machine)
         optimized = str(module)

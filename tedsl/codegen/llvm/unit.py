@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from itertools import count
 
-from tedsl.ir import Buffer, Program
+from tedsl.codegen.llvm.intrinsics import module_of
+from tedsl.codegen.llvm.machine import NEXT_MODULE
+from tedsl.ir import Buffer, Intrinsic, Program
 from tedsl.llvm.builder import Module
 from tedsl.target.cpu import Cpu
 
@@ -28,6 +30,17 @@ class Unit:
         self.brief_up_to = 2**62
         """A call is brief if no array has more elements than this, and no integer is larger."""
         self._serials = count()
+        self._linked: dict[str, str] = {}
+
+    def source(self) -> str:
+        """The LLVM IR of the module, and then that of each intrinsic."""
+        own = f'target triple = "{self.cpu.triple}"\n{self.module}'
+        return NEXT_MODULE.join([own, *self._linked.values()])
+
+    def link(self, intrinsic: Intrinsic) -> str:
+        """The name by which to call it."""
+        symbol, self._linked[symbol] = module_of(intrinsic)
+        return symbol
 
     def symbol(self, kind: str) -> str:
         """A new name for a function. Users' names never become symbols."""
