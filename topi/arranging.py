@@ -8,8 +8,9 @@ from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, broadcast_index, broadcast_shapes, simplified
-from topi.ordering import cumsum, first_above
+from topi.ordering import cumsum
 from topi.reshaping import along, flattened
+from topi.searching import first_above
 from topi.shapes import (
     check_broadcasts,
     check_integer,

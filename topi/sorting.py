@@ -1,11 +1,55 @@
-"""How lines are sorted."""
+"""How lines are sorted: as integer keys, by counting. Every method here is stable.
+
+A short line counts for each key the keys below it, which vectors do without a branch. A long one
+is sorted by one digit after another. Either is a few plain loops, whatever the length.
+"""
 
 from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from tedsl import te
-from tedsl.lang import Tensor, Value
+from tedsl.ir import dtypes
+from tedsl.lang import Tensor, Value, as_value, decided, simplified
 from tedsl.lang.distribute import distribute
+from topi.shapes import clamped, fixed, named
 from topi.signature import Size
+
+Reader: TypeAlias = Callable[..., Value]
+
+_SHORT_LINE = 96  # For each byte of a key. Up to here, comparing all pairs beats a pass for it.
+_DIGIT, _WIDE_DIGIT = 8, 11  # The counts of a wide digit still lie in the first cache.
+_LONG_LINE = 4096  # From here, a pass saved outweighs those counts.
+_GROUPS = 4  # For each element wanted. With more groups, fewer of the best share one.
+
+
+def _bits(dtype: str) -> int:
+    return 8 * dtypes.itemsize(dtype)
+
+
+def key_of(x: Value, descending: bool, signed_zeros: bool = False) -> Value:
+    """A signed integer of the same width that sorts as `x` does, with NaN as the largest.
+
+    Only with `signed_zeros` does -0.0 come before 0.0, so that `value_of` can give it back.
+    """
+    signed = f"int{_bits(x.dtype)}"
+    lowest, highest = dtypes.limits(signed)
+    key = x.astype(signed) if x.dtype == "bool" else te.reinterpret(x, signed)
+    if dtypes.is_float(x.dtype):
+        size = key & highest
+        negative = ~size if signed_zeros else -size
+        key = te.if_then_else(te.isnan(x), highest, te.if_then_else(key < 0, negative, size))
+    elif x.dtype in dtypes.UNSIGNED:
+        key = key ^ lowest
+    return ~key if descending else key
+
+
+def value_of(key: Value, dtype: str, descending: bool) -> Value:
+    """The inverse of `key_of` with `signed_zeros`."""
+    lowest, highest = dtypes.limits(key.dtype)
+    key = ~key if descending else key
+    if dtypes.is_float(dtype):
+        return te.reinterpret(te.if_then_else(key < 0, key ^ highest, key), dtype)
+    return (key ^ lowest if dtype in dtypes.UNSIGNED else key).astype(dtype)
 
 
 def position_dtype(size: Size) -> str:
@@ -13,11 +57,9 @@ def position_dtype(size: Size) -> str:
     return "int32" if isinstance(size, int) and size < 2**31 else "int64"
 
 
-def counting_sort(
-    items: Sequence[Tensor], bucket: Callable[..., Value], buckets: Size, name: str
-) -> tuple[list[Tensor], Tensor]:
-    """The tensors sorted together, stably, by the bucket of each index; and where buckets start."""
-    *lines, size = shape = items[0].shape
+def bucket_starts(shape: Sequence[Size], bucket: Reader, buckets: Size, name: str) -> Tensor:
+    """For each line of `shape` and each bucket, how many elements lie in earlier buckets."""
+    *lines, size = shape
     dtype = position_dtype(size)
     zeros = te.compute((*lines, buckets), lambda *_: te.const(0, dtype), name=f"{name}.zeros")
     counts = te.scatter(
@@ -28,5 +70,121 @@ def counting_sort(
         before = (*index[:-1], index[-1] - 1)
         return te.if_then_else(index[-1] > 0, starts[before] + counts[before], 0)
 
-    starts = te.recurrence(counts.shape, dtype, start, name=f"{name}.starts")
-    return distribute(items, starts, bucket, name), starts
+    return te.recurrence(counts.shape, dtype, start, name=f"{name}.starts")
+
+
+def _by_rank(keys: Tensor, size: Size, item: Reader, name: str) -> Tensor:
+    shape, k = (*keys.shape[:-1], size), te.reduce_axis((0, size))
+    # A count as wide as the keys keeps to their lanes.
+    dtype = dtypes.promote(keys.dtype, "int16")
+    ranks = te.compute(
+        shape,
+        lambda *i: te.sum((keys[(*i[:-1], k)] < keys[i]).astype(dtype), axis=k),
+        name=f"{name}.ranks",
+    )
+    starts = te.compute(shape, lambda *i: i[-1].astype("int32"), name=f"{name}.starts")
+    return distribute(shape, [item], lambda *i: ranks[i], starts, name)[0]
+
+
+def _digit(keys: Tensor, shift: int, bits: int) -> Reader:
+    sign = 2 ** (bits - 1) if shift + bits == _bits(keys.dtype) else 0
+    return lambda *index: ((keys[index] >> shift).astype("int64") + sign) & (2**bits - 1)
+
+
+def _by_digits(keys: Tensor, size: Size, buckets: Size, item: Reader | None, name: str) -> Tensor:
+    """The lowest digit goes first. `buckets` may be 0 if `size` is."""
+    shape, bits, step = (*keys.shape[:-1], size), _bits(keys.dtype), _digit_bits(keys)
+    moving: list[Any] = [keys] if item is None else [keys, item]
+    for shift in range(0, bits, step):
+        stage, width = f"{name}.digit{shift // step}", min(step, bits - shift)
+        digit = _digit(moving[0], shift, width)
+        starts = bucket_starts(shape, digit, buckets, stage)
+        moving = distribute(
+            shape, moving if shift + step < bits else moving[-1:], digit, starts, stage
+        )
+    return moving[-1]
+
+
+def _digit_bits(keys: Tensor) -> int:
+    is_wide = _bits(keys.dtype) > 16 and not decided(keys.shape[-1] < _LONG_LINE)
+    return _WIDE_DIGIT if is_wide else _DIGIT
+
+
+def _size_if(condition: Value, size: Size, name: str) -> Size:
+    """`size` or 0, in a stage of its own, so that no proof has to look into it."""
+    return fixed(
+        te.compute((), lambda: te.if_then_else(condition, as_value(size).astype("int64"), 0), name)[
+            ()
+        ]
+    )
+
+
+def sorted_lines(keys: Tensor, name: str, item: Reader | None = None) -> Reader:
+    """What reads the keys in order along their last axis, or else `item(*index)` of each."""
+    size, limit = keys.shape[-1], _SHORT_LINE * dtypes.itemsize(keys.dtype)
+    buckets = 2 ** _digit_bits(keys)
+    if (is_short := decided(size <= limit)) is not None:
+        if is_short:
+            return _by_rank(keys, size, item or keys, name)
+        return _by_digits(keys, size, buckets, item, name)
+    # Both methods are compiled, and the one that does not suit gets empty lines.
+    few = _size_if(size <= limit, size, f"{name}.short")
+    many = _size_if(size > limit, size, f"{name}.long")
+    short = _by_rank(keys, few, item or keys, name)
+    long = _by_digits(keys, many, _size_if(size > limit, buckets, f"{name}.buckets"), item, name)
+    return lambda *index: te.if_then_else(index[-1] < few, short[index], long[index])
+
+
+def sorted_positions(keys: Tensor, name: str) -> Reader:
+    """What reads the positions that would sort the keys along their last axis."""
+    return sorted_lines(keys, name, lambda *i: i[-1].astype(position_dtype(keys.shape[-1])))
+
+
+def first_positions(keys: Tensor, count: Size, name: str) -> Reader:
+    """`sorted_positions`, for only the first `count` places of each line.
+
+    Each group of keys has a least one, and `count` keys at least reach the bar that is the
+    `count`th of those. Hardly more do, and only they are sorted.
+    """
+    *lines, size = keys.shape
+    # An odd number of groups seldom falls in step with a period of the data.
+    groups = simplified(_GROUPS * count + 33)
+    if decided(size <= 2 * groups):
+        return sorted_positions(keys, name)
+    groups = (
+        groups if isinstance(groups, int) else named(te.minimum(groups, size), f"{name}.groups")
+    )
+    last, dtype = te.max_value(keys.dtype), position_dtype(size)
+
+    def least(*index: Value) -> Value:
+        # What is left over after whole rounds joins no group, unless the first round is not whole.
+        turn = te.reduce_axis((0, size // te.maximum(groups, 1)))
+        return te.min(keys[(*index[:-1], clamped(turn * groups + index[-1], size))], axis=turn)
+
+    best = sorted_lines(te.compute((*lines, groups), least, name=f"{name}.best"), f"{name}.best")
+    bar = te.compute(lines, lambda *i: best(*i, clamped(count - 1, groups)), name=f"{name}.bar")
+    k = te.reduce_axis((0, size))
+    below = te.compute(
+        lines, lambda *i: te.sum((keys[(*i, k)] < bar[i]).astype(dtype), axis=k), f"{name}.below"
+    )
+    # Those at the bar come after those below it, so that a flood of them can be cut off.
+    (chosen,) = distribute(
+        keys.shape,
+        [lambda *i: i[-1].astype(dtype) + 1],
+        lambda *i: (keys[i] == bar[i[:-1]]).astype("int64"),
+        te.compute((*lines, 2), lambda *i: below[i[:-1]] * i[-1].astype(dtype), f"{name}.starts"),
+        f"{name}.chosen",
+        when=lambda *i: keys[i] <= bar[i[:-1]],
+    )
+    every = [te.reduce_axis((0, n)) for n in lines]
+    most = (
+        te.compute((), lambda: te.max(below[every], axis=every), f"{name}.most") if lines else below
+    )
+    length = named(te.minimum(te.maximum(most[()].astype("int64"), count), size), f"{name}.length")
+
+    def candidate(*index: Value) -> Value:
+        at = chosen[index] - 1  # Places that nothing reached hold 0.
+        return te.if_then_else(at < 0, last, keys[(*index[:-1], clamped(at, size))])
+
+    candidates = te.compute((*lines, length), candidate, name=f"{name}.candidates")
+    return sorted_lines(candidates, name, lambda *i: chosen[i] - 1)

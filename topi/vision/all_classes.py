@@ -2,6 +2,7 @@
 
 from tedsl import te
 from tedsl.lang import Tensor, Value
+from tedsl.lang.distribute import distribute
 from topi.ordering import argsort, argwhere
 from topi.shapes import (
     check_float,
@@ -13,7 +14,7 @@ from topi.shapes import (
     size_from,
 )
 from topi.signature import DynamicSize, Scalar, operator
-from topi.sorting import counting_sort
+from topi.sorting import bucket_starts
 from topi.vision.overlap import overlaps, survivors
 
 _BLOCK = 64
@@ -86,9 +87,8 @@ def all_class_non_max_suppression(
         (count,), lambda i: scores[[rows[i, n] for n in range(3)]], "nms_scores"
     )
     by_score = argsort(own_scores, descending=True)
-    (order,), starts = counting_sort(
-        [by_score], lambda i: line(by_score[i]), batch * classes, "nms_lines"
-    )
+    starts = bucket_starts((count,), line, batch * classes, "nms_lines")
+    (order,) = distribute((count,), [by_score], lambda i: line(by_score[i]), starts, "nms_lines")
 
     def corner(_: Value, i: Value, n: Value) -> Value:
         box = rows[order[i], 0], rows[order[i], 2]
