@@ -6,7 +6,13 @@ from tedsl import te
 from tedsl.errors import DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, elementwise, functions
+from topi import exponentials, trigonometry
 from topi.signature import DType, Number, operator
+
+
+def __getattr__(name: str) -> Any:
+    """Pickles of release 0.1 look here for `exp`, `sin` and their like."""
+    return getattr(exponentials if hasattr(exponentials, name) else trigonometry, name)
 
 
 @operator
