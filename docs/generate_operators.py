@@ -23,6 +23,9 @@ FAMILIES = {
     "topi.reduction": "Reductions",
     "topi.contraction": "Products",
     "topi.ordering": "Running totals, sorting and searching",
+    "topi.distinct": "Running totals, sorting and searching",
+    "topi.fourier": "Fourier transforms",
+    "topi.random": "Random numbers",
     "topi.nn": "Neural networks",
     "topi.image": "Images",
     "topi.vision": "Object detection",
@@ -49,7 +52,7 @@ callable on arrays, and `tedsl.graph` has each under the same name, for graph va
 def operators() -> dict[str, list]:
     """Each operator's names, its own first, under the heading of its family."""
     names: dict = {}
-    for module in (topi, topi.nn, topi.image, topi.vision):
+    for module in (topi, topi.nn, topi.image, topi.random, topi.vision):
         for name in module.__all__:
             if callable(function := getattr(module, name)):
                 place = 0 if name == function.__name__ else len(names.get(function, []))

@@ -1,6 +1,6 @@
 """The operators, as compute expressions. Tensors go in and come out; `tedsl.jit` takes arrays."""
 
-from topi import image, nn, vision
+from topi import image, nn, random, vision
 from topi.arranging import (
     broadcast_to,
     broadcast_to_like,
@@ -59,7 +59,9 @@ from topi.creation import (
     zeros,
     zeros_like,
 )
+from topi.distinct import unique
 from topi.exponentials import erf, exp, exp2, expm1, log, log1p, log2, log10, rsqrt, sigmoid, sqrt
+from topi.fourier import dft, stft
 from topi.indexing import (
     gather,
     gather_nd,
@@ -170,6 +172,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "depth_to_space",
+    "dft",
     "divide",
     "einsum",
     "elemwise_sum",
@@ -230,6 +233,7 @@ __all__ = [
     "pow",
     "power",
     "prod",
+    "random",
     "reinterpret",
     "repeat",
     "reshape",
@@ -260,6 +264,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stft",
     "strided_slice",
     "subtract",
     "sum",
@@ -276,6 +281,7 @@ __all__ = [
     "trunc",
     "trunc_divide",
     "trunc_mod",
+    "unique",
     "variance",
     "vision",
     "where",

@@ -57,7 +57,7 @@ from tedsl.graph.ir.types import (
 from tedsl.graph.ops.op import Op
 from tedsl.graph.ops.registry import family_member, get_op, operator_names, register_op
 
-_MODULES = ("image", "nn", "passes", "vision")
+_MODULES = ("image", "nn", "passes", "random", "vision")
 
 __all__ = [
     "Any",

@@ -25,6 +25,7 @@ from topi.nn.adaptive_pools import (
     global_max_pool2d,
     global_max_pool3d,
 )
+from topi.nn.columns import col2im
 from topi.nn.convolutions import (
     contrib_conv2d_nchwc,
     contrib_depthwise_conv2d_nchwc,
@@ -74,6 +75,7 @@ __all__ = [
     "batch_matmul",
     "batch_norm",
     "bias_add",
+    "col2im",
     "contrib_conv2d_nchwc",
     "contrib_conv2d_winograd_weight_transform",
     "contrib_conv2d_winograd_without_weight_transform",

@@ -47,7 +47,7 @@ class CustomOperators:
         if key not in self._made:
             self._made[key] = self._operator(node, present)
         call = self._made[key](*(x for x in inputs if x is not None))
-        results = list(call) if isinstance(graph.type_of(call), TupleType) else [call]
+        results: list[Expr] = list(call) if isinstance(graph.type_of(call), TupleType) else [call]
         if any(node.output[len(results) :]):
             raise DTypeError(
                 f"it has {len(node.output)} outputs, but its function gives {len(results)}"

@@ -23,7 +23,7 @@ from tedsl.ir import dtypes
 
 _NO_NAMES = ("", "?", "*", "-1", "None")  # What exporters write for a size that they do not know.
 _Types = onnx.TensorProto
-BITS = {_Types.INT4: 4, _Types.UINT4: 4, _Types.INT2: 2, _Types.UINT2: 2}
+BITS: dict[int, int] = {_Types.INT4: 4, _Types.UINT4: 4, _Types.INT2: 2, _Types.UINT2: 2}
 """The integers that files pack into bytes. A graph holds them as int8 or uint8."""
 DTYPES: dict[int, str] = {
     **{onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL},

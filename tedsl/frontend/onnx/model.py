@@ -58,7 +58,9 @@ def convert_model(
     if shared.problems:
         raise _refusal(shared.problems)
     body = outputs[0] if len(outputs) == 1 else graph.Tuple(outputs)
-    attrs = {"output_names": [text_from(value.name) for value in model.graph.output]}
+    attrs: dict[str, Any] = {"output_names": [text_from(y.name) for y in model.graph.output]}
+    if shared.draws:
+        params, attrs["draws"] = [*params, shared.seed], True
     return graph.Module.from_expr(graph.Function(params, body, attrs=attrs | signature.hint()))
 
 

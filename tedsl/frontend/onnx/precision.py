@@ -20,7 +20,7 @@ from tedsl.graph.ir.expr import Constant, Expr
 from tedsl.ir import dtypes
 
 # Their results depend on an input's dtype itself, or on none of its values.
-_SEE_THE_DTYPE = {"BitCast", "DequantizeLinear", "EyeLike", "Shape", "Size"}
+_SEE_THE_DTYPE = {"DequantizeLinear", "EyeLike", "Shape", "Size"}
 # They lose nothing in any dtype, so tables and caches stay narrow.
 _MOVE_ELEMENTS = {
     *("Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements"),

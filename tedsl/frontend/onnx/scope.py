@@ -7,7 +7,6 @@ Conversion goes on after something unsupported, so that all of it can be reporte
 depends on it stands for `BLOCKED`, and gets only the checks that need no operands.
 """
 
-import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -30,7 +29,8 @@ from tedsl.frontend.onnx.precision import Precision
 from tedsl.frontend.onnx.schemas import domain_of, full_name, opsets_from
 from tedsl.frontend.onnx.weights import Weights
 from tedsl.graph.errors import GraphError, UnsupportedError
-from tedsl.graph.ir.expr import Expr
+from tedsl.graph.ir.expr import Expr, Var
+from tedsl.graph.runtime.executable import SEED
 
 BLOCKED = object()
 _DEEPEST = 50
@@ -50,14 +50,21 @@ class Shared:
     fed: dict[str, Any] = field(default_factory=dict)
     """What the caller feeds in the place of initializers."""
     precision: Precision = field(default_factory=Precision)
-    draws: Iterator[int] = field(default_factory=itertools.count)
-    """Numbers for the random nodes that have no seed."""
+    seed: Var = field(default_factory=lambda: graph.var(SEED, (), "uint64"))
+    """The parameter for which each call has a new value."""
+    draws: int = 0
+    """How many random nodes depend on it."""
     problems: dict[str, dict[str, None]] = field(default_factory=dict)
     """For each thing that is unsupported, where it is."""
 
     @cached_property
     def prelude(self) -> Any:
         return graph.Prelude()
+
+    def next_seed(self) -> Expr:
+        """The seed of one more random node."""
+        self.draws += 1
+        return graph.random.bits(self.seed, (), "uint64") + self.draws
 
     @contextmanager
     def at(self, place: str) -> Iterator[None]:
@@ -224,7 +231,7 @@ class Scope:
             return results
 
         if node.op_type == "Constant":
-            return [self.precision.noted(*convert(), BITS.get(node.attribute[0].t.data_type))]
+            return [self.precision.noted(convert()[0], BITS.get(node.attribute[0].t.data_type))]
         if schema is None or "scope" in attrs:
             return convert(*inputs)
         return self.precision.convert(schema, inputs, convert)

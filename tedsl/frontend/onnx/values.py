@@ -81,7 +81,7 @@ def boxed(entries: Iterable[Any], shape: Sequence[int] = (-1,)) -> np.ndarray:
 def known(x: Any) -> np.ndarray | None:
     """The entries of a small integer or bool tensor, if they are known at import."""
     if is_op_call(x, "from_scalars"):
-        entries = map(_entry, x.args[0].fields) if x.args else x.attrs["entries"]
+        entries = map(_entry, x.args[0].children) if x.args else x.attrs["entries"]
         return boxed(entries, x.attrs["shape"])
     if isinstance(x, Constant) and x.data.size <= MOST_ENTRIES and dtype_of(x) in SHAPE_DTYPES:
         return x.data.astype(object)
@@ -117,7 +117,7 @@ def listed(x: Any) -> list[Any] | None:
 def _needs_no_input(x: Expr) -> bool:
     return all(
         isinstance(node, Constant | graph.Tuple | graph.TupleGetItem)
-        or (is_op_call(node) and not size_variables(*node.attrs.values()))  # type: ignore[attr-defined]
+        or (is_op_call(node) and not size_variables(*node.attrs.values()))
         for node in graph.post_order(x)
     )
 

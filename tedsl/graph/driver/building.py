@@ -83,9 +83,10 @@ def _compiled(mod: Module, options: Options) -> Executable:
 
 
 def _executable(run: Runner, main: Function, inputs: Any = None, result: Any = None) -> Executable:
-    names = [param.name for param in main.params]
+    draws = bool(main.attrs.get("draws"))  # Then its last parameter is the seed.
+    names = [param.name for param in main.params[: -1 if draws else None]]
     hint = str(main.attrs.get("size_hint", ""))
-    return Executable(run, names, inputs, result, _output_names(main), hint)
+    return Executable(run, names, inputs, result, _output_names(main), hint, draws)
 
 
 def _output_names(main: Function) -> tuple[str, ...]:

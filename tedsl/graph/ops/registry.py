@@ -15,7 +15,7 @@ from tedsl.graph.ops.retired import ONNX_OPERATORS
 from tedsl.graph.ops.weight_shapes import WEIGHT_RULES
 from tedsl.lang.sizes import check_name
 
-FAMILIES = ("nn", "image", "vision")
+FAMILIES = ("nn", "image", "random", "vision")
 _HOMES = {"": "topi", **{family: f"topi.{family}" for family in FAMILIES}}
 
 _users_ops: dict[str, Op] = {}

@@ -1,13 +1,18 @@
 """What `graph.build` gives and `tedsl.load` makes again. It needs none of the passes."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
+
+import numpy as np
 
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.graph.lazy import lookup
 from tedsl.graph.runtime.region import KernelMaker, Region, fill
 from tedsl.lang.nested import leaves, map_leaves
 from tedsl.runtime.archive import Storable
+
+SEED = "random_seed"
 
 
 class Runner(Protocol):
@@ -23,6 +28,7 @@ class Executable(Storable):
 
     Give it an array for each parameter: by position, by name, or in one mapping from names. It
     returns new arrays, in tuples as the graph's result is, or fills those that are given as `out`.
+    If the graph draws random numbers, each call has new ones, unless it gives `random_seed=`.
     """
 
     def __init__(
@@ -33,23 +39,27 @@ class Executable(Storable):
         result: Any = None,
         output_names: Sequence[str] = (),
         size_hint: str = "",
+        draws: bool = False,
     ) -> None:
         """If `run` is a `Region`, `inputs` and `result` show its tuples, with "" for each array.
+
+        If it `draws`, it takes a uint64 seed after the arguments that `names` lists.
 
         Only `graph.build` and `tedsl.load` call this.
         """
         self.run, self.names, self._inputs, self._result = run, tuple(names), inputs, result
         self.output_names = tuple(output_names) or default_output_names(result)
         """A name for the result or, if that is a tuple, for each of its fields."""
-        self._size_hint = size_hint
+        self._size_hint, self._draws = size_hint, draws
         self._takes_tuples = any(inputs or ()) or () in (inputs or ())
         self._gives_tuples = any(isinstance(field, tuple) for field in result or ())
 
     def __call__(self, /, *args: Any, out: Any = None, **named: Any) -> Any:
+        seed = named.pop(SEED, None) if self._draws and SEED not in self.names else None
         if named or len(args) != len(self.names) or (args and isinstance(args[0], Mapping)):
             args = self._by_position(args, named)
         try:
-            return self._run(args, out)
+            return self._run((*args, _seed_from(seed)) if self._draws else args, out)
         except ShapeError as error:
             if self._size_hint and " must have shape " in str(error):
                 error.args = (f"{error}; {self._size_hint}",)
@@ -62,7 +72,7 @@ class Executable(Storable):
                 fill(_matched(out, _skeleton(result), "out"), leaves(result))
             return result if out is None else out
         if self._takes_tuples:
-            args = tuple(leaves(list(map(_matched, args, self._inputs, self.names))))
+            args = tuple(leaves(list(map(_matched, args, self._inputs, (*self.names, SEED)))))
         if out is not None:
             self.run(*args, out=_matched(out, self._result, "out"))
             return out
@@ -92,7 +102,7 @@ class Executable(Storable):
         raise DTypeError(f"the graph takes the arguments ({', '.join(self.names)}), but {problem}")
 
     def as_data(self) -> dict[str, Any]:
-        data = {"kind": "graph", "names": self.names}
+        data = {"kind": "graph", "names": self.names, "draws": self._draws}
         data |= {"output_names": self.output_names, "size_hint": self._size_hint}
         if not isinstance(self.run, Region):
             return {**data, "machine": self.run.as_data()}
@@ -113,10 +123,19 @@ class Executable(Storable):
             result,
             data.get("output_names", ()),
             data.get("size_hint", ""),
+            data.get("draws", False),
         )
 
     def __repr__(self) -> str:
         return f"<Executable ({', '.join(self.names)})>"
+
+
+def _seed_from(given: object) -> np.ndarray:
+    if given is None:
+        return np.frombuffer(os.urandom(8), "uint64").reshape(())
+    if not isinstance(given, int | np.integer) or not 0 <= given < 2**64:
+        raise DTypeError(f"{SEED} must be an integer from 0 to 2**64 - 1, but got {given!r}")
+    return np.array(given, "uint64")
 
 
 def default_output_names(result: object) -> tuple[str, ...]:

@@ -21,10 +21,12 @@ from tedsl.frontend.onnx.converters import (
     layers,
     maths,
     quantization,
+    random,
     recurrent,
     reductions,
     sequences,
     shapes,
+    signals,
     windows,
 )
 
@@ -35,10 +37,12 @@ _FAMILIES = (
     layers,
     maths,
     quantization,
+    random,
     recurrent,
     reductions,
     sequences,
     shapes,
+    signals,
     windows,
 )
 

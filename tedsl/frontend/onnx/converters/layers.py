@@ -1,4 +1,4 @@
-"""Matrix products, softmax, normalisations and dropout."""
+"""Matrix products, softmax and normalisations."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -11,7 +11,6 @@ from tedsl.frontend.onnx.values import (
     axis_of,
     cast,
     dtype_of,
-    numbers,
     product,
     rank_of,
     shape_of,
@@ -141,15 +140,8 @@ def _lrn(x: Expr, *, size: int, alpha: float, beta: float, bias: float) -> Expr:
     return graph.reshape_like(rows / (bias + alpha * mean) ** beta, x)
 
 
-def _dropout(x: Expr, ratio: Any = None, training: Any = None, *, opset: int, seed: int = 0) -> Any:
-    if training is not None and numbers(training) != [False] and numbers(ratio) != [0]:
-        raise UnsupportedError("Dropout that may be in training mode, which is random")
-    return [x, graph.ones(sizes_of(x), "bool" if opset >= 10 else dtype_of(x))]
-
-
 TABLE: dict[str, Callable[..., Any]] = {
     "BatchNormalization": _batch_norm,
-    "Dropout": _dropout,
     "Einsum": lambda *xs, equation: graph.einsum(equation.replace(" ", ""), *xs),
     "Gemm": _gemm,
     "GroupNormalization": _group_norm,

@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any, Literal
 
 from tedsl import graph
+from tedsl.errors import DTypeError
 from tedsl.frontend.onnx.files import BITS, dtype_from
 from tedsl.frontend.onnx.folding import converted
 from tedsl.frontend.onnx.precision import Precision
@@ -68,8 +69,14 @@ def _cast_to(x: Expr, dtype: str, bits: int | None, precision: Precision) -> Exp
     if bits is None:
         # To its own dtype, it still rounds what earlier nodes kept in float32.
         return x if dtype == dtype_of(x) and x not in precision.unrounded else cast(wide, dtype)
-    whole = cast(graph.round(wide) if dtypes.is_float(dtype_of(x)) else x, dtype)
-    return precision.noted((whole << (8 - bits)) >> (8 - bits), bits)
+    if not dtypes.is_float(dtype_of(x)):
+        return precision.noted((cast(x, dtype) << (8 - bits)) >> (8 - bits), bits)
+    # It rounds as in ONNX Runtime. Out of range it is undefined, and 0 as in the reference.
+    whole = graph.trunc(wide + graph.copysign(0.5, wide))
+    low, high = (limit >> (8 - bits) for limit in dtypes.limits(dtype))
+    return precision.noted(
+        cast(graph.where((whole >= low) & (whole <= high), whole, 0), dtype), bits
+    )
 
 
 def _cast(x: Expr, *, to: int, scope: Any, saturate: int = 1, round_mode: str = "up") -> Expr:
@@ -83,6 +90,13 @@ def _cast_like(
     bits = scope.precision.bits.get(like)
     result = converted(x, dtype_of(like))
     return _cast_to(x, dtype_of(like), bits, scope.precision) if result is None else result
+
+
+def _bit_cast(x: Expr, *, to: int, scope: Any) -> Expr:
+    bits, dtype = BITS.get(to), dtype_from(to)
+    if bits != scope.precision.bits.get(x):
+        raise DTypeError("its input and its output must have the same number of bits")
+    return _cast_to(x, dtype, bits, scope.precision) if bits else graph.reinterpret(x, dtype)
 
 
 def _div(a: Expr, b: Expr) -> Expr:
@@ -145,6 +159,7 @@ def _gelu(x: Expr, *, approximate: Literal["none", "tanh"]) -> Expr:
 
 TABLE: dict[str, Callable[..., Any]] = {
     **{theirs: _calling(ours) for theirs, ours in _SAME_MEANING.items()},
+    "BitCast": _bit_cast,
     "BitShift": _shift,
     "Cast": _cast,
     "CastLike": _cast_like,

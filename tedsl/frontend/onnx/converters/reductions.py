@@ -94,4 +94,5 @@ TABLE: dict[str, Callable[..., Any]] = {
     "ReduceSum": _reduction(graph.sum),
     "ReduceSumSquare": _reduction(_sum_of_squares),
     "TopK": _top_k,
+    "Unique": lambda x, sorted, axis=None: list(graph.unique(x, axis, bool(sorted))),
 }

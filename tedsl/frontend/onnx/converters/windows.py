@@ -209,8 +209,23 @@ def _max_unpool(
     return graph.nn.max_unpool(x, indices, whole)
 
 
+def _col2im(
+    x: Expr,
+    image: Expr,
+    block: Expr,
+    *,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Expr:
+    return graph.nn.col2im(
+        x, dynamic(image), dynamic(block), strides or 1, pads or 0, dilations or 1
+    )
+
+
 TABLE: dict[str, Callable[..., Any]] = {
     "AveragePool": _pool(_average_pool),
+    "Col2Im": _col2im,
     "Conv": conv,
     "ConvTranspose": _conv_transpose,
     "GlobalAveragePool": _global("global_avg_pool{}d", graph.mean),
