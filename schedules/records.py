@@ -56,7 +56,8 @@ class Log:
         self.path = None if path is None else Path(path)
         self._unsaved: list[Record] = []
 
-    def records(self, computation: str) -> list[Record]:
+    def records(self, computation: str | None = None) -> list[Record]:
+        """Those of one computation, or all."""
         every: Sequence[Record] = self._unsaved
         try:
             every = every if self.path is None else _parse(self.path.read_bytes(), str(self.path))
@@ -64,7 +65,7 @@ class Log:
             pass
         except OSError as error:
             raise FileError(f"cannot read the tuning log {self.path}: {error.strerror}") from None
-        return [record for record in every if record.computation == computation]
+        return [record for record in every if computation in (None, record.computation)]
 
     def append(self, *records: Record) -> None:
         """One write, so that searches can share a log. With no records, it tests the path."""

@@ -1,28 +1,33 @@
-"""Run CPU scripts for TVM 0.7 to 0.19: `import tedsl.compat as tvm`.
+"""Run CPU scripts for TVM 0.7 to 0.19: `import tedsl.compat as tvm`, or call `install()`.
 
 Where TVM's signatures or numbers are not tedsl's, these are TVM's, or an error.
 """
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
-from tedsl.compat import ir, nd, runtime, target, te, testing, tir, transform
+from tedsl.compat import driver, ir, nd, runtime, target, te, testing, tir, transform
+from tedsl.compat.driver import build, lower
 from tedsl.compat.ir import IRModule
 from tedsl.compat.missing import lacking
+from tedsl.compat.modules import install, submodule
 from tedsl.compat.nd import cpu, device
-from tedsl.compat.runtime import build, lower
+from tedsl.compat.runtime import const, convert
 from tedsl.errors import TedslError as TVMError
 
+__version__ = "0.19.0+tedsl"
 context = device
-_LAZY = ("contrib", "relay", "topi")
+error = submodule(f"{__name__}.error", "tedsl.errors", TVMError=TVMError)
+_LAZY = ("autotvm", "contrib", "relay", "topi")
 _missing = lacking("tvm", "tedsl")
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> ModuleType:
     return import_module(f"{__name__}.{name}") if name in _LAZY else _missing(name)
 
 
 __all__ = [
-    *("IRModule", "TVMError", "build", "context", "cpu", "device", "ir", "lower", "nd", "runtime"),
-    *("target", "te", "testing", "tir", "transform", *_LAZY),
+    *("IRModule", "TVMError", "build", "const", "context", "convert", "cpu", "device", "driver"),
+    *("error", "install", "ir", "lower", "nd", "runtime", "target", "te", "testing", "tir"),
+    *("transform", *_LAZY),
 ]

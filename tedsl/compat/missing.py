@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from tedsl.errors import TedslError
@@ -14,7 +13,7 @@ _ADVICE = {
     name: advice
     for advice, names in [
         (_CPU_ONLY, "thread_axis bind cuda gpu opencl cl rocm metal vulkan env_threads"),
-        (_TUNE, "autotvm auto_scheduler meta_schedule"),
+        (_TUNE, "auto_scheduler meta_schedule extract_from_program"),
         (_IN_TE, "extern hybrid ir_builder script call_extern call_pure_extern call_packed"),
         ("vectorize and unroll a tile instead", "tensorize decl_tensor_intrin decl_buffer"),
         ("use te.create_schedule, and tvm.lower(s, args)", "create_prim_func Schedule PrimFunc"),
@@ -41,13 +40,9 @@ def lacking(owner: str, instead: str) -> Callable[..., NoReturn]:
         advice = _ADVICE.get(name, f"see {instead}, whose signatures and numbers are NumPy's")
         message = f"tedsl.compat has no {owner}.{name}: {advice}"
         # `from ... import name` would replace an AttributeError, advice and all, by its own error.
-        if name in _ADVICE and sys._getframe(2).f_code.co_name == "_handle_fromlist":
+        callers = (sys._getframe(1), sys._getframe(1).f_back)
+        if name in _ADVICE and any(f and f.f_code.co_name == "_handle_fromlist" for f in callers):
             raise ImportError(message)
         raise MissingNameError(message)
 
     return __getattr__
-
-
-def namespace(owner: str, instead: str, /, **members: Any) -> Any:
-    """A module of TVM that is too small for a file."""
-    return type(owner, (SimpleNamespace,), {"__getattr__": lacking(owner, instead)})(**members)

@@ -1,11 +1,14 @@
 """`tvm.nd`: arrays, which here are NumPy's, and the one device."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from tedsl import arrays
 from tedsl.compat.missing import lacking
 from tedsl.errors import ShapeError, TargetError
+from tedsl.runtime.aligned import aligned_empty
 
 
 class Device:
@@ -89,13 +92,12 @@ def array(arr: Any, device: Any = None, *, ctx: Any = None) -> NDArray:
 
 def empty(shape: Any, dtype: Any = "float32", device: Any = None, *, ctx: Any = None) -> NDArray:
     """It starts on a cache line, as TVM's arrays do."""
-    from tedsl.runtime.aligned import aligned_empty
-
-    return NDArray(aligned_empty([int(size) for size in shape], np.dtype(dtype).name))
+    shape = shape if isinstance(shape, Iterable) else [shape]
+    return NDArray(aligned_empty([int(size) for size in shape], arrays.numpy_dtype(dtype).name))
 
 
 def from_dlpack(tensor: Any) -> NDArray:
-    return NDArray(np.from_dlpack(tensor))
+    return NDArray(arrays.from_dlpack(tensor))
 
 
 __getattr__ = lacking("nd", "NumPy")

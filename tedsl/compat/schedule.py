@@ -10,14 +10,16 @@ from typing import Any
 
 from tedsl import te
 from tedsl.compat.missing import lacking
-from tedsl.compat.values import adapted, unwrap, wrap
+from tedsl.compat.values import Tensor, adapted, unwrap, wrap
 from tedsl.errors import ScheduleError
 
 _HINTS = ("auto_unroll_max_step", "unroll_explicit", "parallel_launch_point", "loop_partition_hint")
+_KEYWORDS = {"parent": "axis", "x_parent": "x", "y_parent": "y"}
 
 
 def _at_once(method: str) -> Callable[..., Any]:
     def step(self: Any, *args: Any, **named: Any) -> Any:
+        named = {_KEYWORDS.get(key, key): value for key, value in named.items()}
         return adapted(getattr(self.native, method))(*args, **named)
 
     return step
@@ -43,6 +45,17 @@ class Schedule:
     def normalize(self) -> "Schedule":
         return self
 
+    def copy(self) -> "Schedule":
+        twin = Schedule(self.native.copy())
+        twin.put_off = {op: dict(calls) for op, calls in self.put_off.items()}
+        return twin
+
+    def placement(self, argument: object) -> str | None:
+        """The step that has taken a tensor away from the root, if any."""
+        op = argument.native.op if isinstance(argument, Tensor) else None
+        method: str | None = self.put_off.get(op, {}).get(None, [None])[0]
+        return method
+
     def finished(self) -> te.Schedule:
         """Our own schedule, with every step taken."""
         s = self.native.copy()
@@ -52,6 +65,16 @@ class Schedule:
         for op, method, *args in sorted(calls, key=lambda call: order.get(call[1], 2)):
             getattr(s[op], method)(*args)
         return s
+
+
+def AutoInlineInjective(sch: Schedule) -> None:
+    """Inline each stage that is no output, has no reduction, and has not been scheduled."""
+    for stage in sch.stages:
+        op = _op_of(stage.native)
+        loops, axes = ([axis.raw for axis in each] for each in (stage.native.loops, op.axis))
+        is_plain = op.definition.kind == "compute" and loops == axes and not sch.put_off[op]
+        if is_plain and op not in sch.native.outputs:
+            stage.compute_inline()
 
 
 def _op_of(stage: te.Stage) -> Any:
@@ -66,6 +89,9 @@ class Stage:
 
     def __init__(self, schedule: Schedule, native: te.Stage) -> None:
         self.native, self._put_off = native, schedule.put_off.setdefault(_op_of(native), {})
+
+    def __repr__(self) -> str:
+        return repr(self.native)
 
     def compute_at(self, parent: "Stage", scope: Any) -> None:
         self._put_off[None] = "compute_at", parent.native, unwrap(scope)

@@ -7,9 +7,11 @@ from typing import Any
 from tedsl import te as ours
 from tedsl.compat import tir
 from tedsl.compat.missing import lacking
-from tedsl.compat.schedule import Schedule, Stage
+from tedsl.compat.modules import node_class, submodule
+from tedsl.compat.schedule import AutoInlineInjective, Schedule, Stage
 from tedsl.compat.tir import *  # noqa: F403
-from tedsl.compat.values import Expr, Tensor, adapted, stored, unwrap, wrap
+from tedsl.compat.values import Expr, Operation, Tensor, adapted, stored, unwrap, wrap
+from tedsl.errors import DTypeError
 
 var, size_var = tir.Var, tir.SizeVar
 
@@ -56,7 +58,32 @@ def create_schedule(ops: Any) -> Schedule:
     return Schedule(ours.create_schedule(unwrap(ops)))
 
 
+def _operation_class(name: str, kind: str | None) -> type:
+    def make() -> None:
+        raise DTypeError(f"te.{name} is only for isinstance; take the op of a tensor")
+
+    def test(op: object) -> bool:
+        return isinstance(op, Operation) and getattr(op.native.definition, "kind", None) == kind
+
+    make.__name__ = name
+    made: type = node_class(test)(make)
+    return made
+
+
+PlaceholderOp = _operation_class("PlaceholderOp", None)
+ComputeOp, ScanOp = _operation_class("ComputeOp", "compute"), _operation_class("ScanOp", "scan")
+_CLASSES = ["ComputeOp", "Operation", "PlaceholderOp", "ScanOp", "Tensor"]
+tensor = submodule(f"{__name__}.tensor", "tedsl.te", **{name: globals()[name] for name in _CLASSES})
+schedule = submodule(
+    f"{__name__}.schedule",
+    "tedsl.te.Schedule",
+    AutoInlineInjective=AutoInlineInjective,
+    Schedule=Schedule,
+    Stage=Stage,
+    create_schedule=create_schedule,
+)
+
 __getattr__ = lacking("te", "tedsl.te")
-__all__ = ["Schedule", "Stage", "Tensor", "compute", "create_schedule", "placeholder"]
-__all__ += ["reduce_axis", "scan", "size_var", "var"]
-__all__ += tir.__all__
+__all__ = ["Schedule", "Stage", "compute", "create_schedule", "placeholder", "reduce_axis", "scan"]
+__all__ += ["schedule", "size_var", "tensor", "var"]
+__all__ += [*_CLASSES, *tir.__all__]

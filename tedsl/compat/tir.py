@@ -6,41 +6,74 @@ from typing import Any
 
 import numpy as np
 
-from tedsl import lang
+from tedsl import ir, lang
 from tedsl import te as ours
+from tedsl.compat import values
 from tedsl.compat.missing import lacking
+from tedsl.compat.modules import node_class, submodule
 from tedsl.compat.values import Expr, IterVar, as_expr, lifted, matched, quotient, variable
 from tedsl.ir import dtypes
 
 
 def const(value: Any, dtype: Any = None) -> Expr:
+    """Without `dtype`, a NumPy scalar keeps its own."""
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+        value, dtype = value.item(), dtype or value.dtype
     expr = as_expr(value)
     return expr if dtype is None else expr.astype(dtype)
 
 
+def _is_node(value: object, kind: type[ir.Node]) -> bool:
+    return isinstance(value, Expr) and isinstance(value.native.raw, kind)
+
+
+def _is_constant(value: Any, is_float: bool) -> bool:
+    is_constant = isinstance(value, values.IntImm) or _is_node(value, ir.Const)
+    return is_constant and dtypes.is_float(value.dtype) == is_float
+
+
+@node_class(lambda value: isinstance(value, Expr | values.IntImm))
+def PrimExpr(value: Any) -> Expr:
+    return const(value)
+
+
+@node_class(lambda value: _is_node(value, ir.Var))
 def Var(name: str = "tindex", dtype: Any = "int32") -> Expr:
     """A size if some shape uses it, and else a scalar argument of any sign."""
     dtype = dtypes.canonical(dtype)
     return variable(name, dtype) if dtype in ("int32", "int64") else Expr(ours.scalar(name, dtype))
 
 
+@node_class(lambda value: _is_node(value, ir.Var) and value.native.raw.kind == "size")
 def SizeVar(name: str = "size", dtype: Any = "int32") -> Expr:
     return Expr(ours.var(name), dtypes.canonical(dtype))
 
 
+@node_class(lambda value: _is_node(value, ir.Cast))
 def Cast(dtype: Any, value: Any) -> Expr:
+    return const(value, dtype)
+
+
+@node_class(lambda value: _is_constant(value, is_float=False))
+def IntImm(dtype: Any, value: Any) -> Expr:
+    return const(value, dtype)
+
+
+@node_class(lambda value: _is_constant(value, is_float=True))
+def FloatImm(dtype: Any, value: Any) -> Expr:
     return const(value, dtype)
 
 
 def min_value(dtype: Any) -> Expr:
     """The lowest finite value."""
-    return -max_value(dtype) if np.dtype(dtype).kind == "f" else Expr(ours.min_value(dtype))
+    is_float = dtypes.is_float(dtypes.canonical(dtype))
+    return -max_value(dtype) if is_float else Expr(ours.min_value(dtype))
 
 
 def max_value(dtype: Any) -> Expr:
     """The highest finite value."""
-    is_float = np.dtype(dtype).kind == "f"
-    return Expr(lang.const(np.finfo(dtype).max) if is_float else ours.max_value(dtype))
+    is_float = dtypes.is_float(dtype := dtypes.canonical(dtype))
+    return Expr(lang.const(dtypes.largest(dtype), dtype) if is_float else ours.max_value(dtype))
 
 
 def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,18 +96,21 @@ def _round(x: Any) -> Any:
     return ours.if_then_else(ours.abs(x - whole) >= 0.5, away, whole)
 
 
-abs, ceil, floor, trunc = map(_unary, [ours.abs, ours.ceil, ours.floor, ours.trunc])
-exp, log, log2, log1p = map(_unary, [ours.exp, ours.log, ours.log2, ours.log1p])
-sqrt, rsqrt, sin, cos = map(_unary, [ours.sqrt, ours.rsqrt, ours.sin, ours.cos])
-tanh, sigmoid, erf = map(_unary, [ours.tanh, ours.sigmoid, ours.erf])
-round, nearbyint, isnan, isinf = map(_unary, [_round, ours.round, ours.isnan, ours.isinf])
+FLOAT_FUNCTIONS = (
+    "acos acosh asin asinh atan atanh cos cosh erf exp exp2 log log10 log1p log2 rsqrt sigmoid "
+    "sin sinh sqrt tan tanh"
+)
+_UNARY = f"{FLOAT_FUNCTIONS} abs ceil floor isinf isnan popcount trunc"
+_AS_OURS = {name: _unary(getattr(ours, name)) for name in _UNARY.split()}
+_AS_OURS |= {name: matched(getattr(ours, name)) for name in ("atan2", "copysign", "hypot")}
+round, nearbyint = _unary(_round), _unary(ours.round)
 isfinite = _unary(lambda x: ~(ours.isnan(x) | ours.isinf(x)))
+likely = as_expr
 
 div, truncdiv, truncmod = matched(quotient), matched(ours.truncdiv), matched(ours.truncmod)
 floordiv, floormod, power = matched(ours.floordiv), matched(ours.floormod), matched(ours.power)
 indexdiv, indexmod, fmod, pow = floordiv, floormod, truncmod, power
 Min, Max = matched(ours.minimum), matched(ours.maximum)
-IntImm = FloatImm = Cast
 
 
 @lifted
@@ -131,11 +167,18 @@ def comm_reducer(
 sum = _reducer(ours.sum, lambda a, b: as_expr(a) + b)
 min, max = _reducer(ours.min, Min), _reducer(ours.max, Max)
 
-__getattr__ = lacking("tir", "tedsl.te")
+_missing = lacking("tir", "tedsl.te")
+
+
+def __getattr__(name: str) -> Any:
+    return _AS_OURS.get(name) or _missing(name)
+
+
 __all__ = [
-    *("Cast", "FloatImm", "IntImm", "Max", "Min", "Select", "SizeVar", "Var", "abs", "all", "any"),
-    *("ceil", "comm_reducer", "const", "cos", "div", "erf", "exp", "floor", "floordiv"),
-    *("floormod", "fmod", "if_then_else", "indexdiv", "indexmod", "isfinite", "isinf", "isnan"),
-    *("log", "log1p", "log2", "max", "max_value", "min", "min_value", "nearbyint", "pow", "power"),
-    *("round", "rsqrt", "sigmoid", "sin", "sqrt", "sum", "tanh", "trunc", "truncdiv", "truncmod"),
+    *("Cast", "FloatImm", "IntImm", "IterVar", "Max", "Min", "PrimExpr", "Select", "SizeVar"),
+    *("Var", "all", "any", "comm_reducer", "const", "div", "floordiv", "floormod", "fmod"),
+    *("if_then_else", "indexdiv", "indexmod", "isfinite", "likely", "max", "max_value", "min"),
+    *("min_value", "nearbyint", "pow", "power", "round", "sum", "truncdiv", "truncmod", *_AS_OURS),
 ]
+_everything = {name: (globals() | _AS_OURS)[name] for name in __all__}
+expr = op = submodule(f"{__name__}.expr", "tedsl.te", "op", **_everything)

@@ -1,18 +1,21 @@
-"""`tvm.topi`: the operators whose signatures and results are known, each in TVM's form."""
+"""`tvm.topi`: each of our operators, in TVM's form and with TVM's results where it has one."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import schedules
 import topi as ours
-from tedsl import te
-from tedsl.compat import tir
-from tedsl.compat.missing import lacking, namespace
+from tedsl.compat import relay_ops, tir, topi_nn, versions
+from tedsl.compat.forms import FORMS, top
+from tedsl.compat.missing import lacking
+from tedsl.compat.modules import submodule
 from tedsl.compat.operators import CHANGED
 from tedsl.compat.schedule import Schedule
 from tedsl.compat.values import adapted, matched, unwrap
-from tedsl.errors import ArgumentError
+from tedsl.errors import DTypeError
+from tedsl.graph.ops.registry import operator_names
 from tedsl.lang import functions
 
 _Function = Callable[..., Any]
@@ -25,134 +28,79 @@ def _reduction(function: _Function) -> _Function:
     )
 
 
+def _position(function: _Function) -> _Function:
+    return lambda data, axis=None, keepdims=False, select_last_index=False: function(
+        data, None if axis == [] else axis, keepdims, select_last_index=select_last_index
+    )
+
+
 def _matmul(a: Any, b: Any, transp_a: bool = False, transp_b: bool = False) -> Any:
     return ours.matmul(ours.transpose(a) if transp_a else a, ours.transpose(b) if transp_b else b)
 
 
-def _take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "clip") -> Any:
-    return ours.take(a, indices, axis, mode)
+def _take(a: Any, indices: Any, axis: Any = None, batch_dims: Any = 0, mode: Any = "clip") -> Any:
+    return ours.take(a, indices, axis, versions.take_mode(batch_dims, mode))
 
 
-def _dense(data: Any, weight: Any, bias: Any = None, out_dtype: Any = None) -> Any:
-    product = ours.nn.dense(data, weight, out_dtype=out_dtype or "")
-    return product if bias is None else product + bias.astype(product.dtype)
-
-
-def _conv2d(
-    input: Any,
-    filter: Any,
-    strides: Any,
-    padding: Any,
-    dilation: Any = 1,
-    data_layout: str = "NCHW",
-    *,
-    kernel_layout: str = "",
-    out_dtype: Any = None,
-    layout: str = "",
-    groups: Any = 1,
-) -> Any:
-    layout = layout or data_layout
-    kernel_layout = kernel_layout or ("OIHW" if layout == "NCHW" else "HWIO")
-    options: Any = {
-        "data_layout": layout,
-        "kernel_layout": kernel_layout,
-        "out_dtype": out_dtype or "",
-    }
-    return ours.nn.conv2d(input, filter, strides, padding, dilation, groups, **options)
-
-
-def _conv2d_in(layout: str) -> _Function:
-    return lambda Input, Filter, stride, padding, dilation, out_dtype=None: _conv2d(
-        Input, Filter, stride, padding, dilation, layout, out_dtype=out_dtype
-    )
-
-
-def _depthwise_conv2d_nchw(
-    Input: Any, Filter: Any, stride: Any, padding: Any, dilation: Any, out_dtype: Any = None
-) -> Any:
-    """The filter is (channels, multiplier, height, width)."""
-    weight, groups = ours.reshape(Filter, (-3, -2)), Input.shape[1]
-    weight = ours.expand_dims(weight, 1)
-    return _conv2d(Input, weight, stride, padding, dilation, out_dtype=out_dtype, groups=groups)
-
-
-def _pad(
-    data: Any, pad_before: Any, pad_after: Any = None, pad_value: Any = 0.0, name: str = "PadInput"
-) -> Any:
-    widths = list(zip(pad_before, pad_after or pad_before, strict=True))
-    return ours.nn.pad(data, widths, te.const(pad_value, data.dtype).value)
-
-
-def _pooling(form: str, pool_type: str) -> Any:
-    if pool_type not in ("max", "avg"):
-        raise ArgumentError(f'pool_type must be "max" or "avg", but got {pool_type!r}')
-    return getattr(ours.nn, f"{form}{pool_type}_pool2d")
-
-
-def _pool2d(
+def _argsort(
     data: Any,
-    kernel: Any,
-    stride: Any,
-    dilation: Any,
-    padding: Any,
-    pool_type: str,
-    ceil_mode: bool = False,
-    layout: str = "NCHW",
-    count_include_pad: bool = True,
+    valid_count: Any = None,
+    axis: int = -1,
+    is_ascend: Any = True,
+    dtype: str = "float32",
 ) -> Any:
-    more = [count_include_pad] if pool_type == "avg" else []
-    pool = _pooling("", pool_type)
-    return pool(data, kernel, stride, padding, layout, ceil_mode, *more, dilation=dilation)
+    if valid_count is not None:
+        raise DTypeError("argsort: valid_count is not supported; give the axis by name")
+    return ours.argsort(data, axis, not is_ascend).astype(dtype)
 
 
-_AS_OURS = (
-    "broadcast_to cast concatenate expand_dims full_like gather_nd layout_transform ndarray_size "
-    "negative repeat sign split squeeze stack tile transpose bitwise_not logical_and logical_not "
-    "logical_or logical_xor"
-)
-_AS_IN_TIR = (
-    "abs ceil cos erf exp floor isfinite isinf isnan log log2 power round rsqrt sigmoid sin sqrt "
-    "tanh trunc"
-)
+def _strided_slice(
+    a: Any, begin: Any, end: Any, strides: Any = None, axes: Any = None, slice_mode: Any = "end"
+) -> Any:
+    return ours.strided_slice(a, begin, end, strides, *versions.slice_options(axes, slice_mode))
+
+
+_AS_IN_TIR = f"{tir.FLOAT_FUNCTIONS} abs ceil floor isfinite isinf isnan power round trunc"
 _AS_IN_TE = (
     "add subtract multiply left_shift right_shift bitwise_and bitwise_or bitwise_xor less "
     "less_equal equal not_equal"
 )
 _ON_OUR_TENSORS: dict[str, _Function] = {
-    **{name: getattr(ours, name) for name in _AS_OURS.split()},
-    **{name: CHANGED[name] for name in ("cumprod", "cumsum", "where")},
-    **{name: _reduction(CHANGED[name]) for name in ("argmax", "argmin", "prod", "sum")},
+    **{name: getattr(ours, name) for name in operator_names()},
+    **{
+        f"{home}.{name}": getattr(getattr(ours, home), name)
+        for home in ("image", "nn", "vision")
+        for name in operator_names(home)
+    },
+    **CHANGED,
+    **{name: FORMS[name] for name in ("scatter_add", "sliding_window", "trilu")},
+    **{name: _reduction(CHANGED[name]) for name in ("prod", "sum")},
+    **{name: _position(CHANGED[name]) for name in ("argmax", "argmin")},
     **{name: _reduction(getattr(ours, name)) for name in ("all", "any", "max", "min")},
+    "adv_index": lambda data, indices: FORMS["adv_index"]([data, *indices]),
+    "arange": lambda start, stop=None, step=1, dtype="float32": ours.arange(
+        start, stop, step, dtype
+    ),
+    "argsort": _argsort,
+    "argwhere": lambda output_shape, condition: CHANGED["argwhere"](condition),
     "clip": lambda x, a_min, a_max: CHANGED["clip"](x, a_min, a_max),
     "flip": lambda a, axis=0: ours.flip(a, axis),
     "full": lambda shape, dtype, fill_value: ours.full(fill_value, shape, dtype),
     "identity": ours.copy,
     "matmul": _matmul,
     "reshape": lambda a, newshape: ours.reshape(a, newshape, allowzero=True),
+    "scatter_elements": ours.scatter,
+    "searchsorted": lambda sorted_sequence, values, right=False, out_dtype="int64": FORMS[
+        "searchsorted"
+    ](sorted_sequence, values, right, out_dtype),
     "shape": ours.shape_of,
-    "strided_slice": lambda a, begin, end, strides=None: ours.strided_slice(a, begin, end, strides),
+    "sort": lambda data, axis=-1, is_ascend=True: ours.sort(data, axis, not is_ascend),
+    "strided_slice": _strided_slice,
     "take": _take,
-}
-_NN: dict[str, _Function] = {
-    **{name: getattr(ours.nn, name) for name in ("leaky_relu", "log_softmax", "relu", "softmax")},
-    "adaptive_pool": lambda data, output_size, pool_type, layout="NCHW": _pooling(
-        "adaptive_", pool_type
-    )(data, output_size, layout),
-    "batch_matmul": lambda x, y, **options: ours.nn.batch_matmul(x, y, **options),
-    "conv2d": _conv2d,
-    "conv2d_nchw": _conv2d_in("NCHW"),
-    "conv2d_nhwc": _conv2d_in("NHWC"),
-    "dense": _dense,
-    "depthwise_conv2d_nchw": _depthwise_conv2d_nchw,
-    "flatten": ours.nn.batch_flatten,
-    "global_pool": lambda data, pool_type, layout="NCHW": _pooling("global_", pool_type)(
-        data, layout
+    "topk": lambda data, k=1, axis=-1, ret_type="both", is_ascend=False, dtype="int64": top(
+        ours, data, k, axis, ret_type, is_ascend, dtype
     ),
-    "pad": _pad,
-    "pool": lambda data, kernel, stride, *rest, **named: _pool2d(
-        data, kernel, stride, 1, *rest, **named
-    ),
-    "pool2d": _pool2d,
+    **topi_nn.OPERATORS,
 }
 _ELEMENTWISE: dict[str, _Function] = {
     **{name: getattr(tir, name) for name in _AS_IN_TIR.split()},
@@ -161,27 +109,55 @@ _ELEMENTWISE: dict[str, _Function] = {
     **{"divide": tir.div, "floor_divide": tir.floordiv, "floor_mod": tir.floormod},
     **{"maximum": tir.Max, "minimum": tir.Min, "mod": tir.truncmod},
 }
+_OPERATORS = {
+    name: versions.under_any_names(_ELEMENTWISE.get(name) or adapted(function), f"topi.{name}")
+    for name, function in _ON_OUR_TENSORS.items()
+    if name not in relay_ops.WITHHELD
+}
 
 
-class _Schedules:
-    """Each of TVM's `schedule_dense`, `schedule_injective` and the like is `schedules.auto`."""
-
-    def __getattr__(self, name: str) -> _Function:
-        if not name.startswith("schedule_"):
-            lacking("topi.x86", "topi.nn and schedules.auto")(name)
-        return lambda outs: Schedule(schedules.auto(unwrap(outs)))
+def _family(home: str) -> dict[str, _Function]:
+    parts = {name: name.rpartition(".") for name in _OPERATORS}
+    return {short: _OPERATORS[name] for name, (own, _, short) in parts.items() if own == home}
 
 
-generic = x86 = _Schedules()
-nn = namespace("topi.nn", "the package topi", **{k: adapted(f) for k, f in _NN.items()})
-utils = util = namespace(
-    "topi.utils", "tensor.shape", get_const_int=int, get_const_tuple=lambda s: tuple(unwrap(s))
+def _default_schedule(target: str, outs: Any, *args: object, **named: object) -> Schedule:
+    return Schedule(schedules.auto(unwrap(outs), target))
+
+
+def _for_target(name: str, target: str, *aliases: str) -> Any:
+    """A module in which `schedule_dense`, `schedule_injective` and the like are all the default."""
+    module = submodule(
+        f"{__name__}.{name}", "topi.nn and schedules.auto", *aliases, **_family("nn")
+    )
+    missing = module.__getattr__
+    module.__getattr__ = lambda name: (
+        partial(_default_schedule, target) if name.startswith("schedule_") else missing(name)
+    )
+    return module
+
+
+def _get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
+    """Constants become ints, and other sizes stay as they are."""
+    return tuple(x if isinstance(x := unwrap(size), int) else size for size in in_tuple)
+
+
+nn, image, vision = (
+    submodule(f"{__name__}.{home}", "the package topi", **_family(home))
+    for home in ("nn", "image", "vision")
 )
-_OPERATORS = _ELEMENTWISE | {name: adapted(f) for name, f in _ON_OUR_TENSORS.items()}
+nn.utils = nn.util = submodule(
+    f"{__name__}.nn.utils", "topi.nn", "util", get_pad_tuple=nn.get_pad_tuple
+)
+generic = x86 = _for_target("generic", "llvm", "x86")
+utils = util = submodule(
+    f"{__name__}.utils", "tensor.shape", "util", get_const_int=int, get_const_tuple=_get_const_tuple
+)
+_missing = lacking("topi", "the package topi")
 
 
 def __getattr__(name: str) -> Any:
-    return _OPERATORS.get(name) or lacking("topi", "the package topi")(name)
+    return _OPERATORS.get(name) or _missing(name)
 
 
-__all__ = ["generic", "nn", "util", "utils", "x86", *_OPERATORS]
+__all__ = ["generic", "image", "nn", "util", "utils", "vision", "x86", *_family("")]

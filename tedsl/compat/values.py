@@ -10,16 +10,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import wraps
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
 from tedsl import ir, lang
-from tedsl.compat.missing import lacking, namespace
+from tedsl.compat.missing import MissingNameError, lacking
 from tedsl.errors import DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang.functions import truncdiv
+from tedsl.lang.reduce import ReduceAxis
 
 # A `te.var` is a size if a shape has used it, and else a scalar of any sign.
 _scalar_twins: WeakKeyDictionary[ir.Var, ir.Var] = WeakKeyDictionary()
@@ -134,6 +136,9 @@ class Expr(_Operators):
     def name(self) -> str:
         return str(self.native)
 
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, Expr) and other.native.raw is self.native.raw
+
     def __eq__(self, other: Any) -> Any:
         return self.equal(other) if _is_operand(other) else NotImplemented
 
@@ -171,7 +176,7 @@ class IterVar(Expr):
     @property
     def dom(self) -> Any:
         start = wrap(lang.simplified(lang.Value(self.native.span.start, "index")))
-        return namespace("Range", "axis.extent", min=start, extent=wrap(self.native.extent))
+        return SimpleNamespace(min=start, extent=wrap(self.native.extent))
 
 
 class IntImm(int):
@@ -206,6 +211,18 @@ class _Face:
 class Operation(_Face):
     """What produces tensors: `axis`, `reduce_axis`, `scan_axis`, `input_tensors`, `output`, ..."""
 
+    @property
+    def reduce_axis(self) -> list[IterVar]:
+        """They may be reduced over again, in a new computation."""
+        return [IterVar(ReduceAxis(axis.span)) for axis in self.native.reduce_axis]
+
+    @property
+    def body(self) -> list[Expr]:
+        """The formula of each output."""
+        if self.native.definition is None:
+            raise MissingNameError(f"{self.name} is a placeholder, so it has no body")
+        return [Expr(lang.Value(value)) for value in self.native.definition.values]
+
     def __getattr__(self, name: str) -> Any:
         if name == "native" or not hasattr(self.native, name):
             lacking("Operation", "tedsl.te")(name)
@@ -219,6 +236,7 @@ class Tensor(_Face, _Operators):
     name = property(lambda self: self.native.name)
     dtype = property(lambda self: self.native.dtype)
     ndim = property(lambda self: self.native.ndim)
+    value_index = property(lambda self: self.native.op.buffers.index(self.native.buffer))
     __iter__ = None
 
     def __init__(self, native: lang.Tensor, given: tuple[Any, ...] = ()) -> None:
@@ -229,7 +247,7 @@ class Tensor(_Face, _Operators):
         given = (*self._given, *(indices if isinstance(indices, tuple | list) else [indices]))
         if len(given) < self.ndim:
             return Tensor(self.native, given)
-        return Expr(self.native[[as_expr(index).native for index in given]])
+        return Expr(self.native[tuple(as_expr(index).native for index in given)])
 
     def __call__(self, *indices: Any) -> Any:
         return self[indices]

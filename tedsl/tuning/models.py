@@ -20,11 +20,10 @@ from tedsl.lang import Tensor
 from tedsl.target import parse_target
 from tedsl.tools import timing
 from tedsl.tools.agreement import require_same
-from tedsl.tools.counts import integer
 from tedsl.tools.probes import Part, probed
 from tedsl.tools.profile import measure
 from tedsl.tools.reports import Report, Table, duration
-from tedsl.tuning.problem import Problem
+from tedsl.tuning.problem import Problem, sample
 from tedsl.tuning.search import Search, Settings
 from tedsl.tuning.spaces import Neighbourhood
 from tedsl.tuning.summary import Tuning
@@ -54,17 +53,8 @@ class GraphTuning(Report):
 
 
 def _problem(part: Part, group: Group, tolerance: float | None) -> Problem:
-    """A group on random floats. Its integers are zeros, which are valid as indices."""
     assert part.program
-    rng = np.random.default_rng(0)
-
-    def value(param: ir.Buffer | ir.Var) -> int | np.ndarray:
-        if isinstance(param, ir.Var):
-            return int(part.sizes[param])
-        shape = [integer(size, part.sizes) for size in param.shape]
-        return rng.uniform(0.1, 1, shape).astype(param.dtype)
-
-    inputs = [value(param) for param in part.program.params if param not in part.program.outputs]
+    inputs = [sample(x, part.sizes) for x in part.program.params if x not in part.program.outputs]
     outputs = [tensor.buffer for tensor in group.outputs]
     params = [x.buffer if isinstance(x, Tensor) else x.raw for x in group.arguments]
     name = f"{part.name} {part.shape}"

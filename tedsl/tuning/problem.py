@@ -1,13 +1,14 @@
 """What is being tuned, in a form that another process can take without any of the user's code."""
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+import schedules
 from tedsl import ir, te
 from tedsl.arrays import holds_floats
 from tedsl.driver import build
@@ -15,6 +16,15 @@ from tedsl.lang import Output, Tensor, Value, serialize
 from tedsl.runtime import Kernel
 from tedsl.schedule.record import replay
 from tedsl.tools.agreement import arrays_in
+from tedsl.tools.counts import integer
+
+
+def sample(param: ir.Buffer | ir.Var, sizes: Mapping[ir.Var, int]) -> int | np.ndarray:
+    """A value for a parameter. Floats are random, and integers are zeros, which suit as indices."""
+    if isinstance(param, ir.Var):
+        return int(sizes[param])
+    shape = [integer(size, sizes) for size in param.shape]
+    return np.random.default_rng([*param.name.encode()]).uniform(0.1, 1, shape).astype(param.dtype)
 
 
 @dataclass
@@ -35,9 +45,11 @@ class Problem:
     def schedule(self, steps: list[Any]) -> te.Schedule:
         return replay(te.create_schedule(self.outputs), steps)
 
-    def kernel(self, steps: list[Any]) -> Kernel:
+    def kernel(self, steps: list[Any] | None) -> Kernel:
+        """Without steps, it has the default schedule."""
+        s = schedules.auto(self.outputs) if steps is None else self.schedule(steps)
         args = [p.tensor if isinstance(p, Output) else Value(p) for p in self.params]  # type: ignore[arg-type]
-        return build(self.schedule(steps), args, name=self.name)
+        return build(s, args, name=self.name)
 
     def call_of(self, kernel: Kernel) -> Callable[[], Any]:
         """A call on outputs made once. They start out wrong, so that a skipped element shows."""

@@ -1,5 +1,8 @@
 """Scripts in the style of TVM's classic CPU tutorials."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import tedsl
 import tedsl.compat as tvm
 import tedsl.compat.testing
 from tedsl.compat import te, topi
+from tedsl.compat.contrib import util
 
 dev = tvm.cpu(0)
 
@@ -276,9 +280,9 @@ def test_what_is_ambiguous_or_missing_says_what_to_do():
         (lambda: s[B].pragma(B.op.axis[0], "import_llvm"), "leave it out"),
         (lambda: tvm.build(s, [A, B], "cuda"), 'use "llvm"'),
         (lambda: tvm.device("cuda"), 'use "llvm"'),
-        (lambda: tvm.autotvm, "tedsl.tune"),
+        (lambda: tvm.auto_scheduler, "tedsl.tune"),
         (lambda: te.extern, "te.compute"),
-        (lambda: topi.nn.gelu, "see the package topi"),
+        (lambda: topi.nn.binary_dense, "see the package topi"),
         (lambda: topi.where(te.placeholder((4,), "bool"), A, A), "as many axes"),
         (lambda: tvm.build(s, [A, B])(tvm.nd.empty((4, 4), "int32")), "but got 1 arguments"),
     ]:
@@ -290,7 +294,8 @@ def test_what_is_ambiguous_or_missing_says_what_to_do():
 
 
 @pytest.mark.parametrize(
-    "name", ["", "ir", "nd", "relay", "runtime", "target", "te", "tir", "topi"]
+    "name",
+    ["", "autotvm", "contrib", "ir", "nd", "relay", "runtime", "target", "te", "tir", "topi"],
 )
 def test_every_listed_name_exists(name):
     module = getattr(tvm, name) if name else tvm
@@ -301,3 +306,80 @@ def test_pythons_max_cannot_choose_between_tensors():
     a, b = te.placeholder((3,)), te.placeholder((3,))
     with pytest.raises(tvm.TVMError, match="no truth value"):
         max(a, b)
+
+
+def test_a_numpy_scalar_keeps_its_dtype():
+    A = te.placeholder((1,), "int32")
+    for make in tvm.tir.const, tvm.const, tvm.convert:
+        B = te.compute((1,), lambda i, make=make: A[i] * make(np.int64(100000)))
+        assert run(te.create_schedule(B.op), [A, B], [np.int32([100000])], (1,))[0] == 10**10
+
+
+def test_the_primitives_shown_one_by_one():
+    m, n = te.var("m"), te.var("n")
+    A = te.placeholder((m, n), name="A")
+    B = te.compute((m, n), lambda i, j: A[i, j] + 1, name="B")
+    C = te.compute((m, n), lambda i, j: B[i, j] * 2, name="C")
+    assert isinstance(C.op.body[0], tvm.tir.PrimExpr) and "B[i, j]" in str(C.op.body[0])
+    assert isinstance(C.op, te.tensor.ComputeOp) and isinstance(A.op, te.PlaceholderOp)
+    a = random(7, 9)
+    for place, filled in [
+        (lambda s: s[B].compute_at(s[C], s[C].split(C.op.axis[0], nparts=3)[0]), a + 1),
+        (lambda s: s[C].fuse(*s[C].tile(*C.op.axis, x_factor=2, y_factor=5)[2:]), a + 1),
+        (lambda s: s[C].split(parent=C.op.axis[1], factor=m), a + 1),
+        (te.schedule.AutoInlineInjective, 0),
+    ]:
+        place(s := te.create_schedule(C.op))
+        assert "C[" in str(tvm.lower(s, [A], simple_mode=True))
+        assert "C[" in str(tvm.lower(s, [A, B, C], simple_mode=True))
+        b, c = (tvm.nd.array(np.zeros_like(a)) for _ in range(2))
+        tvm.driver.build(s, [A, B, C])(tvm.nd.array(a), b, c)
+        tvm.testing.assert_allclose(b.asnumpy(), filled)
+        tvm.testing.assert_allclose(c.asnumpy(), 2 * (a + 1))
+
+
+def test_a_reduction_axis_of_one_computation_serves_another():
+    A, k = te.placeholder((4, 6), name="A"), te.reduce_axis((0, 6), "k")
+    s = te.create_schedule((B := te.compute((4,), lambda i: te.sum(A[i, k], axis=k))).op)
+    (k,) = s[B].op.reduce_axis
+    C = te.compute((4,), lambda i: te.sum(A[i, k] * A[i, k], axis=k))
+    s = te.create_schedule(C.op)
+    s[C].split(k, factor=4)
+    tvm.testing.assert_allclose(run(s, [A, C], [a := random(4, 6)], (4,))[0], (a * a).sum(1), 1e-6)
+
+
+def test_a_module_of_several_functions():
+    A = te.placeholder((3,), name="A")
+    results = {"up": A + 1.0, "down": A - 1.0}
+    lowered = [tvm.lower(te.create_schedule(B.op), [A, B], name=n) for n, B in results.items()]
+    temp = util.tempdir()
+    tvm.build(lowered, target="llvm").export_library(temp.relpath("both.so"))
+    assert temp.listdir() == ["both.so"]
+    module, a, b = tvm.runtime.load_module(temp.relpath("both.so")), random(3), tvm.nd.empty((3,))
+    for name, expected in [("up", a + 1), ("down", a - 1)]:
+        assert module.time_evaluator(name, ctx=dev, number=1)(tvm.nd.array(a), b).mean > 0
+        tvm.testing.assert_allclose(b.asnumpy(), expected)
+
+
+def test_an_unedited_script_runs_once_tvm_is_installed(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import numpy as np, tvm, tvm.testing, tvm.relay.testing, tvm.topi.util\n"
+        "from tvm import autotvm, relay, te\n"
+        "from tvm.contrib import graph_executor, util\n"
+        "from tvm.error import TVMError\n"
+        "from tvm.relay.op import nn\n"
+        "from tvm.relay.transform import InferType\n"
+        "from tvm.topi.utils import get_const_tuple\n"
+        "x = relay.var('x', shape=(1, 1, 2))\n"
+        "y = nn.max_pool1d(x, (1,), (3,), ceil_mode=True)\n"
+        "run = relay.create_executor().evaluate(relay.Function([x], y))\n"
+        "print(run([[[5, 7]]]).numpy().ravel())\n"
+        "data = te.placeholder((1, 1, 2))\n"
+        "pooled = tvm.topi.nn.pool1d(data, [1], [3], [1], [0, 0], 'avg', True)\n"
+        "print(get_const_tuple(pooled.shape))\n"
+    )
+    command = [sys.executable, "-m", "tedsl.compat", tmp_path / "script.py"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert lines == [str(np.float32([5, np.finfo("float32").min])), "(1, 1, 2)"]
+    x = tvm.relay.var("x", shape=(1, 1, 2))
+    assert tvm.relay.nn.max_pool1d(x, (1,), (3,), ceil_mode=True).checked_type.shape == (1, 1, 1)

@@ -29,6 +29,11 @@ class Constructor(Expr):
         return data
 
     @property
+    def tag(self) -> int:
+        """Its place among the constructors of its type."""
+        return self.data.constructors.index(self)
+
+    @property
     def signature(self) -> FuncType:
         return FuncType(self.inputs, self.belong_to(*self.data.type_vars), self.data.type_vars)
 

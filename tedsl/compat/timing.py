@@ -1,0 +1,21 @@
+"""What `time_evaluator` gives."""
+
+import timeit
+from collections.abc import Callable
+
+import numpy as np
+
+
+class Timing:
+    """The seconds that one call took, in each repeat."""
+
+    def __init__(self, call: Callable[[], object], number: int, repeat: int, min_ms: float) -> None:
+        call()
+        while min_ms and timeit.timeit(call, number=number) < min_ms / 1000:
+            number *= 2
+        self.results = tuple(t / number for t in timeit.repeat(call, number=number, repeat=repeat))
+        statistics = (float(f(self.results)) for f in (np.mean, np.median, min, max, np.std))
+        self.mean, self.median, self.min, self.max, self.std = statistics
+
+    def __repr__(self) -> str:
+        return f"mean {self.mean * 1e3:.4f} ms, std {self.std * 1e3:.4f} ms"
