@@ -43,7 +43,7 @@ from topi.nn.linear import (
 from topi.nn.normalization import batch_norm, group_norm, l2_normalize, layer_norm, lrn, rms_norm
 from topi.nn.packed import contrib_dense_pack, contrib_dense_weight_pack
 from topi.nn.padding import dilate, pad
-from topi.nn.quantization import dequantize, quantize, unpack_bits
+from topi.nn.quantization import dequantize, pack_bits, quantize, unpack_bits
 from topi.nn.recurrence import recurrent
 from topi.nn.resampling import upsampling, upsampling3d
 from topi.nn.sliding_pools import (
@@ -111,6 +111,7 @@ __all__ = [
     "max_pool3d",
     "max_pool_indices",
     "max_unpool",
+    "pack_bits",
     "pad",
     "prelu",
     "quantize",

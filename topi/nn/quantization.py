@@ -107,9 +107,13 @@ def dequantize(
 
 @operator
 def unpack_bits(
-    data: Tensor, bits: Literal[1, 2, 4] = 4, count: Size | None = None, signed: bool = False
+    data: Tensor,
+    bits: Literal[1, 2, 4] = 4,
+    count: Size | None = None,
+    signed: bool = False,
+    axis: int = -1,
 ) -> Tensor:
-    """The integers of `bits` bits that uint8 `data` holds along its last axis, low bits first.
+    """The integers of `bits` bits that uint8 `data` holds along an axis, low bits first.
 
     It gives the first `count` of each row, or all, as uint8, or if they are `signed` as int8.
 
@@ -120,15 +124,40 @@ def unpack_bits(
     if data.dtype != "uint8":
         raise DTypeError(f"data must hold uint8, but holds {data.dtype}")
     check_least_rank(data, 1, "data")
-    each = 8 // bits
-    held = data.shape[-1] * each
+    each, axis = 8 // bits, normalize_axis(axis, data.ndim)
+    held = data.shape[axis] * each
     count = held if count is None else count
     te.require((count >= 0) & (count <= held), f"count must be from 0 to {held}, but got {count}")
 
     def element(*index: Value) -> Value:
-        byte, shift = data[(*index[:-1], index[-1] // each)], index[-1] % each * bits
+        byte, shift = data[replaced(index, axis, index[axis] // each)], index[axis] % each * bits
         field = (byte >> shift.astype("uint8")) & (2**bits - 1)
         sign = 2 ** (bits - 1)
         return (field ^ sign).astype("int8") - sign if signed else field
 
-    return te.compute((*data.shape[:-1], count), element, name="unpack_bits")
+    return te.compute(replaced(data.shape, axis, count), element, name="unpack_bits")
+
+
+@operator
+def pack_bits(data: Tensor, bits: Literal[1, 2, 4] = 4, axis: int = -1) -> Tensor:
+    """The low `bits` bits of each integer, packed along an axis as `unpack_bits` reads them.
+
+    >>> import numpy as np, tedsl, topi
+    >>> tedsl.jit(topi.nn.pack_bits)(np.int8([1, -1, 7])).tobytes().hex()
+    'f107'
+    """
+    check_integer(data, "data")
+    check_least_rank(data, 1, "data")
+    each, axis = 8 // bits, normalize_axis(axis, data.ndim)
+    count = data.shape[axis]
+
+    def element(*index: Value) -> Value:
+        byte = te.const(0, "uint8")
+        for place in range(each):
+            at = index[axis] * each + place
+            field = data[replaced(index, axis, at)].astype("uint8") & (2**bits - 1)
+            byte |= te.if_then_else(at < count, field, 0) << place * bits
+        return byte
+
+    shape = replaced(data.shape, axis, (count + each - 1) // each)
+    return te.compute(shape, element, name="pack_bits")
