@@ -135,7 +135,7 @@ class Expr(NumPySyntax):
         """A field of a tuple, or what NumPy's index takes from a tensor."""
         if not isinstance(key, int | np.integer) or self._is_tensor():
             return syntax("getitem")(self, key)
-        return TupleGetItem(self, key + len(self) if key < 0 else key)
+        return TupleGetItem(self, int(key) + len(self) if key < 0 else int(key))
 
     def __iter__(self) -> Iterator[Expr]:
         return iter([self[index] for index in range(len(self))])

@@ -65,7 +65,7 @@ class Module:
         return mod
 
     def __getitem__(self, key: str | GlobalVar | GlobalTypeVar) -> Any:
-        name = key if isinstance(key, str) else getattr(key, "name", key)
+        name = key.name if isinstance(key, GlobalVar | GlobalTypeVar) else key
         if not isinstance(key, GlobalTypeVar) and name in self.functions:
             return self.functions[name]
         if not isinstance(key, GlobalVar) and name in self.type_definitions:

@@ -87,7 +87,7 @@ class Scopes:
 
     def check_variables(self) -> list[Var]:
         """The free variables, once it is sure that the others are used only where bound."""
-        binders: dict[Var, list[Scope]] = {}
+        binders: dict[Expr, list[Scope]] = {}
         for node, scopes in self.inner.items():
             if isinstance(node, Match):
                 pairs = [

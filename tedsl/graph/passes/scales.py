@@ -107,6 +107,7 @@ def _extended(layer: _Layer, value: Expr, call: Call, constants: Constants) -> _
         return None
     if call.op.name in ("subtract", "divide") and call.args[0] is not value:
         return None
+    scaled: Call | None
     if call.op.name in ("add", "subtract"):
         term = other if call.op.name == "add" else -other
         if layer.bias is None:

@@ -1,7 +1,7 @@
 """What `graph.build` gives and `tedsl.load` makes again. It needs none of the passes."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,7 +18,7 @@ SEED = "random_seed"
 class Runner(Protocol):
     """What does an executable's work: a `Region`, or a virtual machine."""
 
-    __call__: Callable[..., Any]
+    def __call__(self, *args: Any, **named: Any) -> Any: ...
 
     def as_data(self) -> dict[str, Any]: ...
 

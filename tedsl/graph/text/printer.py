@@ -32,7 +32,7 @@ def show_module(mod: Module, with_data: bool = True) -> str:
     definitions = data_types(mod)
     printer = _Printer(definitions)
     names = Counter(c.name for data in definitions.values() for c in data.constructors)
-    names.update({n.op.name for n in post_order(*mod.functions.values()) if is_op_call(n)})  # type: ignore[attr-defined]
+    names.update({n.op.name for n in post_order(*mod.functions.values()) if is_op_call(n)})
     printer.unclear = {name for name, count in names.items() if count > 1}
     parts = [printer.data_type(data) for data in definitions.values()]
     for name, function in mod.functions.items():
