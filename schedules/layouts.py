@@ -3,15 +3,18 @@
 import math
 from dataclasses import dataclass
 
+from tedsl.analysis import TYPICAL_SIZE
 from tedsl.target import Target
+from tedsl.target.instructions import DotProduct, Factor
 
 # Winograd's transforms cost the same for each channel, so only many channels pay for them. Its
 # weights are larger, so each must be used by enough tiles to be worth fetching.
 _WINOGRAD_CHANNELS = 32
 _WINOGRAD_TILES = {2: 32, 4: 16}
 _WINOGRAD_GAIN = 1.5
-_TYPICAL_SIDE = 56
 _FEWEST_CHANNELS = 8
+SEVEN_BITS = -64, 64
+"""Some CPUs multiply bytes faster if one factor stays within these."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Convolution:
     constant_weight: bool
     from_caller: bool = False
     """Whether its data is an argument, with each row of each channel contiguous."""
+    depth: int = 1
+    """How many neighbouring channels one instruction can multiply and add."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Blocking:
     out_block: int
     depthwise: bool = False
     winograd_tile: int | None = None
+    depth: int = 1
+    """How many channels stay together in the weight. Zeros fill the last of these runs."""
 
 
 def channel_block(channels: int, dtype: str, cpu: Target) -> int | None:
@@ -66,6 +73,11 @@ def block_convolution(conv: Convolution, cpu: Target) -> Blocking | None:
     if (out_block := channel_block(each, conv.dtype, cpu)) is None:
         return None
     data_block = channel_block(conv.channels // (1 if depthwise else conv.groups), conv.dtype, cpu)
+    if conv.depth > 1 and not depthwise:
+        filled = -(-conv.channels // (conv.groups * conv.depth)) * conv.depth
+        if conv.groups == 1 or filled * conv.groups == conv.channels:
+            block = channel_block(filled, conv.dtype, cpu) or filled
+            return Blocking(block, out_block, depth=conv.depth)
     tile = winograd_tile(conv) if data_block else None
     if conv.from_caller and not tile and set(conv.strides) == {1}:
         # A change of layout must pay for itself, against vectors along the rows as they are.
@@ -88,7 +100,7 @@ def winograd_tile(conv: Convolution) -> int | None:
         return None
     if min(conv.channels, conv.outputs) < _WINOGRAD_CHANNELS:
         return None
-    sides = [_TYPICAL_SIDE if side is None else side for side in conv.out_size]
+    sides = [TYPICAL_SIZE if side is None else side for side in conv.out_size]
     best, fewest = None, 9 * math.prod(sides) / _WINOGRAD_GAIN
     for tile in _WINOGRAD_TILES:
         tiles = math.prod(-(-side // tile) for side in sides)
@@ -106,4 +118,21 @@ def panel_width(columns: int, dtype: str, cpu: Target) -> int | None:
     lanes = cpu.lanes(dtype)
     if columns < lanes:
         return None
-    return lanes * min(cpu.vector_registers // 8, -(-columns // lanes))
+    return min(cpu.register_tile(dtype)[1], -(-columns // lanes) * lanes)
+
+
+def dot_product(data: str, weight: Factor, result: str, cpu: Target) -> DotProduct | None:
+    """The instruction for sums in the dtype `result` of narrow data times narrow weights."""
+    found = cpu.dot_product(data, weight)
+    sums = ("float32", data) if data == weight == "bfloat16" else ("int32",)
+    return found if result in sums else None
+
+
+def best_bytes(usual: str, weight: Factor, cpu: Target) -> str:
+    """Whether data times such weights is quicker as uint8 or as int8; if neither, `usual`."""
+
+    def cost(data: str) -> float:
+        found = cpu.dot_product(data, weight)
+        return found.instructions / found.depth if found else math.inf
+
+    return min((usual, "uint8", "int8"), key=cost)

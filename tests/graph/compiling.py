@@ -24,6 +24,11 @@ def random(*shape, dtype="float32", seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
+def integers(*shape, dtype, seed=0):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max + 1, shape, dtype)
+
+
 def arguments_for(function):
     types = graph.type_of(function).arg_types
     return [random(*type.shape, dtype=type.dtype, seed=n) for n, type in enumerate(types)]

@@ -94,7 +94,8 @@ def with_operands(call: Call, change: Callable[[Expr], Expr]) -> Expr:
     return call.with_children([changed(arg) for arg in call.args])
 
 
-def _trace(call: Call) -> TracedCall:
+def traced(call: Call) -> TracedCall:
+    """What a call computes, from placeholders."""
     return trace_of(call, [type_of(arg) for arg in call.args])
 
 
@@ -109,7 +110,7 @@ def _placeholders(args: Iterable[Expr], given: Iterable[Any]) -> Iterator[list[T
 
 def pattern(call: Call) -> OpPattern:
     """How a call reads each of `operands_of(call)`."""
-    trace = _trace(call)
+    trace = traced(call)
     inputs = list(_placeholders(call.args, trace.operands))
     if trace not in _patterns:
         _patterns[trace] = pattern_of(leaves(inputs), leaves(trace.result))
@@ -122,7 +123,7 @@ def formula(call: Call) -> Any:
     """The arithmetic of a call that is element-wise, with broadcasting. None for any other."""
     if not all(isinstance(type_of(value), TensorType) for value in (call, *call.args)):
         return None
-    trace = _trace(call)
+    trace = traced(call)
     return formula_of(leaves(list(_placeholders(call.args, trace.operands))), trace.result)
 
 

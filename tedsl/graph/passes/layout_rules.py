@@ -89,7 +89,8 @@ def rule_for(call: Call) -> Rule:
         return _window if "layout" in call.attrs else _convolution
     if call.op.name in _REDUCTIONS:
         return _reduction
-    return {"concatenate": _concatenate, "nn.pad": _pad}.get(call.op.name, _elementwise)
+    rules = {"concatenate": _concatenate, "nn.pad": _pad, "expand_dims": _batch, "squeeze": _batch}
+    return rules.get(call.op.name, _elementwise)
 
 
 def _convolution(call: Call, args: list[Any], transforms: Transforms) -> LaidOut:
@@ -156,6 +157,21 @@ def _reduction(call: Call, args: list[Any], transforms: Transforms) -> LaidOut |
         return Layout.of(kept, layout.factors | dict.fromkeys(primal, 1))
 
     return LaidOut(reduced, left(data.original), left(data.current))
+
+
+def _batch(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:
+    """A first axis N of one element comes or goes."""
+    data, (before, after) = args[0], (tensor_type(x).ndim for x in (call.args[0], call))
+    if len(args) > 1 or not data.is_moved or call.attrs["axis"] not in (0, (0,)):
+        return None
+    names = data.original.name, data.current.name
+    if after == before + 1 and "N" not in data.original.axes:
+        original, current = (Layout(f"N{name}") for name in names)
+    elif after < before and all(name[0] == "N" and "n" not in name for name in names):
+        original, current = (Layout(name[1:]) for name in names)
+    else:
+        return None
+    return LaidOut(call.with_children([data.value]), original, current)
 
 
 def _elementwise(call: Call, args: list[Any], transforms: Transforms) -> LaidOut | None:

@@ -5,29 +5,39 @@ from typing import NamedTuple
 
 import numpy as np
 
+from schedules.layouts import best_bytes
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, const, is_op_call
 from tedsl.graph.ir.traverse import rewrite
 from tedsl.graph.ir.types import ANY, same_size
 from tedsl.graph.passes.common import Constants, GraphPass, known_value, only_moves, widens
-from tedsl.graph.passes.products import BYTES, CONVOLUTIONS, Axes, is_product, product_axes
+from tedsl.graph.passes.products import (
+    BYTES,
+    CONVOLUTIONS,
+    Axes,
+    as_factor,
+    is_product,
+    product_axes,
+)
 from tedsl.graph.typing.infer import tensor_type, type_of
 from tedsl.graph.typing.layouts import declared_layouts
 from tedsl.ir import dtypes
 from tedsl.lang.requirements import requirements
+from tedsl.target import Target, parse_target
 from topi.nn.windows import spatial_axes, windows
 
 
 @GraphPass
-def narrow_products(function: Expr) -> Expr:
+def narrow_products(function: Expr, target: str | Target = "llvm") -> Expr:
     """Let matrix products and convolutions read narrow operands, and widen as they multiply.
 
         dense(x, cast(w, "float32"))                ->      dense(x, w, out_dtype="float32")
         (cast(a, "int32") - z) @ cast(b, "int32")   ->      dense(a, b.T, ...) - z * sum(b, 0)
 
-    Integers wrap, so taking zero points out of a sum is exact.
+    Integers wrap, so taking zero points out of a sum is exact. Where the weight is constant, data
+    moves by 128 to the kind of byte that `target` multiplies faster.
     """
-    constants = Constants()
+    constants, cpu = Constants(), parse_target(target)
 
     def rule(node: Expr) -> Expr | None:
         if only_moves(node) and widens(cast := node.args[0]) and constants.is_decoded(cast):
@@ -35,7 +45,7 @@ def narrow_products(function: Expr) -> Expr:
             return cast.with_children([moved]) if only_moves(moved) else None
         if not is_product(node):
             return None
-        result = _without_zero_points(node, constants)
+        result = _without_zero_points(node, constants, cpu)
         return _without_casts(node, constants) if result is None else result
 
     return rewrite(function, rule)
@@ -66,18 +76,23 @@ class _Offset(NamedTuple):
     zero: Expr | None
 
 
-def _without_zero_points(call: Call, constants: Constants) -> Expr | None:
+def _without_zero_points(call: Call, constants: Constants, cpu: Target) -> Expr | None:
     """sum((x - a) * (w - b)) is sum(x * w) - b * sum(x) - a * sum(w - b)."""
     shape, is_convolution = tensor_type(call.args[1]).shape, call.op.name in CONVOLUTIONS
-    if any(tensor_type(x).dtype != "int32" for x in (call, *call.args)):
+    if any(tensor_type(x).dtype not in ("int32", *BYTES) for x in call.args):
         return None
+    if tensor_type(call).dtype != "int32":
+        return None
+    call = Call(call.op, [_as_int32(arg) for arg in call.args], call.attrs)
     if (axes := product_axes(call)) is None or any(shape[axis] is ANY for axis in axes.summed):
         return None
     data = _offset(call.args[0], tuple(range(len(shape))) if is_convolution else (-1,))
     if data is None or (weight := _offset(call.args[1], axes.summed)) is None:
         return None
     if weight.values in constants:
-        weight = _signed(weight)
+        weight = _recoded(weight, "int8")
+        own = tensor_type(data.values).dtype
+        data = _recoded(data, best_bytes(own, as_factor(weight.values), cpu))
     if weight.zero is not None and not same_size(call.attrs.get("groups", 1), 1):
         weight = _Offset(call.args[1], None)  # Each group would need sums of its own.
     attrs = dict(call.attrs)
@@ -129,12 +144,20 @@ def _unless_zero(array: np.ndarray) -> Expr | None:
     return const(array) if array.any() else None
 
 
-def _signed(weight: _Offset) -> _Offset:
-    """The same numbers from int8 values, which is what instructions for products take."""
-    known = np.array(0, "int32") if weight.zero is None else known_value(weight.zero)
-    if tensor_type(weight.values).dtype == "int8" or known is None:
-        return weight
-    return _Offset(graph.cast(weight.values ^ 128, "int8"), _unless_zero(np.asarray(known - 128)))
+def _recoded(operand: _Offset, dtype: str) -> _Offset:
+    """The same numbers from the other kind of byte, whose values and zero differ by 128."""
+    values, zero = operand
+    if (own := tensor_type(values).dtype) == dtype:
+        return operand
+
+    def moved(value: Expr) -> Expr:
+        return graph.cast(value ^ const(128 if own == "uint8" else -128, own), dtype)
+
+    if (known := np.array(0, "int32") if zero is None else known_value(zero)) is not None:
+        shift = dtypes.limits(dtype)[0] - dtypes.limits(own)[0]
+        return _Offset(moved(values), _unless_zero(np.asarray(known + shift)))
+    assert zero is not None
+    return _Offset(moved(values), moved(zero)) if tensor_type(zero).dtype == own else operand
 
 
 def _padded(call: Call, values: Expr, zero: Expr) -> Expr | None:

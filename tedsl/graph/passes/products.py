@@ -2,10 +2,13 @@
 
 from typing import NamedTuple, TypeGuard
 
+from schedules.layouts import SEVEN_BITS
 from tedsl import graph
-from tedsl.graph.ir.expr import Call, Expr, is_op_call
+from tedsl.graph.ir.expr import Call, Constant, Expr, is_op_call
+from tedsl.graph.passes.common import only_moves
 from tedsl.graph.typing.infer import tensor_type
 from tedsl.graph.typing.layouts import declared_layouts
+from tedsl.target.instructions import Factor
 
 CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 BYTES = ("int8", "uint8")
@@ -13,6 +16,17 @@ BYTES = ("int8", "uint8")
 
 def is_product(node: Expr) -> TypeGuard[Call]:
     return is_op_call(node, "matmul", "nn.dense", *CONVOLUTIONS)
+
+
+def as_factor(weight: Expr) -> Factor:
+    """What is known of a weight's values, for the choice of an instruction."""
+    while only_moves(weight):
+        weight = weight.args[0]
+    if isinstance(weight, Constant) and weight.data.dtype == "int8":
+        low, high = SEVEN_BITS
+        if low <= weight.data.min(initial=0) and weight.data.max(initial=0) <= high:
+            return SEVEN_BITS
+    return tensor_type(weight).dtype
 
 
 class Axes(NamedTuple):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from schedules.layouts import best_bytes
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, const, is_op_call
 from tedsl.graph.ir.traverse import rewrite
@@ -64,7 +65,7 @@ def fold_quantization(function: Expr, target: str | Target = "llvm") -> Expr:
     one for the data, and one or one for each output channel for the weight. The sums are exact, so
     a result that lies between two steps may go to the other one.
     """
-    preferred = "uint8" if parse_target(target) else "int8"
+    preferred = best_bytes("uint8", "int8", parse_target(target))
     function = rewrite(function, lambda node: _recoded(node, preferred))
     sums: dict[Expr, _Sum] = {}
 

@@ -11,6 +11,7 @@ from tedsl.graph.ir.types import TensorType
 from tedsl.graph.ops.registry import get_op
 from tedsl.graph.passes.common import Constants
 from tedsl.graph.passes.magnitudes import magnitudes
+from tedsl.graph.passes.products import as_factor
 from tedsl.graph.typing.infer import tensor_type
 from tedsl.graph.typing.layouts import WINOGRAD
 from tedsl.target import Target
@@ -35,11 +36,9 @@ def _convolution(
     out_type: TensorType,
 ) -> Expr | None:
     (data, weight), axes, groups = inputs, spatial_axes(rank), attrs["groups"]
-    kernel, result = (
-        Layout(attrs["kernel_layout"]),
-        Layout(attrs["out_layout"] or attrs["data_layout"]),
-    )
-    if kernel.factors or result.factors or Layout(attrs["data_layout"]).factors:
+    source, kernel = Layout(attrs["data_layout"]), Layout(attrs["kernel_layout"])
+    result = Layout(attrs["out_layout"] or source.name)
+    if source.factors or kernel.factors or result.factors:
         return None  # Someone has chosen already.
     if not tinfos[1].is_static or not isinstance(groups, int):
         return None
@@ -60,6 +59,7 @@ def _convolution(
         groups=groups,
         constant_weight=same_dtype and _is_folded(weight, constants) and not _may_overflow(weight),
         from_caller=isinstance(data, Var) and attrs["data_layout"].endswith(axes),
+        depth=1 if constants.is_decoded(weight) else _depth(data, weight, out_type, cpu),
     )
     if (blocking := layouts.block_convolution(conv, cpu)) is None:
         return None
@@ -68,15 +68,31 @@ def _convolution(
     attrs = {**attrs, "out_layout": f"NC{axes}{outer}c", "kernel_layout": f"OI{axes}{outer}o"}
     if inner:
         attrs["data_layout"] = f"NC{axes}{inner}c"
+    if inner and not constants.is_decoded(weight):  # Codes and scales can only go in panels.
         attrs["kernel_layout"] = f"OI{axes}{1 if blocking.depthwise else inner}i{outer}o"
+    if blocking.depth > 1:
+        attrs["kernel_layout"] = f"OI{axes}{outer}o{blocking.depth}i"
+        data = _filled(data, source.axes.index("C"), conv.channels, blocking.depth)
+        weight = _filled(weight, kernel.axes.index("I"), conv.channels, blocking.depth)
     if (tile := blocking.winograd_tile) is None:
-        return Call(get_op(f"nn.conv{rank}d"), inputs, attrs)
+        return Call(get_op(f"nn.conv{rank}d"), [data, weight], attrs)
     weight = (
         weight if kernel.name == "OIHW" else graph.layout_transform(weight, kernel.name, "OIHW")
     )
     weight = graph.nn.contrib_conv2d_winograd_weight_transform(weight, tile)
     attrs.update(tile_size=tile, channels=conv.outputs, kernel_size=conv.kernel_size)
     return Call(get_op(WINOGRAD), [data, weight], attrs | {"kernel_layout": f"HWOI{outer}o"})
+
+
+def _depth(data: Expr, weight: Expr, result: TensorType, cpu: Target) -> int:
+    found = layouts.dot_product(tensor_type(data).dtype, as_factor(weight), result.dtype, cpu)
+    return found.depth if found else 1
+
+
+def _filled(value: Expr, axis: int, length: int, depth: int) -> Expr:
+    """The value with zeros after the `length` elements of an axis, up to a multiple of `depth`."""
+    widths = [(0, -length % depth * (n == axis)) for n in range(tensor_type(value).ndim)]
+    return graph.nn.pad(value, widths) if length % depth else value
 
 
 def _is_folded(weight: Expr, constants: Constants) -> bool:
@@ -100,11 +116,13 @@ def _dense(
     out_type: TensorType,
 ) -> Expr | None:
     data, weight = inputs
-    if tinfos[1].ndim != 2 or not tinfos[1].is_static or not _is_folded(weight, constants):
+    if tinfos[1].ndim != 2 or not tinfos[1].is_static or weight not in constants:
         return None
     units = tinfos[1].shape[name == "matmul"]
     if data in constants or (block := layouts.panel_width(units, out_type.dtype, cpu)) is None:
         return None
     weight = graph.transpose(weight) if name == "matmul" else weight
-    panels = graph.nn.contrib_dense_weight_pack(weight, block)
+    depth = 1 if constants.is_decoded(weight) else _depth(data, weight, out_type, cpu)
+    panels = graph.nn.contrib_dense_weight_pack(weight, block, depth)
+    data = _filled(data, tinfos[0].ndim - 1, tensor_type(weight).shape[1], depth)
     return graph.nn.contrib_dense_pack(data, panels, units, attrs.get("out_dtype", out_type.dtype))

@@ -32,6 +32,10 @@ def layer_norm(x):
     return centred / graph.sqrt(graph.mean(centred**2, -1, keepdims=True) + 1e-5) * B
 
 
+def byte(x):
+    return graph.cast(graph.round(x), "int8")
+
+
 GELU = "divide erf add multiply multiply"
 LAYER_NORM = "mean subtract power mean add sqrt divide multiply"
 
@@ -91,6 +95,13 @@ def test_a_call_that_keeps_flat_positions_is_a_view(call, is_view):
         (nn.dense(nn.dense(X, W), W), ["dense", "dense"]),
         (nn.dense(X, W) + nn.dense(Y, W), ["dense", "dense add"]),
         (nn.dense(X @ W @ W, W) + (Y @ W + B), ["matmul", "matmul", "matmul add", "dense add"]),
+        (nn.relu(X @ W) + graph.tanh(Y @ W), ["matmul relu", "matmul tanh add"]),
+        (
+            byte(X @ W).astype("float32") + Y @ W @ W,
+            ["matmul round cast", "matmul", "cast matmul add"],
+        ),
+        (nn.softmax(nn.dense(X, Y) / 2) @ Y, ["dense divide softmax matmul"]),
+        (layer_norm(X @ graph.const(random(32, 32))) @ W, ["matmul", LAYER_NORM, "matmul"]),
         (graph.transpose(nn.conv2d(IMAGE, FILTER), (0, 2, 1, 3)), ["conv2d transpose"]),
         (graph.transpose(nn.dense(X, W)), ["dense", "transpose"]),
         (graph.reshape(nn.relu(nn.dense(X, W)), (-1,)), ["dense relu", "reshape"]),
@@ -106,6 +117,13 @@ def test_a_value_that_two_groups_need_is_computed_once():
     shared = graph.exp(X)
     assert groups(graph.Tuple([shared + 1, shared * 2])) == ["exp", "add", "multiply"]
     assert groups(graph.Tuple([shared, shared * 2])) == ["exp", "multiply"]
+
+
+def test_attention_is_one_group_unless_its_weights_are_needed_too():
+    scores = graph.reshape(nn.dense(X, W), (-1, 1, 32)) + B
+    weights = graph.reshape(nn.softmax(scores), (-1, 32))
+    assert groups(weights @ W) == ["dense reshape add softmax reshape matmul"]
+    assert groups(graph.Tuple([weights @ W, weights]))[-1] == "matmul"
 
 
 def test_each_part_of_a_split_is_fused_into_its_own_consumer():
@@ -166,7 +184,7 @@ def test_a_transformer_layer_written_in_primitives_matches_numpy():
     weights = [random(32, 32, seed=n) / 4 for n in range(4)]
     x = graph.var("x", (te.var("batch"), te.var("length"), 32))
     run = graph.build(function_of(layer(graph, x, weights, graph.const, nn.softmax)))
-    assert len(run.run.plan["groups"]) == 8
+    assert len(run.run.plan["groups"]) == 6
     for shape in [(1, 1), (2, 7), (3, 20)]:
         data = random(*shape, 32)
         assert_same(run(data), layer(np, data, weights, np.asarray, softmax))

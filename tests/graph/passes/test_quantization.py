@@ -6,18 +6,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tedsl import graph, te
 from tedsl.graph import const, nn, passes
-from tests.graph.compiling import assert_same, calls, conv2d, function_of, operators, random
+from tests.graph.compiling import (
+    calls,
+    conv2d,
+    function_of,
+    integers,
+    operators,
+    random,
+)
 
 PRODUCTS = ("nn.dense", "nn.contrib_dense_pack", "nn.conv2d")
+AVX2, VNNI = "llvm -mcpu=haswell", "llvm -mcpu=cascadelake"
+ARM = "llvm -mtriple=aarch64-linux-gnu -mcpu=neoverse-n1"
 
 
-def integers(*shape, dtype, seed=0):
-    limits = np.iinfo(dtype)
-    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max + 1, shape, dtype)
-
-
-def operand_dtypes(function):
-    found = calls(passes.optimize(function), *PRODUCTS)
+def operand_dtypes(function, target):
+    found = calls(passes.optimize(function, target), *PRODUCTS)
     return {tuple(graph.type_of(arg).dtype for arg in call.args) for call in found}
 
 
@@ -31,7 +35,8 @@ def test_zero_points_leave_a_matrix_product(dtypes):
     rows, columns = integers(5, 1, dtype=dtypes[0]), integers(20, dtype=dtypes[1])
     x, zero = graph.var("x", (te.var("n"), 5, 24), dtypes[0]), graph.var("z", (5, 1), dtypes[0])
     function = graph.Function([x, zero], centred(x, zero) @ centred(const(w), const(columns)))
-    assert operand_dtypes(function) == {(dtypes[0], "int8")}
+    assert operand_dtypes(function, VNNI) == {("uint8", "int8")}
+    assert operand_dtypes(function, ARM) == {("int8", "int8")}
     expected = (a.astype("int32") - rows) @ (w.astype("int32") - columns)
     assert_array_equal(graph.build(function)(a, rows), expected, strict=True)
 
@@ -60,6 +65,37 @@ def test_a_convolution_is_padded_with_its_zero_point(groups, zero):
     body = nn.conv2d(data, weight, strides=2, padding=1, groups=groups)
     expected = conv2d(a.astype("int32") - (zero or 9), w.astype("int32") - offsets, 1, 2, groups)
     assert_array_equal(graph.build(graph.Function([x, given], body))(a, np.uint8(9)), expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "most", "data", "depth"),
+    [
+        (AVX2, 127, "int16", 2),
+        (AVX2, 64, "uint8", 4),
+        (VNNI, 127, "uint8", 4),
+        (ARM, 64, "int8", 4),
+    ],
+)
+def test_weights_are_packed_for_the_targets_instruction(target, most, data, depth):
+    w = integers(32, 32, 3, 3, dtype="int8").clip(-most, most)
+    y = nn.conv2d(graph.var("x", (1, 32, 6, 6), "int8"), w, out_dtype="int32")
+    z = nn.dense(graph.var("y", (5, 288), "int8"), w.reshape(32, -1), out_dtype="int32")
+    optimized = passes.optimize(function_of(graph.Tuple([y, z])), target)
+    operands = [map(graph.type_of, call.args) for call in calls(optimized, *PRODUCTS)]
+    assert [(x.dtype, w.shape[-1]) for x, w in operands] == [(data, depth)] * 2
+    assert len(calls(optimized, "clip")) == 2 * ((target, most) == (AVX2, 64))
+
+
+@pytest.mark.parametrize("most", [64, 127])
+def test_packed_sums_are_exact_at_the_limits_and_for_any_number_of_channels(most):
+    a, w = integers(1, 3, 6, 7, dtype="int8"), integers(16, 3, 3, 3, dtype="int8").clip(-most, most)
+    a[:, :, :3], w[0], w[1] = 127, most, -most
+    x, wide = graph.var("x", a.shape, "int8"), a.astype("int32")
+    y = nn.conv2d(x, w, padding=1, out_dtype="int32")
+    z = nn.dense(x, w.reshape(16, -1)[:, :7], out_dtype="int32")
+    convolved, multiplied = graph.build(graph.Tuple([y, z]))(a)
+    assert_array_equal(convolved, conv2d(wide, w, 1), strict=True)
+    assert_array_equal(multiplied, wide @ w.reshape(16, -1)[:, :7].T, strict=True)
 
 
 def quantized_network(dtype):
@@ -118,8 +154,8 @@ def test_pairs_fold_into_integer_kernels_with_onnx_runtimes_results(dtype):
     model, function = quantized_network(dtype)
     folded = operators(passes.optimize(function))
     assert (folded.count("nn.quantize"), folded.count("nn.dequantize")) == (1, 1)
-    assert len(found := operand_dtypes(function)) == 1
-    assert found <= {("uint8", "int8"), ("int8", "int8")}
+    assert operand_dtypes(function, VNNI) == {("uint8", "int8")}
+    assert operand_dtypes(function, ARM) == {("int8", "int8")}
     x = random(2, 8, 6, 6)
     (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     assert len(np.unique(expected)) > 30
@@ -130,42 +166,3 @@ def test_sums_that_could_wrap_stay_floats():
     x = nn.dequantize(graph.var("x", (1, 40_000), "uint8"), np.float32(0.5))
     y = nn.dense(x, nn.dequantize(np.full((1, 40_000), 255, "uint8"), np.float32(0.25)))
     assert_allclose(graph.build(y)(np.full((1, 40_000), 255, "uint8")), 40_000 * 255**2 / 8, 1e-4)
-
-
-def narrow_weights():
-    half, packed = random(64, 256, dtype="float16"), integers(64, 128, dtype="uint8")
-    small, scales = integers(64, 256, dtype="int8"), np.abs(random(64, 8))
-    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(64, 256).astype("float32")
-    blocks = nn.dequantize(nn.unpack_bits(packed), scales, np.uint8(8), block_size=32)
-    return {
-        "float16": (graph.cast(half, "float32"), half.astype("float32"), half.nbytes),
-        "int8": (nn.dequantize(small, scales[:, 0], axis=0), small * scales[:, :1], small.nbytes),
-        "int4": (blocks, (nibbles - 8) * scales.repeat(32, 1), packed.nbytes + scales.nbytes),
-    }
-
-
-@pytest.mark.parametrize("kind", ["float16", "int8", "int4"])
-def test_a_narrow_weight_is_stored_narrow_and_widened_by_its_product(kind):
-    weight, values, stored = narrow_weights()[kind]
-    run = graph.build(graph.var("x", (3, 256)) @ graph.transpose(weight))
-    assert_same(run(random(3, 256)), random(3, 256) @ values.T)
-    assert sum(array.nbytes for array in run.run.constants) < 1.1 * stored
-    assert len(run.run.plan["groups"]) == 1
-
-
-def test_a_shared_narrow_weight_is_widened_by_each_user():
-    weight, values, stored = narrow_weights()["int4"]
-    rows = np.array([5, 0, 63])
-    run = graph.build(nn.dense(graph.take(weight, graph.var("rows", (3,), "int64"), 0), weight))
-    assert_same(run(rows), values[rows] @ values.T)
-    assert sum(array.nbytes for array in run.run.constants) < 1.1 * stored
-    assert all("dequantize" in label and "+" in label for label in run.run.plan["groups"])
-    assert len(run.run.plan["groups"]) == 2
-
-
-def test_narrow_filters_stay_narrow():
-    w, x = random(32, 32, 3, 3, dtype="float16"), random(1, 32, 16, 16)
-    y = nn.conv2d(graph.var("x", x.shape), graph.cast(w, "float32"), padding=1) * 2
-    run = graph.build(y)
-    assert_same(run(x), conv2d(x, w.astype("float32"), 1) * 2)
-    assert sum(array.nbytes for array in run.run.constants) < 1.1 * w.nbytes
