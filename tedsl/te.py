@@ -1,5 +1,6 @@
 """Tensor expressions: define computations, and schedule them."""
 
+from tedsl.autodiff import gradient, stop_gradient
 from tedsl.lang import (
     Axis,
     Tensor,
@@ -107,6 +108,7 @@ __all__ = [
     "floordiv",
     "floormod",
     "fold",
+    "gradient",
     "hypot",
     "if_then_else",
     "isinf",
@@ -140,6 +142,7 @@ __all__ = [
     "sinh",
     "size_var",
     "sqrt",
+    "stop_gradient",
     "sum",
     "tan",
     "tanh",

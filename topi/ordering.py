@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from tedsl import te
+from tedsl.autodiff import differentiated_as
 from tedsl.lang import Tensor, Value
+from topi.indexing import take_along_axis
 from topi.reshaping import along, flattened, reshaped, with_axis_in_middle
 from topi.searching import bisect
 from topi.shapes import (
@@ -143,8 +145,11 @@ def sort(data: Tensor, axis: int | None = -1, descending: bool = False) -> Tenso
     """
     data, at = along(data, axis)
     keys = sorted_lines(_keys(data, at, descending, "sort", signed_zeros=True), "sort")
-    return _moved_back(
+    result = _moved_back(
         lambda *i: value_of(keys(*i), data.dtype, descending), data.shape, at, "sort"
+    )
+    return differentiated_as(
+        result, lambda: take_along_axis(data, argsort(data, at, descending), at)
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tedsl import te
+from tedsl.autodiff import held_constant
 from tedsl.errors import ArgumentError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, decided, elementwise, simplified
@@ -244,7 +245,7 @@ def logsumexp(data: Tensor, axis: DynamicAxes = None, keepdims: bool = False) ->
     if isinstance(axis, Tensor) and not keepdims:
         return squeeze(logsumexp(data, axis, keepdims=True), axis)
     over = _Over(data, axis, keepdims)
-    top = over.accumulated(te.max, dtype, "logsumexp.max")
+    top = held_constant(over.accumulated(te.max, dtype, "logsumexp.max"))
     shift = elementwise(lambda x: te.if_then_else(te.isinf(x), 0, x), top, name="logsumexp.shift")
     total = over.stage(
         te.sum, lambda x, at: te.exp(x.astype(top.dtype) - shift[at]), "logsumexp.sum"

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tedsl import te
+from tedsl.autodiff import breaking_ties
 from tedsl.errors import DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, elementwise, functions
@@ -229,4 +230,4 @@ def clip(a: Tensor, a_min: Number | None, a_max: Number | None) -> Tensor:
         x = x if a_min is None else te.maximum(x, a_min)
         return x if a_max is None else te.minimum(x, a_max)
 
-    return elementwise(clipped, a, name="clip")
+    return breaking_ties(elementwise(clipped, a, name="clip"), "first")

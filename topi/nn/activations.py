@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Literal
 
 from tedsl import te
+from tedsl.autodiff import breaking_ties, differentiated_as
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, Value, broadcast_index, elementwise
-from topi.nn.rows import Index, Rows, shift_of, widened
+from topi.nn.rows import Index, Rows, widened
 from topi.shapes import normalize_axes
 from topi.signature import operator
 
@@ -29,7 +30,8 @@ def relu(data: Tensor) -> Tensor:
     >>> tedsl.jit(topi.nn.relu)(np.array([-1.0, 2.0]))
     array([0., 2.])
     """
-    return elementwise(lambda x: te.maximum(x, te.const(0, data.dtype)), data, name="relu")
+    result = elementwise(lambda x: te.maximum(x, te.const(0, data.dtype)), data, name="relu")
+    return breaking_ties(result, "second")
 
 
 @operator
@@ -107,7 +109,7 @@ def softmax(data: Tensor, axis: int = -1) -> Tensor:
     array([0.5, 0.5, 0. ])
     """
     x, rows = widened(data), Rows(data.shape, normalize_axes(axis, data.ndim))
-    peak = rows.reduce(shift_of, x, "softmax_max")
+    peak = rows.peak(x, "softmax_max")
     exps = te.compute(data.shape, lambda *i: te.exp(x(i) - peak(i)), name="softmax_exp")
     total = rows.reduce(te.sum, exps.__getitem__, "softmax_sum")
     scale = rows.stage(lambda i: 1 / total(i), "softmax_scale")
@@ -125,15 +127,22 @@ def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     array([    0., -1000.])
     """
     x, rows = widened(data), Rows(data.shape, normalize_axes(axis, data.ndim))
-    peak = rows.reduce(shift_of, x, "log_softmax_max")
+    peak = rows.peak(x, "log_softmax_max")
 
     def power(i: Index) -> Value:
         gap = x(i) - peak(i)
         return te.if_then_else(gap == 0, 0, te.exp(gap))
 
+    def as_whole_sum(rest: Tensor) -> Tensor:
+        def whole() -> Tensor:
+            total = rows.reduce(te.sum, lambda i: te.exp(x(i) - peak(i)), "log_softmax_exps")
+            return rows.tensor(total, "log_softmax_total")
+
+        return differentiated_as(rest, whole)
+
     # The maximum's term, 1, is kept apart. In the sum it would swallow the small ones, and these
     # are all there is to the result for a confident prediction.
-    rest = rows.reduce(te.sum, power, "log_softmax_sum")
+    rest = rows.reduce(te.sum, power, "log_softmax_sum", as_whole_sum)
     ties = rows.reduce(te.sum, lambda i: (x(i) == peak(i)).astype(x(i).dtype), "log_softmax_ties")
     log = rows.stage(lambda i: te.log1p(rest(i) + (ties(i) - 1)), "log_softmax_log")
     return te.compute(

@@ -1,13 +1,15 @@
 """Fully connected layers, batched products and attention."""
 
 import math
+from functools import partial
 
 from tedsl import te
+from tedsl.autodiff import breaking_ties
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes, exact_quotient
 from topi.contraction import sum_of_products
-from topi.nn.rows import Index, Rows, shift_of
+from topi.nn.rows import Index, Rows
 from topi.shapes import (
     accumulator,
     check_broadcasts,
@@ -195,14 +197,18 @@ def scaled_dot_product_attention(
     scores = te.compute(shape, score, name="attention_scores")
     logits = te.compute(shape, logit, name="attention_logits")
     rows = Rows(shape, [len(shape) - 1])
-    peak = rows.reduce(shift_of, logits.__getitem__, "attention_max")
+    peak = rows.peak(logits.__getitem__, "attention_max")
     shift = rows.stage(
         lambda i: te.if_then_else(peak(i) == -math.inf, 0, peak(i)), "attention_shift"
     )
     exps = te.compute(shape, lambda *i: te.exp(logits[i] - shift(i)), name="attention_exp")
     total = rows.reduce(te.sum, exps.__getitem__, "attention_sum")
     # The peak alone adds 1, so only a row with nothing to attend to sums to less.
-    share = rows.stage(lambda i: 1 / te.maximum(total(i), 1), "attention_scale")
+    share = rows.stage(
+        lambda i: 1 / te.maximum(total(i), 1),
+        "attention_scale",
+        partial(breaking_ties, ties="first"),
+    )
     mixed = te.compute((*shape[:-1], value.shape[-1]), mix, name="attention_mix")
     return te.compute(
         mixed.shape, lambda *i: (mixed[i] * share(i)).astype(query.dtype), name="attention"

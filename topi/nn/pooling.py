@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from tedsl import te
+from tedsl.autodiff import breaking_ties, differentiated_as
 from tedsl.ir import dtypes
 from tedsl.lang import Axis, Tensor, Value, exact_quotient, simplified
 from topi.layout import Layout
@@ -45,11 +46,12 @@ def _counted_taps(window: Window, place: Value, start: Any, stop: Any) -> Any:
 
 def _maximum_along(data: Tensor, at: int, window: Window, places: Any, name: str) -> Tensor:
     tap = te.reduce_axis((0, window.size), name="k")
-    return te.compute(
+    result = te.compute(
         replaced(data.shape, at, places),
         lambda *i: te.max(data[replaced(i, at, window.cell(i[at], tap))], axis=tap),
         name=name,
     )
+    return breaking_ties(result, "first")
 
 
 def pool(
@@ -77,11 +79,18 @@ def pool(
     fill = te.min_value(data.dtype) if kind == "max" else 0
     padded = pad_axes(data, Layout(layout), widths, fill, f"{name}_pad")
     if kind == "max":
+        order = sorted(positions, key=positions.__getitem__)
+
+        def in_passes(axes: Sequence[str]) -> Tensor:
+            result = padded
+            for axis in axes:
+                at, stage = positions[axis], name if axis == axes[-1] else f"{name}_{axis.lower()}"
+                result = _maximum_along(result, at, window[axis], shape[at], stage)
+            return result
+
         # One axis at a time takes fewer comparisons, and only the last needs strided vectors.
-        for axis, at in sorted(positions.items(), key=lambda item: item[1]):
-            stage = name if at == max(positions.values()) else f"{name}_{axis.lower()}"
-            padded = _maximum_along(padded, at, window[axis], shape[at], stage)
-        return padded
+        # The gradient goes to the first of equal cells, which the opposite order finds.
+        return differentiated_as(in_passes(order), lambda: in_passes(list(positions)[::-1]))
     taps = {a: te.reduce_axis((0, w.size), name=f"k{a.lower()}") for a, w in window.items()}
     all_count = padded is data or (count_include_pad and not ceil_mode)
 
@@ -128,6 +137,5 @@ def adaptive_pool(
         taps = [tap for _, tap in cells.values()]
         return _pooled(kind, x, taps, te.maximum(math.prod(tap.extent for tap in taps), 1))
 
-    return te.compute(
-        with_spatial(data.shape, positions, lambda a, _: sizes[a]), element, name=name
-    )
+    shape = with_spatial(data.shape, positions, lambda a, _: sizes[a])
+    return breaking_ties(te.compute(shape, element, name=name), "first")

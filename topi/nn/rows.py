@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from tedsl import te
+from tedsl.autodiff import held_constant
 from tedsl.lang import Tensor, Value
 from topi.shapes import accumulator, check_float, product
 
@@ -18,8 +19,11 @@ def widened(data: Tensor) -> Term:
     return lambda index: data[index].astype(accumulator(data.dtype))
 
 
-shift_of = te.comm_reducer(lambda a, b: te.if_then_else(b > a, b, a), te.min_value, "max")
-"""The maximum that a softmax subtracts. It saves work by skipping NaN, which the sum then meets."""
+Mark: TypeAlias = Callable[[Tensor], Tensor]
+"""What tells `te.gradient` about a stage."""
+
+# It saves work by skipping NaN, which the sum of a softmax then meets.
+_largest = te.comm_reducer(lambda a, b: te.if_then_else(b > a, b, a), te.min_value, "max")
 
 
 class Rows:
@@ -34,17 +38,23 @@ class Rows:
         self.others = [axis for axis in range(len(shape)) if axis not in axes]
         self.length = product([shape[axis] for axis in axes])
 
-    def stage(self, term: Term, name: str) -> Term:
-        """Store a value that is the same throughout a row."""
+    def tensor(self, term: Term, name: str) -> Tensor:
+        """With one element for each row, a value that is the same throughout it."""
 
         def element(*row: Any) -> Value:
             at = dict(zip(self.others, row, strict=True))
             return term(tuple(at.get(axis) for axis in range(len(self.shape))))
 
-        tensor = te.compute([self.shape[axis] for axis in self.others], element, name=name)
+        return te.compute([self.shape[axis] for axis in self.others], element, name=name)
+
+    def stage(self, term: Term, name: str, mark: Mark = lambda x: x) -> Term:
+        """Store such a value."""
+        tensor = mark(self.tensor(term, name))
         return lambda index: tensor[tuple(index[axis] for axis in self.others)]
 
-    def reduce(self, reducer: Callable[..., Value], term: Term, name: str) -> Term:
+    def reduce(
+        self, reducer: Callable[..., Value], term: Term, name: str, mark: Mark = lambda x: x
+    ) -> Term:
         """Store the reduction of each row."""
         along = {axis: te.reduce_axis((0, self.shape[axis]), f"k{axis}") for axis in self.axes}
 
@@ -52,4 +62,8 @@ class Rows:
             value = term(tuple(along.get(axis, at) for axis, at in enumerate(index)))
             return reducer(value, axis=list(along.values())) if along else value
 
-        return self.stage(total, name)
+        return self.stage(total, name, mark)
+
+    def peak(self, term: Term, name: str) -> Term:
+        """Store the maximum that a softmax subtracts. The result does not depend on it."""
+        return self.reduce(_largest, term, name, held_constant)

@@ -6,7 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from tedsl.lang import Value
+from tedsl.autodiff import breaking_ties
+from tedsl.lang import Tensor, Value
 from tedsl.tracing.syntax.indexing import nonzero
 from tedsl.tracing.syntax.operands import (
     Array,
@@ -57,8 +58,10 @@ def clip(
     )
     if all(isinstance(bound, Number | None) for bound in (low, high)) and not isinstance(a, Value):
         return ops.clip(a, low, high)
-    a = a if low is None else each.maximum(a, low)
-    return a if high is None else each.minimum(a, high)
+    for limit, bound in ((each.maximum, low), (each.minimum, high)):
+        if bound is not None and isinstance(a := limit(a, bound), Tensor):
+            breaking_ties(a, "first")
+    return a
 
 
 def round(a: Array, decimals: int = 0) -> Array:

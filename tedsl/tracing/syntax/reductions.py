@@ -168,7 +168,8 @@ def norm(
     x = cast(x, float_dtype(x.dtype))
     axes = normalize_axes(None if axis is None else as_tuple(axis), x.ndim)
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        return each.sqrt(ops.sum(x * x, axes, keepdims))
+        squares = ops.sum(x * x, axes, keepdims)
+        return each.sqrt(each.where(each.equal(squares, 0), 0, squares))  # So the gradient is 0.
     size = each.abs(x)
     if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
         lines = ops.sum(size, axes[abs(ord) != 1], True)  # type: ignore[arg-type]
