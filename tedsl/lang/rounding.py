@@ -39,7 +39,7 @@ def _is_float(node: Node, *ops: str) -> TypeGuard[Binary]:
     return isinstance(node, Binary | Unary) and node.op in ops and dtypes.is_float(node.dtype)
 
 
-def _added_fields(reduction: Reduction) -> list[int]:
+def added_fields(reduction: Reduction) -> list[int]:
     """The fields that are plain sums of their sources, which nothing else looks at."""
     return [
         n
@@ -47,6 +47,12 @@ def _added_fields(reduction: Reduction) -> list[int]:
         if reduction.step[n] in (total + item, item + total)
         and sum(item in step.variables for step in reduction.step) == 1
     ]
+
+
+def rounds_its_steps(reduction: Reduction) -> bool:
+    """Whether its terms may come in any order, and that order changes the rounding."""
+    steps = walk(*reduction.step) if reduction.operands else ()
+    return any(_is_float(node, "add", "sub", "mul", "fused_mul", "div") for node in steps)
 
 
 def fuse_products(root: N) -> N:
@@ -62,7 +68,7 @@ def fuse_products(root: N) -> N:
         if not isinstance(node, Reduction):
             return None
         node = _skipping_zeros(node)
-        return _fused(node, [node.sources[n] for n in _added_fields(node)])
+        return _fused(node, [node.sources[n] for n in added_fields(node)])
 
     return _fused(rewrite_reads(_whole_powers(root), inside), [])
 
@@ -91,7 +97,7 @@ def _skipping_zeros(reduction: Reduction) -> Reduction:
             test = Unary("not", test)
         case _:
             return reduction
-    if not _added_fields(reduction) or any(var.kind == "data" for var in test.variables):
+    if not added_fields(reduction) or any(var.kind == "data" for var in test.variables):
         return reduction
     return reduction.replace(where=all_of(reduction.where, test), sources=(term,))
 
@@ -177,7 +183,7 @@ def _widened(reduction: Reduction) -> Reduction | None:
     if not any(map(_is_narrow, rounds)):
         return None
     fresh = {v: new_var(v.name, v.kind, _WIDE) for v in carried if _is_narrow(v)}
-    summed = [reduction.sources[n] for n in _added_fields(reduction)]
+    summed = [reduction.sources[n] for n in added_fields(reduction)]
 
     def source(value: Expr) -> Expr:
         if value in summed and _is_narrow(value) and _is_float(value, "mul"):

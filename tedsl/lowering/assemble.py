@@ -27,6 +27,7 @@ from tedsl.lang import Operation
 from tedsl.lang.definition import Definition, domain
 from tedsl.lowering import storage
 from tedsl.lowering.boxes import along, divisible_axes, resumable_axes
+from tedsl.lowering.long_sums import block_inner_sums, split_long_sums
 from tedsl.lowering.nest import Loop, Nest, SharedLoops
 from tedsl.lowering.prefetch import prefetch
 from tedsl.lowering.reductions import Accumulator
@@ -56,6 +57,7 @@ class Assembly:
     def __init__(
         self, state: State, definitions: Mapping[Operation, Definition], outputs: Collection[Buffer]
     ) -> None:
+        state, self._block_loops = split_long_sums(state)
         self.state = state
         self.nests: dict[Operation, Nest] = {}
         self.references: dict[Buffer, list[Reference]] = defaultdict(list)
@@ -253,8 +255,14 @@ class Assembly:
         return (self.nests[op], start + len(own)), own
 
     def _body(self, nest: Nest) -> Body:
-        if not nest.reduction:
-            return plain_body(nest)
+        body = self._reduction_body(nest) if nest.reduction else plain_body(nest)
+        if terms := self.state.stages[nest.op].block_terms:
+            for level in body.levels:
+                level.before = block_inner_sums(level.before, terms, nest.contexts[-1].facts)
+                level.after = block_inner_sums(level.after, terms, nest.element_context.facts)
+        return body
+
+    def _reduction_body(self, nest: Nest) -> Body:
         depths = {
             buffer: n
             for n in range(len(nest.loops) + 1)
@@ -262,7 +270,11 @@ class Assembly:
             for stage in self.state.group(self.state.stages[op])
             for buffer in stage.op.buffers
         }
-        return Accumulator(nest, nest.op in self.box_sized, depths).body()
+        accumulator = Accumulator(nest, nest.op in self.box_sized, depths)
+        body, terms = accumulator.body(), self.state.stages[nest.op].block_terms
+        if terms and (loop := self._block_loops.get(nest.op)):
+            accumulator.carry_blocks(body, nest.depths[loop], terms)
+        return body
 
     def _with_attached(self, nest: Nest, number: int, stmt: Stmt) -> Stmt:
         depth = self._depth_in(nest, number)

@@ -281,8 +281,15 @@ def _extents(box: Box) -> dict[Var, tuple[Expr, Expr]]:
     return {axis: (span.start, span.extent) for axis, span in box.items()}
 
 
+def goes_by_strips(kind: LoopKind, extent: Expr) -> bool:
+    """Whether a loop is to be written out, but is too long for that."""
+    if isinstance(extent, Const):
+        return kind is LoopKind.VECTOR and extent.value > WIDEST_VECTOR
+    return kind in STRIP
+
+
 def _too_long(stage: StageState, box: Box) -> tuple[list[int], Loops]:
-    """The positions of the vector and unrolled loops that cannot be written out whole."""
+    """The positions of the loops that go by strips."""
     loops, found = resolve(stage, _extents(box)), []
     for n, (loop, span) in enumerate(zip(stage.loops, loops.ranges, strict=True)):
         kind, extent = stage.kind(loop), span.stop
@@ -290,10 +297,7 @@ def _too_long(stage: StageState, box: Box) -> tuple[list[int], Loops]:
             check_extent(stage, loop, extent)
         except RefusalError as refusal:
             raise refusal.for_step(f"lower {stage.name}") from None
-        long = not isinstance(extent, Const) or (
-            kind is LoopKind.VECTOR and extent.value > WIDEST_VECTOR
-        )
-        if kind in STRIP and long:
+        if goes_by_strips(kind, extent):
             found.append(n)
     return found, loops
 

@@ -6,11 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from tedsl.arith import Facts
 from tedsl.ir import (
     ONE,
+    TRUE,
     ZERO,
     Buffer,
     Compare,
     Const,
     Expr,
+    For,
     Load,
     LoopKind,
     Node,
@@ -23,11 +25,13 @@ from tedsl.ir import (
     loads,
     new_var,
     replace_nodes,
+    rewrite,
     substitute,
     walk,
 )
 from tedsl.ir.traverse import replace_outermost
 from tedsl.lowering.guards import as_bound
+from tedsl.lowering.long_sums import exceeds, is_plain_sum, two_sum
 from tedsl.lowering.nest import Loop, Nest
 from tedsl.lowering.statements import Body, Level, only_if
 
@@ -56,7 +60,7 @@ class Accumulator:
         self.inside = max(n for n, loop in enumerate(nest.loops, 1) if loop.reduces)
         self.shared, self.skipped = self._shared_fields(attached)
 
-        held = [*self.spatial, *filter(None, [nest.lanes])]
+        self.held = held = [*self.spatial, *filter(None, [nest.lanes])]
         results = tuple(Reduced(self.reduction, n) for n in self.fields)
         plain = nest.definition.values == results and not nest.lanes and not self.shared
         alone = box_sized and all(loop.stop is ONE for loop in nest.loops[: self.depth])
@@ -82,6 +86,46 @@ class Accumulator:
             levels[self.depth].after = self._each(self.spatial, self._finish())
         return Body(nest, levels)
 
+    def carry_blocks(self, body: Body, depth: int, terms: int) -> None:
+        """Empty the totals into a second set of them after each iteration of the loop at `depth`.
+
+        None of that runs unless there are more than `terms` terms in all.
+        """
+        nest, reduction, totals = self.nest, self.reduction, self.totals
+        highs = tuple(self._element(var.dtype, self.held, ()) for var in reduction.state)
+        init = tuple(map(nest.in_loops, reduction.init))
+        inner = [loop for loop in self.held if loop in nest.loops[depth:]]
+        if is_plain_sum(reduction):
+            sums, errors = zip(*map(two_sum, highs, totals), strict=True)
+            carry: list[Stmt] = [Store((*highs, *totals), (*sums, *errors), nest.label)]
+            whole = tuple(map(Expr.__add__, highs, totals))
+        else:
+            carry = [self._combine(highs, reduction.step, highs, totals)]
+            carry, whole = [*carry, Store(totals, init, nest.label)], highs
+
+        def if_long(loops: Sequence[Loop], *stmts: Stmt) -> Stmt:
+            each = [self._each(loops, stmt, guarded=self._guards_start) for stmt in stmts]
+            return only_if([self._is_long(terms)], block(each))
+
+        # The second set is indexed by a running loop, which keeps it out of the registers.
+        start = _rolled(if_long(self.held, Store(highs, init, nest.label)))
+        finish = if_long(self.held, Store(totals, whole, nest.label))
+        outer, level = body.levels[self.depth], body.levels[depth]
+        outer.before, outer.after = block([outer.before, start]), block([finish, outer.after])
+        level.after = block([level.after, if_long(inner, *carry)])
+
+    def _is_long(self, terms: int) -> Expr:
+        ranges, nest = self.reduction.ranges, self.nest
+        long = nest.in_loops(exceeds(ranges, terms))
+        inner = {loop.var for loop in nest.loops[self.depth :]}
+        unsafe = long.reads and (self.spatial or len(ranges) > 1)
+        return TRUE if unsafe or not inner.isdisjoint(long.variables) else long
+
+    @property
+    def _guards_start(self) -> bool:
+        """Whether the points outside the tensor may not even be started."""
+        return self.in_place or any(value.reads for value in self.reduction.init)
+
     def _targets(self) -> tuple[Load, ...]:
         return tuple(self.nest.in_loops(write.target) for write in self.nest.definition.writes)
 
@@ -106,7 +150,8 @@ class Accumulator:
     ) -> Stmt:
         """A statement in some of the nest's loops. Of those `skipped`, only the first iteration."""
         for loop in reversed(loops):
-            guards = self.nest.guards[self.nest.loops.index(loop) + 1] if guarded else []
+            own = guarded and not loop.reduces
+            guards = self.nest.guards[self.nest.loops.index(loop) + 1] if own else []
             stmt = only_if(guards, stmt)
             if loop in skipped:
                 runs = [Compare("lt", ZERO, loop.stop)] if guarded else []
@@ -119,8 +164,7 @@ class Accumulator:
         nest, init = self.nest, [self.nest.in_loops(self.reduction.init[n]) for n in fields]
         stmt: Stmt = Store(tuple(self.totals[n] for n in fields), tuple(init), nest.label)
         stmt = nest.lanes.enclosing(stmt) if nest.lanes else stmt
-        guarded = self.in_place or any(value.reads for value in init)
-        return self._each(self.spatial, stmt, skipped, guarded)
+        return self._each(self.spatial, stmt, skipped, self._guards_start)
 
     def _combine(
         self,
@@ -218,6 +262,14 @@ class Accumulator:
         masks = [g for n in range(self.inside, len(nest.loops)) for g in nest.reduce_guards[n + 1]]
         update = only_if(masks, only_if([nest.in_loops(nest.where)], update))
         return self._each(inner, update, self.skipped), [replace_outermost(x, kept) for x in steps]
+
+
+def _rolled(stmt: Stmt) -> Stmt:
+    def rule(node: Node) -> Node | None:
+        is_unrolled = isinstance(node, For) and node.kind is LoopKind.UNROLLED
+        return node.replace(kind=LoopKind.SERIAL) if is_unrolled else None
+
+    return rewrite(stmt, rule, lambda node: isinstance(node, Stmt))
 
 
 def _fits_registers(loops: Sequence[Loop], reduction: Reduction) -> bool:

@@ -194,6 +194,14 @@ class Stage:
             self._state.with_stage(tensorizing.tensorize(self._stage, self._loop(axis), code))
         )
 
+    @step("sum {self} in blocks")
+    def sum_in_blocks(self, terms: int = 4096) -> None:
+        """Add at most `terms` terms in a row into any float accumulator, whatever the loops are.
+
+        The blocks' totals are added with compensation, so the error does not grow with the length.
+        """
+        self._change(block_terms=whole_number(terms, "terms", 1, 2**24))
+
     @step("compute {self} at {stage}'s loop {axis}")
     def compute_at(self, stage: Stage, axis: Axis) -> None:
         """In each iteration of another stage's loop, compute just the part that it reads."""

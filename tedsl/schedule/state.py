@@ -97,6 +97,8 @@ class StageState:
     prefetches: tuple[tuple[Buffer, Var, int], ...] = ()
     tensorized: tuple[Var, Intrinsic] | None = None
     """The outermost of the loops that an intrinsic stands for."""
+    block_terms: int | None = None
+    """The most terms that a float reduction may add in a row."""
     replaces: Operation | None = None
     """The operation whose work this has taken over, and by which it can be looked up."""
 
