@@ -8,6 +8,7 @@ from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, broadcast_index, broadcast_shapes, simplified
+from tedsl.lang.join import join
 from topi.ordering import cumsum
 from topi.reshaping import along, flattened
 from topi.searching import first_above
@@ -26,6 +27,8 @@ from topi.shapes import (
     size_from,
 )
 from topi.signature import Axes, DynamicSize, DynamicSizes, operator
+
+_MOST_CHOICES = 16  # A formula that chooses among more pieces fuses, but is slow to compile.
 
 
 @operator
@@ -98,7 +101,10 @@ def concatenate(data: Sequence[Tensor], axis: int | None = 0) -> Tensor:
 
         return choose(index[joined], starts, part)
 
-    return te.compute(replaced(shape, joined, total), element, name="concatenate")
+    whole = replaced(shape, joined, total)
+    if len(data) <= _MOST_CHOICES:
+        return te.compute(whole, element, name="concatenate")
+    return join(whole, dtype, data, joined, starts, "concatenate")
 
 
 @operator

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tedsl import te
-from tedsl.errors import ArgumentError, ShapeError
+from tedsl.errors import ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, simplified
 from topi.axes import axes_from, spread
@@ -17,7 +17,6 @@ from topi.shapes import (
     check_shape,
     clamped,
     fixed,
-    is_exactly,
     normalize_axis,
     product,
     replaced,
@@ -89,12 +88,12 @@ def _transformed(
     return lambda part, k, *line: state[(part, k, 0, *line)]
 
 
-def _parts(data: Tensor, role: str) -> int:
+def _parts(data: Tensor, role: str) -> Size:
     check_float(data, role)
     check_least_rank(data, 2, role)
-    if not (is_exactly(data.shape[-1], 1) or is_exactly(data.shape[-1], 2)):
-        raise ShapeError(f"the last axis of {role} must have 1 or 2 parts, but it is {data.shape}")
-    return data.shape[-1]
+    parts, message = data.shape[-1], f"the last axis of {role} {data.shape} must have 1 or 2 parts"
+    te.require((parts >= 1) & (parts <= 2), message)
+    return parts
 
 
 def _along(
@@ -143,9 +142,9 @@ def dft(
     [[10.0, 0.0], [-2.0, 2.0], [-2.0, 0.0]]
     """
     parts = _parts(data, "data")
-    if onesided and parts != 1 + inverse:
+    if onesided:
         needed = "complex" if inverse else "real"
-        raise ArgumentError(f"with onesided, data must be {needed}, but has shape {data.shape}")
+        te.require(parts == 1 + inverse, f"dft: with onesided, data {data.shape} must be {needed}")
     if isinstance(axis, int):
         if normalize_axis(axis, data.ndim) == data.ndim - 1:
             raise ShapeError(f"axis {axis} holds the parts of each number in shape {data.shape}")

@@ -221,3 +221,14 @@ def test_scatter_add_matches_add_at(dtype, dynamic):
     assert_same(run(topi.scatter_add, x, 0, index, source, dynamic=dynamic), expected)
     with pytest.raises(BoundsError, match="scatter_add"):
         run(topi.scatter_add, x, 0, index + 1, source, dynamic=dynamic)
+
+
+@pytest.mark.parametrize(("axis", "dynamic"), [(0, False), (1, True), (2, False)])
+def test_many_pieces_of_any_length_are_joined(axis, dynamic):
+    shapes = [[n % 5 * 9 if at == axis else 3 for at in range(3)] for n in range(1, 21)]
+    pieces = [random(shape, "int16" if n else "float32", n) for n, shape in enumerate(shapes)]
+    check_like_numpy(
+        lambda m, *xs: m.concatenate([xs[0] * 2, *xs[1:]], axis)[1:, 2:, :-1] + 1,
+        *pieces,
+        dynamic=dynamic,
+    )

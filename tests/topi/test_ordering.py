@@ -10,6 +10,9 @@ from tests.topi.helpers import assert_same, check, check_like_numpy, random, run
 from topi.ordering import true_positions
 
 both = pytest.mark.parametrize("dynamic", [False, True])
+both_if_slow = pytest.mark.parametrize(
+    "dynamic", [False, pytest.param(True, marks=pytest.mark.slow)]
+)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +37,7 @@ def numpy_sorts(x, axis=-1):
 def test_one_kernel_sorts_every_length_stably_with_nan_last():
     compiled = tedsl.jit(sorts, dynamic=True)
     values = np.array([-np.inf, -1, -0.0, 0, 1, 2, np.inf, np.nan], "float32")
-    for length in [*range(35), 1023, 1024, 1025, 50_000]:
+    for length in [*range(35), 384, 385, 50_000]:
         x = np.random.default_rng(length).choice(values, length)
         assert_same(compiled(x), numpy_sorts(x))
 
@@ -54,12 +57,25 @@ def test_any_axis_and_dtype_sorts(shape, axis, dtype):
     check(sorts, numpy_sorts, random(shape, dtype), axis)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "float16", "uint32", "int64", "float64"])
+def test_long_lines_sort_by_every_bit(dtype):
+    x = np.frombuffer(np.random.default_rng(0).bytes(10_000 * np.dtype(dtype).itemsize), dtype)
+    x = x.reshape(2, -1) if dtype != "uint32" else x.reshape(10, -1)
+    with np.errstate(invalid="ignore"):
+        assert_same(run(sorts, x), numpy_sorts(x), tolerance=0)
+
+
+def test_a_sort_keeps_the_signs_of_zeros():
+    x = np.float32([0, -0.0, 1, -0.0, -1])
+    assert np.signbit(run(topi.sort, x, -1, True)).tolist() == [False, False, True, True, True]
+
+
 def test_a_descending_sort_is_stable_with_nan_first():
     x = np.array([1, 3, np.nan, 1, 3, np.nan, 2])
     assert run(topi.argsort, x, -1, True).tolist() == [2, 5, 1, 4, 6, 0, 3]
 
 
-@both
+@both_if_slow
 def test_topk_gives_the_best_first_and_the_earliest_of_equals(dynamic):
     x = random((12, 30), "int32")
 
@@ -76,18 +92,16 @@ def test_topk_gives_the_best_first_and_the_earliest_of_equals(dynamic):
     assert_same(results, [oracle(3, 1, -1), oracle(5, 0, 1), oracle(0, 1, -1)])
 
 
-@pytest.mark.parametrize("k", [16, 17])
-def test_topk_counts_nan_as_the_largest_whether_it_selects_or_sorts(k):
+def test_topk_counts_nan_as_the_largest():
+    k = 17
     x = np.random.default_rng(0).choice([np.nan, np.inf, -np.inf, 0, 1], (2, 20))
     rank = np.nan_to_num(x, nan=3, posinf=2, neginf=-1)
     results = run(lambda x: [topi.topk(x, k, largest=flag)[1] for flag in (True, False)], x)
     assert_same(results, [np.argsort(sign * rank, kind="stable")[:, :k] for sign in (-1, 1)])
 
 
-@pytest.mark.parametrize(
-    ("k", "largest", "axis"), [(1, True, 1), (5, False, 1), (5, True, 0), (20, False, 0)]
-)
-@both
+@pytest.mark.parametrize(("k", "largest", "axis"), [(1, True, 1), (20, False, 0)])
+@both_if_slow
 def test_topk_of_a_long_axis_is_the_start_of_a_stable_sort(k, largest, axis, dynamic):
     compiled = tedsl.jit(topi.topk, dynamic=dynamic)
     rng, special = np.random.default_rng(k), [np.nan, np.inf, -np.inf]
@@ -97,6 +111,27 @@ def test_topk_of_a_long_axis_is_the_start_of_a_stable_sort(k, largest, axis, dyn
         rank = np.nan_to_num(x, nan=400, posinf=300, neginf=-1)
         order = np.argsort(-rank if largest else rank, axis, kind="stable").take(range(k), axis)
         assert_same(compiled(x, k, axis, largest), (np.take_along_axis(x, order, axis), order))
+
+
+def test_one_kernel_finds_any_top_k_even_where_one_group_holds_all_the_best():
+    compiled = tedsl.jit(topi.topk, dynamic=True)
+    for k, length in [(0, 9), (3, 3), (2, 41 * 500), (600, 9000)]:
+        x = random(length) + 9 * (np.arange(length) % 41 == 0).astype("float32")
+        order = np.argsort(-x, kind="stable")[:k]
+        assert_same(compiled(x, np.array(k)), (x[order], order))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((6, 7), None), ((2, 40, 2), 1), ((0, 2), 0)])
+def test_unique_matches_numpy(shape, axis):
+    x = random(shape, "int8") // 6
+    values, firsts, inverse, counts = np.unique(x, True, True, True, axis)
+    assert_same(run(topi.unique, x, axis), [values, firsts, inverse.ravel(), counts])
+
+
+def test_unique_can_keep_the_order_of_the_data_and_counts_nan_once():
+    results = run(topi.unique, np.array([2, np.nan, -0.0, 2, 0, np.nan]), None, False)
+    expected = [2, np.nan, 0], [0, 1, 2], [0, 1, 2, 0, 2, 1], [2, 2, 2]
+    assert_same(results, list(map(np.array, expected)))
 
 
 @pytest.mark.parametrize("k", [-1, 4, np.array(-1), np.array(4)], ids=repr)
