@@ -218,7 +218,7 @@ class Scope:
             return [result]
         count = max((n + 1 for n, name in enumerate(node.output) if name), default=1)
         extras = {"opset": self.opsets.get(""), "outputs": count, "scope": self}
-        attrs |= {name: x for name, x in extras.items() if name in schemas.parameters_of(converter)}
+        attrs = {k: x for k, x in extras.items() if k in schemas.parameters_of(converter)} | attrs
         if schema is None:
             schemas.check_call(converter, inputs, attrs)
 

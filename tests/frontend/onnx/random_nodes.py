@@ -376,3 +376,34 @@ def _attention(d, name):
 def _rotary(d, name):
     inputs = [d.data(2, 2, 3, 8), d.data(9, 4), d.data(9, 4), d.rng.integers(0, 9, (2, 3))]
     return Node(inputs, d.flags("interleaved"))
+
+
+@draws("Unique")
+def _unique(d, name):
+    shape = d.shape()
+    attributes = d.flags("sorted") | d.pick({}, {"axis": d.axis(shape)})
+    return Node([np.asarray(d.data(*shape) // 4)], attributes, 4)
+
+
+@draws("Col2Im")
+def _columns(d, name):
+    rank = d.int(2, 3)
+    block, strides, gaps, counts = (np.array(d.ints(1, 3, rank)) for _ in range(4))
+    pads = np.array(d.ints(0, 1, 2 * rank))
+    image = (counts - 1) * strides + (block - 1) * gaps + 1 - pads[:rank] - pads[rank:]
+    attributes = {"strides": strides.tolist(), "dilations": gaps.tolist(), "pads": pads.tolist()}
+    return Node([d.data(2, 2 * block.prod(), counts.prod()), image, block], attributes)
+
+
+@draws("DFT")
+def _dft(d, name):
+    flags, length = d.flags("inverse", "onesided"), d.pick(None, np.array(d.int(2, 12)))
+    parts = 1 + flags["inverse"] if flags["onesided"] else d.int(1, 2)
+    return Node([d.data(2, *d.ints(2, 9, 2), parts), length, np.array(d.pick(1, -2))], flags)
+
+
+@draws("STFT")
+def _stft(d, name):
+    length = d.int(2, 12)
+    inputs = [d.data(2, 30, 1), np.array(d.int(1, 5)), d.pick(None, d.data(length))]
+    return Node([*inputs, np.array(length)], d.flags("onesided"))

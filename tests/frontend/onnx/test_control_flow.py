@@ -110,3 +110,19 @@ def test_a_loop_fills_a_sequence_that_starts_empty():
     np.testing.assert_array_equal(
         graph.build(graph.from_onnx(model(text)))(normal(5, 3)), normal(5, 3).T
     )
+
+
+def test_branches_may_differ_in_rank_until_a_reshape():
+    source = model(
+        """(float[n, m] x) => (y) {
+            shape = Shape<start = 1>(x)
+            single = Equal(shape, one)
+            t = If(single) <then_branch = a () => (p) { p = Squeeze(x, one) },
+                            else_branch = b () => (q) { q = Identity(x) }>
+            u = Neg(t)
+            y = Reshape(u, flat)
+        }""",
+        one=[1],
+        flat=[-1],
+    )
+    assert_matches_onnx_runtime(source, {"x": normal(3, 1)}, {"x": normal(2, 4)})

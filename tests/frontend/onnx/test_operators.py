@@ -157,3 +157,19 @@ def test_an_imported_module_is_parsed_by_a_process_without_onnx():
         [sys.executable, "-c", script], input=str(mod), text=True, capture_output=True
     )
     assert done.stdout == "True\n", done.stderr
+
+
+def test_a_node_that_nothing_uses_may_be_unsupported():
+    source = model("(float[2, 2] x) => (y) { unused = Det(x) y = Neg(x) }")
+    assert_matches_onnx_runtime(source, {"x": normal(2, 2)})
+
+
+def test_a_recurrent_layer_takes_activations_with_parameters():
+    source = model(
+        """(float[4, 1, 2] x) => (y) {
+            y = GRU<hidden_size = 3, activations = ["HardSigmoid", "Tanh"],
+                    activation_alpha = [0.3], activation_beta = [0.4]>(x, w, r) }""",
+        w=normal(1, 9, 2),
+        r=normal(1, 9, 3),
+    )
+    assert_matches_onnx_runtime(source, {"x": normal(4, 1, 2)})

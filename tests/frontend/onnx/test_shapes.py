@@ -144,3 +144,16 @@ def test_an_affine_grid_takes_symbolic_sizes(align, sizes):
         for n, *shape in [(2, 3, 4, 5), (1, 2, 1 + align, 3)]
     ]
     assert_matches_onnx_runtime(model(text, 20), *runs)
+
+
+def test_one_name_for_two_sizes_is_explained_and_placeholders_name_nothing():
+    def built(name):
+        source = model("(float[n] a, float[n] b) => (y) { y = Concat<axis = 0>(a, b) }")
+        for value in source.graph.input:
+            value.type.tensor_type.shape.dim[0].dim_param = name
+        return graph.build(graph.from_onnx(source))
+
+    with pytest.raises(ShapeError, match="rename one with shapes="):
+        built("n")(normal(2), normal(3))
+    for name in ("None", "-1", "*"):
+        assert built(name)(normal(2), normal(3)).shape == (5,)
