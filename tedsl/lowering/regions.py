@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tedsl import poly
-from tedsl.arith import Facts, Polynomial, exact, highest, lowest, simplify
+from tedsl.arith import Facts, Polynomial, as_extremes, exact, highest, lowest, simplify
 from tedsl.arith.division import extreme
 from tedsl.ir import ZERO, Binary, Const, Expr, LoopKind, Var, within
 from tedsl.schedule.loops import MOST_LANES
@@ -56,8 +56,9 @@ def covering(references: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, s
     for index, facts in references:
         inner = index.variables.union(*(e.variables for p in facts.loops.values() for e in p))
         running = {var for var in inner if var.kind == "index" and var not in at.loops}
-        lows.append(lowest(exact(index), running, facts) or exact(start))
-        highs.append(highest(exact(index), running, facts) or exact(stop) - 1)
+        value = exact(as_extremes(index, facts))
+        lows.append(lowest(value, running, facts) or exact(start))
+        highs.append(highest(value, running, facts) or exact(stop) - 1)
     if not references:
         return Span(start, ZERO, start - 1)
     low = reduce(lambda a, b: extreme("min", a, b, at), lows)
