@@ -1,4 +1,4 @@
-"""The steps that add a stage: caches, partial reductions, and reductions taken out on their own."""
+"""The steps that add a stage: caches and partial reductions."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,6 @@ from tedsl.ir import (
     FALSE,
     ZERO,
     Buffer,
-    Compare,
     Expr,
     Load,
     Range,
@@ -21,14 +20,14 @@ from tedsl.ir import (
 )
 from tedsl.lang import Operation, Output
 from tedsl.lang.compute import define_compute
-from tedsl.lang.definition import Definition, Write, main_reduction, outer_reductions
+from tedsl.lang.definition import Definition, Write, main_reduction
 from tedsl.schedule.loops import resolve
 from tedsl.schedule.state import RefusalError, Site, StageState, State, redirect
 
 Added = tuple[State, Operation]
 
 
-def _stage(
+def new_stage(
     name: str, axes: Sequence[Range], values: Sequence[Expr], scan: Operation | None
 ) -> StageState:
     """A new compute stage, with axes of its own in place of these."""
@@ -39,7 +38,7 @@ def _stage(
     return StageState.of(op, op.definition, scan)
 
 
-def _with(state: State, added: StageState, changed: Sequence[StageState]) -> Added:
+def with_new_stage(state: State, added: StageState, changed: Sequence[StageState]) -> Added:
     """The state with some stages changed, and a new one just before the first of them."""
     replaced = {stage.op: stage for stage in changed}
     stages = [replaced.get(op, stage) for op, stage in state.stages.items()]
@@ -68,7 +67,9 @@ def cache_read(state: State, buffer: Output, scope: str, readers: Sequence[Stage
     scan = source.scan if source else None
     if source and scan:
         axes[0] = source.definition.axes[0]
-    copy = _stage(f"{buffer.name}.{scope}", axes, [Load(buffer, tuple(a.var for a in axes))], scan)
+    copy = new_stage(
+        f"{buffer.name}.{scope}", axes, [Load(buffer, tuple(a.var for a in axes))], scan
+    )
     copies: dict[Buffer, Buffer] = {buffer: copy.op.buffers[0]}
     changed = [
         r.but(
@@ -77,10 +78,10 @@ def cache_read(state: State, buffer: Output, scope: str, readers: Sequence[Stage
         )
         for r in readers
     ]
-    return _with(state, copy, changed)
+    return with_new_stage(state, copy, changed)
 
 
-def _check_is_compute(stage: StageState) -> None:
+def check_is_compute(stage: StageState) -> None:
     if stage.definition.kind != "compute":
         raise RefusalError(
             f"{stage.name} is a {stage.definition.kind}, which updates its elements in place",
@@ -93,7 +94,7 @@ def _with_values(definition: Definition, values: Sequence[Expr]) -> Definition:
     return definition.replace(writes=tuple(Write(write.target, value) for write, value in pairs))
 
 
-def _with_reduction(state: State, stage: StageState, definition: Definition) -> StageState:
+def with_reduction(state: State, stage: StageState, definition: Definition) -> StageState:
     """The stage under a definition with another reduction, or none. Its other loops stay."""
     sites = [
         site for s in state.stages.values() for site in (s.compute_at, s.compute_with, s.store_at)
@@ -118,12 +119,12 @@ def _with_reduction(state: State, stage: StageState, definition: Definition) -> 
 
 def cache_write(state: State, stage: StageState, scope: str) -> Added:
     """Move a stage's work to a new one, and leave it copying the result."""
-    _check_is_compute(stage)
+    check_is_compute(stage)
     definition = stage.definition
-    cache = _stage(f"{stage.name}.{scope}", definition.axes, definition.values, stage.scan)
+    cache = new_stage(f"{stage.name}.{scope}", definition.axes, definition.values, stage.scan)
     index = tuple(axis.var for axis in definition.axes)
     copying = _with_values(definition, [Load(buffer, index) for buffer in cache.op.buffers])
-    return _with(state, cache, [_with_reduction(state, stage, copying)])
+    return with_new_stage(state, cache, [with_reduction(state, stage, copying)])
 
 
 def rfactor(state: State, stage: StageState, loop: Var, position: int) -> Added:
@@ -155,7 +156,7 @@ def rfactor(state: State, stage: StageState, loop: Var, position: int) -> Added:
         init=tuple(substitute(value, loops.values) for value in reduction.init),
         step=tuple(substitute(value, loops.values) for value in reduction.step),
         ranges=tuple(inner),
-        where=_guarded(all_of(*loops.reduce_guards), parts[0]),
+        where=guarded(all_of(*loops.reduce_guards), parts[0]),
         sources=tuple(parts[1:]),
     )
     # `resolve` counts each axis from 0, and a step's time does not start there.
@@ -163,35 +164,16 @@ def rfactor(state: State, stage: StageState, loop: Var, position: int) -> Added:
     partial = simplify(substitute(partial, back))
     spans = [*axes[:position], factored, *axes[position:]]
     results = [Reduced(partial, n) for n in range(len(partial.state))]
-    added = _stage(f"{stage.name}.rf", spans, results, stage.scan)
+    added = new_stage(f"{stage.name}.rf", spans, results, stage.scan)
 
     across = factored.replace(var=new_var(loop.name))
     index = tuple(across.var if span is factored else span.var for span in spans)
     sources = tuple(Load(buffer, index) for buffer in added.op.buffers)
     final = reduction.replace(ranges=(across,), where=all_of(), sources=sources)
     definition = replace_nodes(stage.definition, {reduction: final})
-    return _with(state, added, [_with_reduction(state, stage, definition)])
+    return with_new_stage(state, added, [with_reduction(state, stage, definition)])
 
 
-def _guarded(guard: Expr, where: Expr) -> Expr:
+def guarded(guard: Expr, where: Expr) -> Expr:
     """`guard and where`, where the second may read only if the first holds."""
     return Select(guard, where, FALSE) if where.reads else all_of(guard, where)
-
-
-def extract_reductions(state: State, stage: StageState) -> tuple[State, list[Operation]]:
-    """Give each reduction that always runs a stage of its own, over just the axes that it uses."""
-    _check_is_compute(stage)
-    axes, results, added = stage.definition.axes, {}, []
-    for reduction in outer_reductions(*stage.definition.values, conditional=False):
-        used = [a for a in axes if a.var in reduction.variables or (stage.scan and a is axes[0])]
-        # With another axis empty it never ran, and its reads need not be in bounds.
-        runs = all_of(*(Compare("lt", a.start, a.stop) for a in axes if a not in used))
-        own = reduction.replace(where=simplify(_guarded(runs, reduction.where)))
-        values = [Reduced(own, n) for n in range(len(reduction.state))]
-        added.append(_stage(f"{stage.name}.{reduction.name}", used, values, stage.scan))
-        for n, buffer in enumerate(added[-1].op.buffers):
-            results[Reduced(reduction, n)] = Load(buffer, tuple(axis.var for axis in used))
-    stage = _with_reduction(state, stage, replace_nodes(stage.definition, results))
-    for each in added:
-        state, _ = _with(state, each, [stage])
-    return state, [each.op for each in added]

@@ -7,10 +7,11 @@ from typing import Any
 
 from tedsl.ir.printer import highlighted
 from tedsl.lang import Axis, Operation, Tensor
-from tedsl.schedule import new_stages
+from tedsl.schedule import extraction, new_stages
 from tedsl.schedule.dependences import dependences
 from tedsl.schedule.history import History, as_list
 from tedsl.schedule.legality import free_loops
+from tedsl.schedule.precompute import precompute
 from tedsl.schedule.source import as_python
 from tedsl.schedule.stage import Stage, whole_number
 from tedsl.schedule.state import RefusalError
@@ -86,13 +87,38 @@ class Schedule(History):
         return _results(op)
 
     @step("extract the reductions of {tensor}")
-    def extract_reductions(self, tensor: Tensor) -> list[Tensor]:
+    def extract_reductions(self, tensor: Tensor, conditional: bool = False) -> list[Tensor]:
         """Give each reduction in the expression of `tensor` a stage, and return their tensors.
 
-        A reduction inside another, or in a branch of `if_then_else`, stays where it is.
+        A reduction inside another stays where it is. So does one in a branch of `if_then_else`,
+        unless `conditional` is set and indices alone choose the branch.
         """
-        self._state, ops = new_stages.extract_reductions(self._state, self[tensor]._stage)
+        stage = self[tensor]._stage
+        self._state, ops = extraction.extract_reductions(self._state, stage, bool(conditional))
         return [op.output(0) for op in ops]
+
+    @step("extract the reductions inside that of {tensor}")
+    def extract_inner_reductions(self, tensor: Tensor) -> list[Tensor]:
+        """The same for those in the terms of its own reduction, whose axes they then get too."""
+        self._state, ops = extraction.extract_inner_reductions(self._state, self[tensor]._stage)
+        return [op.output(0) for op in ops]
+
+    @step("merge the nested reductions of {tensor}")
+    def merge_reductions(self, tensor: Tensor) -> None:
+        """Make a sum of sums one sum, over the axes of both. Likewise for any other reducer."""
+        self._state = extraction.merge_reductions(self._state, self[tensor]._stage)
+
+    @step("precompute what {tensor} reads of {source}")
+    def precompute(
+        self, tensor: Tensor, source: Tensor, occurrence: int = 0, scope: str = "global"
+    ) -> Tensor:
+        """Copy one read of `source` to a new stage, with an axis for each loop that it depends on.
+
+        `cache_read` keeps the source's shape, where this undoes the reader's index arithmetic.
+        """
+        stage, number = self[tensor]._stage, whole_number(occurrence, "occurrence", 0)
+        self._state, op = precompute(self._state, stage, self._buffer(source), number, str(scope))
+        return op.output(0)
 
     def dependences(self, tensor: Any) -> Dependences:
         """The dependences between a stage's iterations, and the loops that are free of them."""

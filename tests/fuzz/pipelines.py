@@ -185,6 +185,8 @@ class Pipeline:
         formula = self.rng.choice(
             [
                 lambda i: te.sum(te.max(self.read(x, i + q, k), axis=q), axis=k),
+                lambda i: te.sum(te.sum(self.read(x, i + q, k), axis=q), axis=k),
+                lambda i: te.max(te.max(x[i, k] + q, axis=q), axis=k),
                 lambda i: te.sum(x[i, k], axis=k) - te.max(self.read(x, q, i), axis=q),
                 lambda i: te.if_then_else(i % 2 == 0, te.sum(x[i, k], axis=k), 7),
             ]

@@ -1,5 +1,7 @@
 """Random steps of every primitive. A step is a function, so that it can be tried on a copy too."""
 
+from tedsl.ir import Reduction, find
+
 FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 8, 16]
 ON_LOOPS = [
     *["split", "split", "split", "reorder", "reorder", "fuse", "fuse", "tile", "skew"],
@@ -11,7 +13,8 @@ ON_SCRATCH = [
     *["store_at", "store_at", "store_root", "store_root", "compute_inline", "compute_inline"],
     *["compute_root", "reorder_storage", "storage_align", "block_storage"],
 ]
-ON_SCHEDULE = ["cache_read", "cache_write", "rfactor", "rfactor", "extract_reductions"]
+ON_NESTED = ["extract_reductions", "extract_inner_reductions", "merge_reductions"]
+ON_SCHEDULE = ["cache_read", "cache_write", "rfactor", "rfactor", "precompute", *ON_NESTED]
 PRIMITIVES = {*ON_LOOPS, *ON_SCRATCH, *ON_SCHEDULE}
 
 
@@ -19,6 +22,9 @@ def random_step(rng, s):
     """`(primitive, stage, function of a schedule)`, or None if the dice named nothing."""
     stage = rng.choice(s.stages)
     name = rng.choice(ON_LOOPS + ON_SCHEDULE + ON_SCRATCH * (stage._op not in s.outputs))
+    nested = [x for x in s.stages if len(find(Reduction, x.op.definition)) > 1]
+    if nested and rng.random() < 0.2:
+        stage, name = rng.choice(nested), rng.choice(ON_NESTED)
     arguments = _arguments(rng, s, stage, name)
     if arguments is None:
         return None
@@ -79,7 +85,11 @@ def _arguments(rng, s, stage, name):
             reducing = [x for x in some if x.span.var in stage._stage.reducing]
             return op.output(0), reducing[0], rng.randint(0, len(op.axis))
         case "extract_reductions":
+            return op.output(0), rng.random() < 0.5
+        case "extract_inner_reductions" | "merge_reductions" if op.reduce_axis:
             return (op.output(0),)
+        case "precompute" if op.input_tensors:
+            return op.output(0), rng.choice(op.input_tensors), rng.choice([0, 0, 0, 1])
     return None
 
 

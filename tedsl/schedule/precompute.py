@@ -1,0 +1,113 @@
+"""The step that gives one read a stage of its own, indexed as its reader goes through it."""
+
+from collections.abc import Sequence
+
+from tedsl.arith import Facts, exact, highest, lowest, simplify
+from tedsl.ir import (
+    TRUE,
+    ZERO,
+    Binary,
+    Buffer,
+    Expr,
+    Load,
+    Node,
+    Range,
+    Select,
+    Var,
+    loads,
+    new_var,
+    replace_nodes,
+    walk,
+)
+from tedsl.lang import Operation, const
+from tedsl.lang.definition import accesses, buffers_read, domain
+from tedsl.schedule.extraction import cannot_fail, is_ever_run, is_rectangular, is_size
+from tedsl.schedule.loops import count
+from tedsl.schedule.new_stages import new_stage, with_new_stage
+from tedsl.schedule.state import RefusalError, StageState, State, producer
+
+
+def reads_of(stage: StageState, buffer: Buffer) -> list[Load]:
+    """A stage's distinct reads of a buffer, in the order of its formula."""
+    return [load for load in loads(*stage.definition.values) if load.buffer is buffer]
+
+
+def precompute(
+    state: State, stage: StageState, buffer: Buffer, occurrence: int, scope: str
+) -> tuple[State, Operation]:
+    """Copy what one read takes into a tensor with an axis for each loop that it depends on.
+
+    c[i, j] = sum(a[i, k] * b[k * n + j])    ->     t[k, j] = b[k * n + j]
+                                                    c[i, j] = sum(a[i, k] * t[k, j])
+    """
+    found = reads_of(stage, buffer)
+    if occurrence >= len(found):
+        raise RefusalError(f"{stage.name} has {len(found)} different reads of {buffer.name}")
+    load = found[occurrence]
+    for read in buffers_read(load):
+        source = state.stages.get(producer(read))
+        if source and (source.scan or source.op in (stage.op, stage.scan)):
+            raise RefusalError(f"{stage.name} reads {read.name} while it is still being computed")
+    parts = _parts(load, stage.spans)
+    axes = [Range(new_var(_name(part)), ZERO, count(*ends)) for part, ends in parts.items()]
+    values = {part: x.var + parts[part][0] for part, x in zip(parts, axes, strict=True)}
+    value: Expr = simplify(replace_nodes(load, values))
+    if not cannot_fail(value, axes):
+        used = [span for span in stage.spans if span.var in load.variables]
+        exactly = all(isinstance(part, Var) for part in parts) and is_rectangular(stage.spans)
+        if not (exactly and _is_always_read(stage, load)):
+            raise RefusalError(
+                f"{load} is read at only some points, and may be out of bounds at the others",
+                "define the operand as a tensor of its own",
+            )
+        runs = simplify(is_ever_run(span for span in stage.spans if span not in used))
+        value = value if runs is TRUE else Select(runs, value, const(0, load.dtype).expr)
+    copy = new_stage(f"{buffer.name}.{scope}", axes, [value], None)
+    index = tuple(simplify(part - start) for part, (start, _) in parts.items())
+    moved = {load: Load(copy.op.buffers[0], index)}
+    reduce = tuple(replace_nodes(span, moved) for span in stage.reduce)
+    changed = stage.but(definition=replace_nodes(stage.definition, moved), reduce=reduce)
+    return with_new_stage(state, copy, [changed])
+
+
+def _name(part: Expr) -> str:
+    return next(var.name for var in part.variables if var.kind == "index")
+
+
+def _is_always_read(stage: StageState, load: Load) -> bool:
+    known = {TRUE, *domain(stage.reduce)}
+    ways = (x for value in stage.definition.values for x in accesses(value, lambda x: x is load))
+    return any(known.issuperset(way.conditions) for way in ways)
+
+
+def _is_digit(node: Node) -> bool:
+    """Whether it is a loop's variable, or a part of one that `//` and `%` by sizes pick out."""
+    while isinstance(node, Binary) and node.op in ("floordiv", "mod"):
+        if not is_size(node.b):
+            return False
+        node = node.a
+    return isinstance(node, Var) and node.kind == "index"
+
+
+def _parts(load: Load, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
+    """What a read takes of each loop, all of it or one digit, with its range. First use first."""
+    digits: dict[Expr, None] = {}
+
+    def enter(node: Node) -> bool:
+        if isinstance(node, Expr) and _is_digit(node):
+            digits[node] = None
+        return node not in digits
+
+    list(walk(load, enter=enter))
+    own, facts, parts = {span.var for span in spans}, Facts.of(spans), {}
+    for digit in digits:
+        (var,) = (var for var in digit.variables if var.kind == "index")
+        part = digit if sum(var in x.variables for x in digits) == 1 else var
+        low, high = (bound(exact(part), own, facts) for bound in (lowest, highest))
+        ends = (low.expr(), (high + 1).expr()) if low is not None and high is not None else None
+        if var not in own or not ends or not all(map(is_size, ends)):
+            raise RefusalError(f"the sizes alone do not bound {var.name}, which {load} depends on")
+        parts[part] = ends
+    if any(var.kind == "data" for var in load.variables):
+        raise RefusalError(f"{load} depends on a value that is not a loop's")
+    return parts
