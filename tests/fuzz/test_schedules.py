@@ -9,19 +9,35 @@ import pytest
 import tedsl
 from tedsl import lowering, te
 from tedsl.driver import compile_program
-from tedsl.ir import Load, rewrite
+from tedsl.ir import Load, Reduction, find, rewrite
+from tedsl.schedule.extraction import merged
 from tests.fuzz import expressions
 from tests.fuzz.guards import Fenced, suspicious
-from tests.fuzz.schedules import fuzz, refusal_rate
-from tests.fuzz.steps import PRIMITIVES
+from tests.fuzz.pipelines import Pipeline
+from tests.fuzz.schedules import SCHEDULES_PER_PIPELINE, fuzz, refusal_rate
+from tests.fuzz.steps import ON_NESTED, PRIMITIVES
 
 
 def test_random_schedules_give_the_interpreters_answer_and_few_legal_steps_are_refused():
     counts = Counter()
     for seed in range(160):
         fuzz(seed, counts)
-    assert set(counts) >= PRIMITIVES
+    assert set(counts) >= PRIMITIVES - set(ON_NESTED)
     assert counts["refused"] and refusal_rate(counts) < 0.05
+
+
+def test_random_schedules_take_nested_reductions_apart_and_merge_them():
+    def has_sum_of_sums(number):
+        stages = te.create_schedule(Pipeline(number).outputs).stages
+        return any(merged(x) for stage in stages for x in find(Reduction, stage.op.definition))
+
+    counts = Counter()
+    for number in filter(has_sum_of_sums, range(0, 2000, 4)):
+        for n in range(SCHEDULES_PER_PIPELINE):
+            fuzz(number * SCHEDULES_PER_PIPELINE + n, counts)
+        if set(counts) >= set(ON_NESTED):
+            break
+    assert set(counts) >= set(ON_NESTED)
 
 
 @pytest.mark.parametrize("seed", range(20))
