@@ -1,5 +1,6 @@
 """A fused function as a list of steps between buffers, with every size worked out."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,17 @@ from tedsl.errors import ShapeError, TedslError
 from tedsl.graph.backend.groups import Group, Groups, label_of, placeholder_like, trace
 from tedsl.graph.backend.memory import elements
 from tedsl.graph.errors import GraphError
-from tedsl.graph.ir.expr import Call, Constant, Expr, Function, Tuple, TupleGetItem, Var, is_op_call
+from tedsl.graph.ir.expr import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Tuple,
+    TupleGetItem,
+    Var,
+    is_group_call,
+    is_op_call,
+)
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import ANY, TensorType, size_variables, tensor_types
 from tedsl.ir import ZERO, Buffer, Check, Compare, Failure
@@ -60,7 +71,11 @@ class Dataflow:
         self.checks: dict[Check, None] = {}
         self.phases: dict[Buffer | ir.Var, int] = {}
         """The first phase that can read each buffer that is computed."""
-        self._groups, self._runs_once = Groups(runs_once), runs_once
+        self._groups = Groups(runs_once)
+        labels = Counter(
+            label_of(x.op) for x in post_order(function) if runs_once and is_group_call(x)
+        )
+        self._repeated = {label for label, count in labels.items() if count > 1}
 
         given = [size.raw for size in function.attrs.get(SIZES, ())]
         arrays = _buffers_for(function.params, given)
@@ -114,7 +129,8 @@ class Dataflow:
         if group.pattern.view:
             self._view(step.outputs[0], inputs[0])
         elif step.outputs:
-            self.steps.append(self._widened(step, function, operands) if self._runs_once else step)
+            is_repeated = group.label in self._repeated
+            self.steps.append(self._widened(step, function, operands) if is_repeated else step)
         buffers = dict(zip([*group.inputs, *group.outputs], [*inputs, *step.outputs], strict=True))
         return map_leaves(buffers.__getitem__, group.result)
 

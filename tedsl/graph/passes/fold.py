@@ -10,6 +10,7 @@ from tedsl.graph.backend.access import Indexing, Kind
 from tedsl.graph.backend.assemble import assemble
 from tedsl.graph.backend.compiling import Options
 from tedsl.graph.backend.dataflow import Dataflow
+from tedsl.graph.ir.arrays import copied
 from tedsl.graph.ir.expr import (
     Call,
     Constant,
@@ -33,6 +34,7 @@ from tedsl.graph.passes.common import (
     with_operands,
 )
 from tedsl.graph.passes.fuse import fuse_ops
+from tedsl.graph.passes.strided import peeled, viewed
 from tedsl.graph.typing.infer import tensor_type, type_of
 from tedsl.lang.nested import map_leaves
 from tedsl.runtime.aligned import aligned_empty
@@ -55,7 +57,7 @@ def fold_constants(function: Expr, target: str | Target = "llvm") -> Expr:
     Large fills and broadcasts stay, and so does what only widens a large weight.
 
     They are computed by a few programs, in which a kernel serves weights of every size. They run
-    on this machine, with the arithmetic of `target`.
+    on this machine, with the arithmetic of `target`. A transpose or change of layout is a copy.
     """
     function = rewrite(function, _without_kernel)
     host = parse_target("llvm", parse_target(target).arithmetic)
@@ -70,7 +72,7 @@ def fold_constants(function: Expr, target: str | Target = "llvm") -> Expr:
             wanted.update(node.children)
     known: dict[Expr, Expr] = {}
     for batch in _batches(values[::-1]):
-        known |= _evaluated(batch, host)
+        known |= _folded(batch, host)
         for node in post_order(*batch):
             if isinstance(node, Constant):
                 release(node.data)
@@ -136,8 +138,24 @@ def _expands(node: Expr) -> bool:
     return count(node) > max(SMALL_CONSTANT, _GROWTH * count(*read))
 
 
+def _folded(values: list[Expr], host: Target) -> dict[Expr, Expr]:
+    """`_evaluated`, with no code for the moves at the end of each value."""
+    parts = {value: peeled(value) for value in values}
+    sources = dict.fromkeys(source for source, _ in parts.values())
+    known = _evaluated([x for x in sources if not isinstance(x, Constant)], host)
+    folded = {}
+    for value, (source, moves) in parts.items():
+        if moves and isinstance(constant := known.get(source, source), Constant):
+            folded[value] = adopted(copied(viewed(constant.data, moves)))
+        elif source in known:
+            folded[value] = known[source]
+    return folded
+
+
 def _evaluated(values: list[Expr], host: Target) -> dict[Expr, Expr]:
     """The constant for each value. One that fails is left to fail if it is ever reached."""
+    if not values:
+        return {}
     types = [type_of(value) for value in values]
     try:
         flow = Dataflow(fuse_ops(Function([], Tuple(values))), runs_once=True)

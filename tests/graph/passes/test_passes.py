@@ -167,6 +167,27 @@ def test_unused_bindings_and_fields_are_dropped():
     assert operators(passes.eliminate_dead_code(function_of(body))) == ["negative"]
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda m, x: m.transpose(m.reshape(m.transpose(x, (2, 0, 1)), (8, 3))),
+        lambda m, x: m.flip(x[1:, ::2, 1], 1),
+        lambda m, x: m.broadcast_to(m.exp(x)[1, 2, 3], (2, 2)),
+        lambda m, x: m.roll(x, 1, 2)[:, ::-1],
+    ],
+)
+def test_moves_of_constants_fold_to_numpys_values(move):
+    data = random(2, 3, 4)
+    assert_same(passes.fold_constants(move(np, graph.const(data))).data, move(np, data))
+
+
+def test_packing_a_weight_compiles_nothing(monkeypatch):
+    monkeypatch.delattr("tedsl.graph.passes.fold.assemble")
+    w = random(8, 32)
+    packed = nn.contrib_dense_weight_pack(graph.transpose(w), 16, 4)
+    assert_same(passes.fold_constants(packed).data, w.reshape(2, 4, 2, 16).transpose(2, 0, 3, 1), 0)
+
+
 @pytest.mark.parametrize("change", ALL)
 def test_each_pass_keeps_the_results_and_signatures_of_a_module_with_control_flow(change):
     mod, loop = graph.Module(), graph.GlobalVar("loop")
