@@ -35,7 +35,7 @@ def minilm_inputs(batch: int = 1, tokens: int = 128) -> dict[str, np.ndarray]:
 
 
 def image_inputs(batch: int = 1, side: int = 224) -> dict[str, np.ndarray]:
-    """The input of `resnet18` and `mobilenet`."""
+    """The input of the ResNets and of `mobilenet`."""
     return {"image": np.random.default_rng(0).standard_normal((batch, 3, side, side), "float32")}
 
 
@@ -47,6 +47,11 @@ def token_inputs(batch: int = 1, tokens: int = 64) -> dict[str, np.ndarray]:
 def resnet18(dynamo: bool = False) -> Path:
     """ResNet-18 on one image. `dynamo` chooses between PyTorch's two exporters."""
     return _exported("resnet18", _resnet18, image_inputs(), {}, dynamo)
+
+
+def resnet50(dynamo: bool = False) -> Path:
+    """ResNet-50 on one image."""
+    return _exported("resnet50", _resnet50, image_inputs(), {}, dynamo)
 
 
 def mobilenet(dynamo: bool = False) -> Path:
@@ -130,6 +135,19 @@ def _resnet18() -> Any:
         side = _conv_norm(inputs, outputs, 1, stride) if stride > 1 else []
         layers, inputs = [*layers, _joined(add, main, side), nn.ReLU()], outputs
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000))
+
+
+def _resnet50() -> Any:
+    from torch import add, nn
+
+    layers, inputs = [*_conv_norm(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], 64
+    for width in [64] * 3 + [128] * 4 + [256] * 6 + [512] * 3:
+        stride, outputs = 2 if inputs == 2 * width else 1, 4 * width
+        main = [*_conv_norm(inputs, width, 1), nn.ReLU(), *_conv_norm(width, width, 3, stride)]
+        main += [nn.ReLU(), *_conv_norm(width, outputs, 1)]
+        side = _conv_norm(inputs, outputs, 1, stride) if inputs != outputs else []
+        layers, inputs = [*layers, _joined(add, main, side), nn.ReLU()], outputs
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(2048, 1000))
 
 
 def _mobilenet() -> Any:

@@ -1,0 +1,1 @@
+"""Narrow types and language models: `python -m benchmarks.narrow`."""
