@@ -14,7 +14,7 @@ def inner_loops(kernel):
         elif (jump := _JUMP.match(line)) and jump[1] in places:
             loops.append((places[jump[1]], number))
     inner = [(a, b) for a, b in loops if not any(a < c and d < b for c, d in loops)]
-    bodies = [[x.strip() for x in lines[a : b + 1] if re.match(r"\t[a-z]", x)] for a, b in inner]
+    bodies = [[x.strip() for x in lines[a : b + 1] if re.match(r"\t[a-z{]", x)] for a, b in inner]
     return ["\n".join(body) for body in bodies]
 
 

@@ -1,0 +1,165 @@
+"""The dot products: chosen where they are exact, and right on every CPU that can be run here."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tedsl
+from tedsl import te
+from tedsl.analysis.dot_products import dot_product
+from tedsl.ir import Reduction, find
+from tedsl.target import parse_target
+from tedsl.target.instructions import DOT_PRODUCTS
+from tests.codegen.assembly import shortest_loop_with
+from tests.codegen.programs import NEON, TARGETS, X86, fenced
+from tests.runtime.c_programs import run_c
+
+HASWELL, ALDER_LAKE, ZEN4 = (f"{X86} -mcpu={cpu}" for cpu in ("haswell", "alderlake", "znver4"))
+ARM = f"{NEON} -mcpu=neoverse-n1"
+ROWS, LENGTH = 3, 141
+
+
+def matrix_vector(x_dtype, w_dtype, weight=lambda w, n, k: w[n, k], length=LENGTH):
+    wide = "float32" if "float" in x_dtype else "int32"
+    x, w = te.placeholder((length,), x_dtype, "x"), te.placeholder((ROWS, length), w_dtype, "w")
+    k = te.reduce_axis((0, length), name="k")
+    y = te.compute(
+        (ROWS,), lambda n: te.sum(x[k].astype(wide) * weight(w, n, k).astype(wide), axis=k), "y"
+    )
+    return [x, w, y]
+
+
+def chosen(y, target):
+    return dot_product(find(Reduction, y.op.definition)[0], parse_target(target))
+
+
+def tensorized(y, dot, intrinsic=None):
+    s = te.create_schedule(y)
+    outer, _ = s[y].split(y.op.reduce_axis[0], dot.depth)
+    s[y].tensorize(s[y].vectorize(outer, dot.lanes)[1], intrinsic or dot.name)
+    return s
+
+
+def extremes(dtype, shape, limits=None):
+    """The first half is all of one end, where any saturation would show."""
+    low, high = limits or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    values = np.random.default_rng(0).integers(low, high, shape, endpoint=True)
+    values[..., : LENGTH // 2] = low or high
+    return values.astype(dtype)
+
+
+def within_limits(dot):
+    """A product that the instruction takes, with arguments at the ends of its limits."""
+    (a, b), ends = dot.dtypes, dot.intrinsic.limits
+    x, w = extremes(a, LENGTH, ends[0]), extremes(b, (ROWS, LENGTH), ends[1])
+    vector, matrix, k = te.constant(x), te.constant(w), te.reduce_axis((0, LENGTH))
+    y = te.compute(
+        (ROWS,), lambda n: te.sum(vector[k].astype("int32") * matrix[n, k].astype("int32"), axis=k)
+    )
+    return y, w.astype("int32") @ x
+
+
+@pytest.mark.parametrize(
+    ("target", "x", "w", "instruction"),
+    [
+        (HASWELL, "uint8", "int8", "vpmaddwd"),
+        (HASWELL, "int16", "uint8", "vpmaddwd"),
+        (ALDER_LAKE, "int8", "uint8", "vpdpbusd"),
+        (ZEN4, "int8", "int8", "vpdpbusd"),
+        (ZEN4, "int16", "int16", "vpdpwssd"),
+        (ZEN4, "bfloat16", "bfloat16", "vdpbf16ps"),
+        (ARM, "int8", "int8", "sdot"),
+        (ARM, "uint8", "uint8", "udot"),
+    ],
+)
+def test_the_loop_has_the_targets_instruction(target, x, w, instruction):
+    args = matrix_vector(x, w, length=1024)
+    dot = chosen(args[-1], target)
+    assert dot.mnemonic == instruction
+    loop = shortest_loop_with(tedsl.build(tensorized(args[-1], dot), args, target), instruction)
+    assert len(loop.splitlines()) <= 12
+
+
+@pytest.mark.parametrize(
+    ("weight", "instruction"),
+    [
+        (lambda w, n, k: te.clamp(w[n, k], -64, 64), "vpmaddubsw"),
+        (lambda w, n, k: te.clamp(w[n, k], -65, 64), "vpmaddwd"),
+        (lambda w, n, k: te.constant(np.int8([-64, 64]))[k % 2], "vpmaddubsw"),
+        (lambda w, n, k: te.constant(np.int8([-64, 65]))[k % 2], "vpmaddwd"),
+        (lambda w, n, k: te.compute(w.shape, lambda i, j: w[i, j] >> 1)[n, k], "vpmaddubsw"),
+        (lambda w, n, k: w[n, k].astype("int32") - 200, "vpmaddwd"),
+        (lambda w, n, k: w[n, k].astype("int32") * 300, None),
+    ],
+)
+def test_ranges_decide_what_cannot_saturate(weight, instruction):
+    y = matrix_vector("uint8", "int8", weight)[-1]
+    assert getattr(chosen(y, HASWELL), "mnemonic", None) == instruction
+    if instruction != "vpmaddubsw":
+        with pytest.raises(tedsl.ScheduleError, match=r"may be from -?\d+ to -?\d+, but b is from"):
+            tensorized(y, DOT_PRODUCTS["vpmaddubsw_u8s7x8"])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_nibbles_times_bytes_with_a_symbolic_length(target):
+    def nibble(w, n, k):
+        return w[n, k // 2] >> (k % 2 * 4) & 15
+
+    args = matrix_vector("int8", "uint8", nibble, te.var("n"))
+    if (dot := chosen(args[-1], target)) is None:
+        pytest.skip("this CPU has no dot product")
+    kernel = tedsl.build(tensorized(args[-1], dot), args, target)
+    for n in [1, 64, LENGTH]:
+        x, w = extremes("int8", n), extremes("uint8", (ROWS, n))
+        unpacked = np.stack([w & 15, w >> 4], -1).reshape(ROWS, -1)[:, :n]
+        assert_array_equal(kernel(fenced(x), fenced(w)), unpacked.astype("int32") @ x)
+
+
+def emulated(dot):
+    """Its text with Intel's definition of VNNI in place of the instruction."""
+    count, narrow = dot.lanes * dot.depth, f"i{32 // dot.depth}"
+    wide, factors, products = f"<{dot.lanes} x i32>", f"<{count} x {narrow}>", f"<{count} x i32>"
+    lines = [
+        f"define internal {wide} @vnni({wide} %sum0, {factors} %a, {factors} %b) {{",
+        f"%x = {'zext' if dot.depth == 4 else 'sext'} {factors} %a to {products}",
+        f"%y = sext {factors} %b to {products}",
+        f"%all = mul {products} %x, %y",
+    ]
+    for k in range(dot.depth):
+        picks = ", ".join(f"i32 {n}" for n in range(k, count, dot.depth))
+        lines.append(f"%p{k} = shufflevector {products} %all, {products} poison, {wide} <{picks}>")
+        lines.append(f"%sum{k + 1} = add {wide} %sum{k}, %p{k}")
+    lines.append(f"ret {wide} %sum{dot.depth}\n}}")
+    text = re.sub(r"@llvm[\w.]+", "@vnni", re.sub(r"declare.*", "", dot.intrinsic.llvm))
+    return replace(dot.intrinsic, llvm="\n".join([text, *lines]), features=())
+
+
+@pytest.mark.parametrize("name", [x for x in DOT_PRODUCTS if x.startswith("vp")])
+def test_x86_integers_are_exact(name):
+    dot, here = DOT_PRODUCTS[name], parse_target()
+    y, expected = within_limits(dot)
+    if set(dot.features) <= set(here.features):
+        assert_array_equal(tedsl.build(tensorized(y, dot), [y])(), expected)
+        return
+    target = ALDER_LAKE if "avxvnni" in dot.features else ZEN4
+    tedsl.build(tensorized(y, dot), [y], target)
+    if dot.mnemonic.startswith("vpdp"):
+        assert_array_equal(tedsl.build(tensorized(y, dot, emulated(dot)), [y])(), expected)
+
+
+def test_arm_integers_are_exact_under_qemu(tmp_path):
+    lines, expected = [f"int32_t y[{ROWS}];"], []
+    for name, dot in DOT_PRODUCTS.items():
+        if dot.features == ("dotprod",):
+            y, values = within_limits(dot)
+            kernel = tedsl.build(tensorized(y, dot), [y], ARM, name)
+            assert dot.mnemonic in kernel.get_source("asm")
+            kernel.export(tmp_path / name)
+            lines.append(
+                f'tedsl_{name}(y); for (int n = 0; n < {ROWS}; n++) printf("%d\\n", y[n]);'
+            )
+            expected += map(str, values)
+    assert len(expected) == 3 * ROWS and run_c(tmp_path, "".join(lines), arm=True) == expected
