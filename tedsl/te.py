@@ -68,6 +68,7 @@ from tedsl.lang.functions import (
     truncdiv,
     truncmod,
 )
+from tedsl.lang.intrinsics import intrinsic
 from tedsl.lang.reduce import comm_reducer, fold, max, min, prod, reduce_axis, sum
 from tedsl.schedule import Schedule, Stage, create_schedule
 
@@ -111,6 +112,7 @@ __all__ = [
     "gradient",
     "hypot",
     "if_then_else",
+    "intrinsic",
     "isinf",
     "isnan",
     "log",
