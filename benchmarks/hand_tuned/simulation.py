@@ -26,7 +26,7 @@ def by_vectors(out: Tensor) -> Schedule:
 def mandelbrot(escape: Tensor) -> Schedule:
     """Two vectors at a time, as each step waits for the one before."""
     s = te.create_schedule(escape)
-    s[escape].vectorize(escape.op.axis[1], 2 * LANES)
+    s[escape].vectorize(escape.op.axis[1], LANES)
     return s
 
 

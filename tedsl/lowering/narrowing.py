@@ -217,6 +217,8 @@ class _Narrower:
         for part in list(parts):
             match part:
                 case Compare("lt", index, size) if index.reads and index.dtype == dtypes.INDEX:
+                    if self._varies(index) and not self._costs_lanes(index):
+                        continue
                     if Compare("le", ZERO, index) in parts and self._ranges.of(size)[0] >= 0:
                         parts = [x for x in parts if x not in (part, Compare("le", ZERO, index))]
                         tests.append((yield self._unsigned_test(index, size)))

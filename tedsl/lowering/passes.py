@@ -11,6 +11,7 @@ from tedsl.lowering.guards import guards_to_bounds
 from tedsl.lowering.intrinsics import pass_operands
 from tedsl.lowering.narrowing import narrow_lanes
 from tedsl.lowering.program import make_program
+from tedsl.lowering.rims import split_gathers
 from tedsl.lowering.scratch import put_lanes_last
 from tedsl.lowering.simplify import simplify_loops, unroll_loops, write_out_short_reductions
 from tedsl.lowering.storage import row_major
@@ -56,6 +57,7 @@ FINAL: list[Pass] = [
     branch_on_broadcasts,
     flatten,
     unroll_loops,
+    split_gathers,
     allow_eager_selects,
     narrow_lanes,
 ]

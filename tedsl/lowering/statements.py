@@ -24,6 +24,7 @@ from tedsl.ir import (
 from tedsl.lang.definition import Fill
 from tedsl.lowering.intrinsics import tensorized
 from tedsl.lowering.nest import STRIP, Loop, Nest
+from tedsl.lowering.ragged import with_short_rows
 
 Attach = Callable[[Nest, int, Stmt], Stmt]
 """Puts what other stages compute or store at a depth of a nest around the statement there."""
@@ -90,6 +91,8 @@ def _alone(body: Body, start: int, attach: Attach) -> Stmt:
     nest, stmt = body.nest, NOTHING
     for depth, level in reversed(list(enumerate(body.levels))[start:]):
         stmt = _allocated(level.scratch, block([level.before, stmt, level.after]))
+        if depth == nest.reduce_depth:
+            stmt = with_short_rows(nest, stmt)
         if depth > start:
             stmt = only_if(nest.reduce_guards[depth], attach(nest, depth, stmt))
             stmt = nest.loops[depth - 1].enclosing(only_if(nest.guards[depth], stmt))

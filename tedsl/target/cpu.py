@@ -71,6 +71,7 @@ _FAMILIES = {
         ),
     },
 }
+_SLOW_GATHERS = ("haswell", "core-avx2", "znver1", "znver2", "znver3")
 _ARCHITECTURES = {"x86_64": "x86_64", "amd64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64"}
 _SYSTEMS = {"linux": "unknown-linux-gnu", "darwin": "apple-darwin", "macos": "apple-darwin"}
 
@@ -95,6 +96,13 @@ class Cpu(Target):
     @property
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and "avx512f" not in self.features else 32
+
+    @property
+    def has_gathers(self) -> bool:
+        """Whether it has an instruction that beats loading lane by lane."""
+        return "avx512f" in self.features or (
+            "avx2" in self.features and self.name not in _SLOW_GATHERS
+        )
 
     @property
     def has_fma(self) -> bool:

@@ -22,7 +22,7 @@ from tedsl.codegen.llvm.lanes import (
     materialize,
 )
 from tedsl.codegen.llvm.unit import Unit
-from tedsl.ir import Expr, For, Node, Range, Recursive, Var
+from tedsl.ir import Expr, For, Node, Range, Recursive, Var, conjuncts
 from tedsl.llvm.builder import I1, I64, Builder, Value, const
 
 Branch: TypeAlias = Callable[[], Recursive[Sequence[Lanes]]]
@@ -54,7 +54,7 @@ class Control:
         self.trips: tuple[float, int] = (1, 0)
         """The loops around: the product of the constant extents, and the number of others."""
         self._undo: list[tuple[Node, Any]] = []
-        self._any: dict[Value, Value] = {}
+        self._masks: dict[Value, Mask] = {}
 
     def finish(self) -> None:
         self.b.do("ret i32 0")
@@ -64,6 +64,12 @@ class Control:
     def remember(self, node: Node, value: Any) -> None:
         self._undo.append((node, None))
         self.values[node] = value
+
+    def assume(self, condition: Expr) -> None:
+        """For the rest of the scope, it is known to hold in all active lanes."""
+        for part in dict.fromkeys([condition, *conjuncts(condition)]):
+            self._undo.append((part, self.values.get(part)))
+            self.values[part] = ALWAYS
 
     def bind(self, var: Var, value: Lanes) -> None:
         if var in self.values:
@@ -98,12 +104,12 @@ class Control:
         varies = self.lanes and not all(is_uniform(self.values[var]) for var in node.variables)
         return self.lanes if varies else 0
 
-    def compare_indices(self, op: str, x: Lanes, y: Lanes) -> Value:
+    def compare_indices(self, op: str, x: Lanes, y: Lanes, near: bool = False) -> Value:
         """Compare int64s, of which those that are `Linear` do not overflow."""
         if (isinstance(x, Linear) or isinstance(y, Linear)) and (
-            mask := compare_linear(self.b, op, x, y)
+            mask := compare_linear(self.b, op, x, y, near)
         ):
-            self._any[mask.lanes] = mask.any
+            self._masks[mask.lanes] = mask
             return mask.lanes
         return self.arithmetic.compare(op, "int64", materialize(self.b, x), materialize(self.b, y))
 
@@ -111,7 +117,19 @@ class Control:
         """The active lanes in which a varying condition holds."""
         if self.mask:
             condition = self.b.select(self.mask.lanes, condition, const(I1, False))
-        return Mask(condition, self._any.get(condition) or self.b.any(condition))
+        return self._masks.get(condition) or Mask(condition, self.b.any(condition))
+
+    def in_all_lanes(self, condition: Expr) -> Value | None:
+        """Whether a condition that has been evaluated holds everywhere, if scalars can tell."""
+        result = ALWAYS
+        for part in conjuncts(condition):
+            value = self.values.get(part)
+            if not is_uniform(value):
+                value = self._masks[value].all if value in self._masks else None
+            if value is None:
+                return None
+            result = self.b.op("and", result, value)
+        return result
 
     def choose(self, condition: Value, then: Branch, other: Branch, lanes: int) -> Recursive[Any]:
         """Branch on a uniform condition, and give the results of the branch taken."""

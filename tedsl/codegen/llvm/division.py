@@ -1,14 +1,16 @@
 """Dividing int64s by a size: a multiplication by its reciprocal, which no loop works out again."""
 
-from tedsl.llvm.builder import F64, I64, Builder, Type, Value
+from tedsl.llvm.builder import F64, I64, VOID, Builder, Type, Value
 
 _I128 = Type("i128")
 _EXACT_BELOW = 2**48  # Doubles keep a quotient's distance from the next integer up to here.
 _MAGIC, _MAGIC_BITS = 1.5 * 2**52, 0x4338 << 48  # Its sums with integers hold them in the low bits.
 
 
-def divide(b: Builder, op: str, x: Value, size: Value) -> Value:
-    """`x // size` or `x % size`. If the uniform `size` may be negative, `x` is not -2**63."""
+def divide(b: Builder, op: str, x: Value, size: Value, nonnegative: bool) -> Value:
+    """`x // size` or `x % size`. Unless the uniform `size` is `nonnegative`, `x` is not -2**63."""
+    if nonnegative:
+        b.call("llvm.assume", VOID, b.compare("sge", size, 0))
     quotient = _of_lanes(b, x, size) if x.type.lanes else _of_scalar(b, x, size)
     if op == "floordiv":
         return quotient

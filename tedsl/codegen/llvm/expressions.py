@@ -1,6 +1,7 @@
 """Code for expressions. Methods that may go deep are generators, run by `tedsl.ir.unwind`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -35,6 +36,7 @@ from tedsl.ir import (
     unwind,
     walk,
 )
+from tedsl.lang.definition import compares_indices
 from tedsl.llvm.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
 
 
@@ -46,6 +48,13 @@ def _given(values: Sequence[Lanes]) -> Recursive[Sequence[Lanes]]:
 
 def _is_fixed(node: Node) -> bool:
     return not node.reads and all(var.kind == "size" for var in node.variables)
+
+
+def _is_safe_anywhere(reduction: Reduction, *conditions: Expr) -> bool:
+    """Whether lanes that fail the conditions may take a step too, with no mask on its loads."""
+    steps = walk(*reduction.sources, *reduction.step, *reduction.until, enter=lambda x: x.reads)
+    may_fail = any(isinstance(node, Checked | Reduction) for node in steps)
+    return not may_fail and not any(map(compares_indices, conditions))
 
 
 class Expressions(Control):
@@ -79,21 +88,30 @@ class Expressions(Control):
         return Access(self.b, self.unit.cpu, self.memory(buffer), index, self.mask)
 
     def evaluate(self, *roots: Expr) -> Recursive[list[Any]]:
-        """Arithmetic on variables is safe anywhere, so it comes first. The rest follows a plan."""
-        values, reading = self.values, []
+        """Cheap arithmetic is safe anywhere, so it comes first. The rest follows a plan."""
+        values, planned = self.values, list[Node]()
         for node in walk(*roots, enter=lambda n: n not in values and type(n) is not Failure):
             if node.reads:
-                reading.append(node)
+                planned.append(node)
             elif isinstance(node, Expr) and values.keys() >= node.variables:
-                self.remember(node, self._operate(node))
-        return (yield from self._follow(Plan(reading), *roots))
+                if all(x in values for x in node.children) and not self._divides_lanes(node):
+                    self.remember(node, self._operate(node))
+                else:
+                    planned.append(node)
+        return (yield from self._follow(Plan(planned), *roots))
+
+    def _divides_lanes(self, node: Expr) -> bool:
+        match node:
+            case Binary("floordiv" | "mod", x, y) if self.lanes and y.variables:
+                return not is_uniform(self.values[x])
+        return False
 
     def _follow(self, plan: Plan, *roots: Expr) -> Recursive[list[Any]]:
         for node in plan.steps(*roots):
             if isinstance(node, Select) and not node.eager:
                 value = yield self._select(plan, node)
             elif isinstance(node, Checked):
-                yield self.check(self.values[node.condition], node.failure)
+                yield self._check_once(node)
                 (value,) = yield self._follow(plan, node.value)
             elif isinstance(node, Reduction):
                 value = yield self._reduce(node)
@@ -124,11 +142,12 @@ class Expressions(Control):
                 return linear_op(b, "sub", const(I64, 0), operands[0]) or operands[0]
             case Compare(op, x, y) if Linear in map(type, operands):
                 if all(is_uniform(self.values[side]) or cannot_wrap(side) for side in (x, y)):
-                    return self.compare_indices(op, *operands)
+                    return self.compare_indices(op, *operands, near=cannot_wrap(y - x))
         operands = [materialize(b, operand) for operand in operands]
         match node:
             case Binary("floordiv" | "mod" as op) if self._divides_by_size(node):
-                return division.divide(b, op, *operands)
+                top, size = operands
+                return division.divide(b, op, top, size, Facts().nonnegative(exact(node.b)))
             case Binary(op):
                 return arithmetic.binary(op, node.dtype, *operands)
             case Compare(op, x):
@@ -198,6 +217,15 @@ class Expressions(Control):
                 results.append(materialize(b, values[0]))
         return b.select(condition, *results)
 
+    def _check_once(self, node: Checked) -> Recursive[None]:
+        """Where scalars show that all lanes pass, no vector is compared."""
+        b, condition = self.b, self.values[node.condition]
+        if condition is not ALWAYS:
+            passes = None if is_uniform(condition) else self.in_all_lanes(node.condition)
+            with b.when(b.op("xor", passes, True), rare=True) if passes else nullcontext():
+                yield self.check(condition, node.failure)
+            self.assume(node.condition)
+
     def check(self, condition: Value, failure: Failure) -> Recursive[None]:
         """Fail, with the values of the first lane at fault, unless it holds in all active lanes."""
         b, faulty = self.b, self.b.op("xor", condition, True)
@@ -233,15 +261,25 @@ class Expressions(Control):
             with self.scope():
                 self.lanes, self.mask = lanes, Mask(mask.lanes, ALWAYS) if mask and lanes else None
                 init = yield self.evaluate(*reduction.init)
-                # A fold that can stop carries one more value: whether it is still running.
-                init += [const(I1, True)] * len(reduction.until)
                 state = [materialize(self.b, value, lanes) for value in init]
+                # A fold that can stop carries one more value: whether it is still running.
+                if reduction.until:
+                    state.append(
+                        self.b.splat(ALWAYS, 0 if self._stays_stopped(reduction) else lanes)
+                    )
                 return (yield self._nest(reduction, 0, state))[: len(reduction.state)]
 
         if not (mask and mask.may_be_empty):
             return (yield run())
         unused = [const(IN_REGISTER[var.dtype], 0) for var in reduction.state]
         return (yield self.choose(mask.any, run, lambda: _given(unused), lanes))
+
+    def _stays_stopped(self, fold: Reduction) -> bool:
+        """Whether a lane that has stopped would stop at each later point, so none is marked."""
+        counters = {span.var for span in fold.ranges}
+        ends = (end for span in fold.ranges for end in (span.start, span.stop))
+        uniform = all(is_uniform(self.values.get(v, ALWAYS)) for x in ends for v in x.variables)
+        return uniform and fold.where is TRUE and counters.isdisjoint(fold.until[0].variables)
 
     def _nest(self, reduction: Reduction, depth: int, state: list[Value]) -> Recursive[Any]:
         """The loops of a reduction from `depth` inwards."""
@@ -262,20 +300,28 @@ class Expressions(Control):
 
         def step_unless_stopped() -> Recursive[list[Lanes]]:
             going = self.b.op("xor", (yield self.evaluate(*reduction.until))[0], True)
-            return [*(yield self._update_where(going, step, state[:-1])), going]
+            eager = _is_safe_anywhere(reduction, *reduction.until)
+            running = (
+                going
+                if is_uniform(going) or not is_uniform(state[-1])
+                else self.narrowed(going).any
+            )
+            return [*(yield self._update_where(going, step, state[:-1], eager)), running]
 
         point = step_unless_stopped if reduction.until else step
         if reduction.where is TRUE:
             return (yield point())
         (where,) = yield self.evaluate(reduction.where)
-        return (yield self._update_where(where, point, state))
+        eager = _is_safe_anywhere(reduction, reduction.where) and not reduction.until
+        return (yield self._update_where(where, point, state, eager))
 
     def _update_where(
-        self, condition: Value, update: Branch, state: list[Value]
+        self, condition: Value, update: Branch, state: list[Value], eager: bool
     ) -> Recursive[list[Value]]:
         """The results of `update` in the lanes where the condition holds, and `state` in others."""
         if is_uniform(condition):
             return (yield self.choose(condition, update, lambda: _given(state), self.lanes))
-        self.mask = self.narrowed(condition)
+        if not eager:
+            self.mask = self.narrowed(condition)
         results = zip((yield update()), state, strict=True)
         return [self.b.select(condition, materialize(self.b, new), old) for new, old in results]

@@ -35,10 +35,11 @@ Lanes: TypeAlias = Value | Linear
 
 
 class Mask(NamedTuple):
-    """The active lanes, and whether there are any."""
+    """The active lanes, whether there are any, and if a scalar test tells that, whether all are."""
 
     lanes: Value
     any: Value
+    all: Value | None = None
 
     @property
     def may_be_empty(self) -> bool:
@@ -114,8 +115,8 @@ def _linear(b: Builder, base: Value, offsets: list[int], scale: Value | None) ->
     return value if max(map(abs, offsets)) < _MAX_OFFSET else materialize(b, value)
 
 
-def compare_linear(b: Builder, op: str, x: Lanes, y: Lanes) -> Mask | None:
-    """Compare indices in 32-bit lanes. A `Linear` operand must not overflow.
+def compare_linear(b: Builder, op: str, x: Lanes, y: Lanes, near: bool) -> Mask | None:
+    """Compare indices in 32-bit lanes. A `Linear` must not overflow, nor if `near`, `y - x`.
 
     base + offsets < bound      ->      offsets < clamp(bound - base)
     """
@@ -130,7 +131,10 @@ def compare_linear(b: Builder, op: str, x: Lanes, y: Lanes) -> Mask | None:
         limit = right.base.known - left.base.known
         truths = [getattr(operator, op)(offset, limit) for offset in offsets]
         return Mask(const_vector(I1, truths), const(I1, any(truths)))
-    gap = b.intrinsic("ssub.sat", right.base, left.base)
+    bases = right.base, left.base
+    gap = b.op("sub", *bases) if near else b.intrinsic("ssub.sat", *bases)
     clamped = b.intrinsic("smin", b.intrinsic("smax", gap, low - 1), high + 1)
     lanes = b.compare(_PREDICATES[op], const_vector(I32, offsets), b.resize(clamped, I32))
-    return Mask(lanes, b.compare(_PREDICATES[op], low, gap) if op in ("lt", "le") else b.any(lanes))
+    if op not in ("lt", "le"):
+        return Mask(lanes, b.any(lanes))
+    return Mask(lanes, *(b.compare(_PREDICATES[op], end, gap) for end in (low, high)))

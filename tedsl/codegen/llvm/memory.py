@@ -271,11 +271,9 @@ class Access:
         return addresses, self.mask.lanes if self.mask else const(addresses.type.of(I1), True)
 
     def _gather(self) -> Value:
-        if self.mask and not (self.element.bits >= 32 and "avx2" in self.cpu.features):
-            indices = materialize(self.b, self.index)
-            return partial.gather(
-                self.b, self.element, self.memory.pointer, indices, self.mask.lanes
-            )
+        if self.element.bits < 32 or not self.cpu.has_gathers:
+            indices, pointer = materialize(self.b, self.index), self.memory.pointer
+            return partial.gather(self.b, self.element, pointer, indices, self.mask)
         addresses, mask = self._scattered()
         type = addresses.type.of(self.element)
         name = f"llvm.masked.gather.{type.suffix}.{addresses.type.suffix}"

@@ -1,8 +1,9 @@
 """Masked moves that the CPU has no instruction for: bytes with AVX2, say, or anything with NEON.
 
-LLVM would write out a branch for each lane. These are short loops, each emitted once.
+LLVM would write out a branch for each lane. These have none, or are short loops.
 """
 
+from tedsl.codegen.llvm.lanes import Mask
 from tedsl.llvm.builder import I1, I64, PTR, VOID, Builder, Type, Value, const
 
 _PAGE = 4096
@@ -30,17 +31,39 @@ def store(b: Builder, value: Value, address: Value, mask: Value) -> None:
     _copy(b, value.type, address, spare, mask)
 
 
-def gather(b: Builder, element: Type, pointer: Value, indices: Value, mask: Value) -> Value:
-    type = indices.type.of(element)
-    spare = b.alloca(type)
-    _move_lanes(b, "gather", element, pointer, indices, spare, mask)
-    return b.emit(type, f"freeze {b.load(type, spare)}")
+def gather(b: Builder, element: Type, pointer: Value, indices: Value, mask: Mask | None) -> Value:
+    """Load lane by lane. An inactive lane loads the first element, which spares it a branch."""
+    if mask:
+        indices = b.select(mask.lanes, indices, 0)
+        if mask.may_be_empty:
+            pointer = b.select(mask.any, pointer, b.module.table("nothing", I64, [0]))
+    result = const(indices.type.of(element), 0)
+    for lane in range(indices.type.lanes):
+        result = b.insert(result, b.load(element, pointer, b.extract(indices, lane)), lane)
+    return result
 
 
 def scatter(b: Builder, value: Value, pointer: Value, indices: Value, mask: Value) -> None:
-    spare = b.alloca(value.type)
-    b.store(value, spare)
-    _move_lanes(b, "scatter", value.type.scalar, pointer, indices, spare, mask)
+    """Store the active lanes in order."""
+    bits, element = _as_bits(b, mask), value.type.integer.scalar
+    listed, lanes = b.alloca(indices.type), b.alloca(value.type)
+    b.store(indices, listed)
+    b.store(value, lanes)
+    if (name := f"scatter.{element}.{bits.type}") not in b.module:
+        own = b.module.function(name, VOID, [PTR, PTR, PTR, bits.type], "noinline")
+        memory, index_list, lane_list, active = own.params
+        before, again, done = own.block, own.label("again"), own.label("done")
+        own.branch(own.compare("ne", active, 0), again, done)
+        own.start(again)
+        left = own.phi((active, before))
+        zeros = own.call(f"llvm.cttz.{bits.type}", bits.type, left.value, const(I1, True))
+        lane = own.resize(zeros, I64)
+        own.store(own.load(element, lane_list, lane), memory, own.load(I64, index_list, lane))
+        left.add(rest := own.op("and", left.value, own.op("sub", left.value, 1)), again)
+        own.branch(own.compare("ne", rest, 0), again, done)
+        own.start(done)
+        own.ret()
+    b.call(name, VOID, pointer, listed, lanes, bits)
 
 
 def _as_bits(b: Builder, mask: Value) -> Value:
@@ -79,29 +102,3 @@ def _copy(b: Builder, type: Type, target: Value, source: Value, mask: Value) -> 
         own.start(done)
         own.ret()
     b.call(name, VOID, target, source, bits)
-
-
-def _move_lanes(
-    b: Builder, way: str, element: Type, pointer: Value, indices: Value, lanes: Value, mask: Value
-) -> None:
-    """Move each active lane between `lanes[n]` and `pointer[indices[n]]`, in order."""
-    bits, listed, element = _as_bits(b, mask), b.alloca(indices.type), element.integer
-    b.store(indices, listed)
-    if (name := f"{way}.{element}.{bits.type}") not in b.module:
-        own = b.module.function(name, VOID, [PTR, PTR, PTR, bits.type], "noinline")
-        memory, index_list, lane_list, active = own.params
-        before, again, done = own.block, own.label("again"), own.label("done")
-        own.branch(own.compare("ne", active, 0), again, done)
-        own.start(again)
-        left = own.phi((active, before))
-        zeros = own.call(f"llvm.cttz.{bits.type}", bits.type, left.value, const(I1, True))
-        lane = own.resize(zeros, I64)
-        far = own.offset(memory, element, own.load(I64, index_list, lane))
-        near = own.offset(lane_list, element, lane)
-        source, target = (far, near) if way == "gather" else (near, far)
-        own.store(own.load(element, source), target)
-        left.add(rest := own.op("and", left.value, own.op("sub", left.value, 1)), again)
-        own.branch(own.compare("ne", rest, 0), again, done)
-        own.start(done)
-        own.ret()
-    b.call(name, VOID, pointer, listed, lanes, bits)
