@@ -1,10 +1,12 @@
 """Operators that reorder, join and repeat elements."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 from tedsl import te
+from tedsl.autodiff import differentiated_as
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, broadcast_index, broadcast_shapes, simplified
@@ -102,9 +104,10 @@ def concatenate(data: Sequence[Tensor], axis: int | None = 0) -> Tensor:
         return choose(index[joined], starts, part)
 
     whole = replaced(shape, joined, total)
+    formula = partial(te.compute, whole, element, name="concatenate")
     if len(data) <= _MOST_CHOICES:
-        return te.compute(whole, element, name="concatenate")
-    return join(whole, dtype, data, joined, starts, "concatenate")
+        return formula()
+    return differentiated_as(join(whole, dtype, data, joined, starts, "concatenate"), formula)
 
 
 @operator

@@ -232,3 +232,10 @@ def test_many_pieces_of_any_length_are_joined(axis, dynamic):
         *pieces,
         dynamic=dynamic,
     )
+
+
+def test_a_join_of_many_pieces_has_a_gradient():
+    def gradient(x):
+        return tedsl.te.gradient(topi.sum(topi.concatenate([x * n for n in range(20)])), [x])[0]
+
+    assert run(gradient, random(3)).tolist() == [190] * 3

@@ -183,3 +183,11 @@ def test_pad_takes_its_widths_and_value_at_run_time():
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises(tedsl.TedslError, match=message):
         call(symbolic(2, 3))
+
+
+def test_patches_add_up_where_a_convolution_would_read_them():
+    patches, padded = random((1, 2 * 6, 3 * 4)), np.zeros((1, 2, 8, 7), "float32")
+    for (_, c, a, b, i, j), x in np.ndenumerate(patches.reshape(1, 2, 2, 3, 3, 4)):
+        padded[0, c, 2 * i + 3 * a, j + b] += x
+    result = run(nn.col2im, patches, (7, 4), (2, 3), (2, 1), (1, 0, 0, 2), (3, 1))
+    assert_same(result, padded[:, :, 1:, :4])

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias
 from tedsl import te
 from tedsl.autodiff import breaking_ties, differentiated_as
 from tedsl.ir import dtypes
-from tedsl.lang import Axis, Tensor, Value, exact_quotient, simplified
+from tedsl.lang import Axis, Tensor, Value, decided, exact_quotient, simplified
 from topi.layout import Layout
-from topi.nn.padding import pad_axes
+from topi.nn.padding import Width, pad_axes
 from topi.nn.windows import (
     Ints,
     Sizes,
@@ -21,8 +21,11 @@ from topi.nn.windows import (
     with_spatial,
 )
 from topi.shapes import accumulator, is_exactly, replaced
+from topi.signature import Size
 
 Kind: TypeAlias = Literal["max", "avg"]
+
+_LARGE_WINDOW = 16  # Up to here, a fixed number of taps is worth more than the ones it wastes.
 
 
 def _pooled(kind: Kind, x: Value, taps: Sequence[Axis], count: Any) -> Value:
@@ -54,6 +57,16 @@ def _maximum_along(data: Tensor, at: int, window: Window, places: Any, name: str
     return breaking_ties(result, "first")
 
 
+def _fitted(window: Window, length: Size, places: Size, ceil_mode: bool) -> tuple[Window, Width]:
+    """The window to compute with, and its padding. It may be stated far larger than the data."""
+    is_static = isinstance(length, int) and isinstance(window.size, int)
+    is_large = bool(decided(window.size > _LARGE_WINDOW))
+    w = window.trimmed(length, places) if is_static or is_large else window
+    beyond = simplified(te.maximum(w.cell(places - 1, 0) + w.span - w.before - length, 0))
+    most = w.after + (w.stride - 1) * ceil_mode
+    return w, (w.before, beyond if isinstance(beyond, int) or is_large else most)
+
+
 def pool(
     kind: Kind,
     rank: int,
@@ -67,12 +80,10 @@ def pool(
     name, positions = f"{kind}_pool{rank}d", spatial_positions(data, layout, rank)
     window = windows(per_axis(geometry[0], spatial_axes(rank), "pool_size"), *geometry[1:])
     shape = with_spatial(data.shape, positions, lambda a, n: window[a].count(n, ceil_mode))
-    widths, counted = {}, {}
-    for axis, w in window.items():
+    stated, widths, counted = dict(window), {}, {}
+    for axis, w in stated.items():
         length, places = data.shape[positions[axis]], shape[positions[axis]]
-        beyond = simplified(w.cell(places - 1, 0) + w.span - w.before - length)
-        most = w.after + (w.stride - 1) * ceil_mode
-        widths[axis] = w.before, max(beyond, 0) if isinstance(beyond, int) else most
+        window[axis], widths[axis] = _fitted(w, length, places, ceil_mode)
         counted[axis] = (
             (0, w.before + length + w.after) if count_include_pad else (w.before, w.before + length)
         )
@@ -92,13 +103,14 @@ def pool(
         # The gradient goes to the first of equal cells, which the opposite order finds.
         return differentiated_as(in_passes(order), lambda: in_passes(list(positions)[::-1]))
     taps = {a: te.reduce_axis((0, w.size), name=f"k{a.lower()}") for a, w in window.items()}
-    all_count = padded is data or (count_include_pad and not ceil_mode)
+    is_whole = all(decided(window[axis].size == w.size) for axis, w in stated.items())
+    all_count = (padded is data and is_whole) or (count_include_pad and not ceil_mode)
 
     def element(*index: Axis) -> Value:
         x = padded[with_spatial(index, positions, lambda a, at: window[a].cell(at, taps[a]))]
         count = math.prod(
             w.size if all_count else _counted_taps(w, index[positions[a]], *counted[a])
-            for a, w in window.items()
+            for a, w in stated.items()
         )
         return _pooled(kind, x, list(taps.values()), te.maximum(count, 1))
 

@@ -1,7 +1,7 @@
 """The geometry of a window that slides over the spatial axes of a tensor in any layout."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from tedsl import te
@@ -71,6 +71,15 @@ class Window:
             f"with padding {(self.before, self.after)}",
         )
         return count
+
+    def trimmed(self, length: Size, places: Size) -> "Window":
+        """The window without the taps at either end that meet only padding, in all its places."""
+        skipped = simplified(
+            te.maximum(self.before - (places - 1) * self.stride, 0) // self.dilation
+        )
+        reached = te.minimum(self.size, (self.before + length - 1) // self.dilation + 1)
+        size = simplified(te.maximum(reached - skipped, 1))
+        return replace(self, size=size, before=simplified(self.before - skipped * self.dilation))
 
     def cell(self, place: Any, tap: Any) -> Any:
         """Where a tap of the window at `place` lies in the padded axis."""

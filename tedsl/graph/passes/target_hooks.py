@@ -22,12 +22,17 @@ from topi.nn.windows import per_axis, spatial_axes
 def target_hooks(cpu: Target) -> dict[str, Any]:
     """Hooks that block the channels of convolutions, and pack constant matrices."""
     constants = Constants()
-    hooks = {f"nn.conv{n}d": partial(_convolution, n, cpu, constants) for n in (1, 2, 3)}
+    hooks = {
+        f"nn.conv{n}d{kind}": partial(_convolution, n, bool(kind), cpu, constants)
+        for n in (1, 2, 3)
+        for kind in ("", "_transpose")
+    }
     return hooks | {name: partial(_dense, name, cpu, constants) for name in ("nn.dense", "matmul")}
 
 
 def _convolution(
     rank: int,
+    transposed: bool,
     cpu: Target,
     constants: Constants,
     attrs: Mapping[str, Any],
@@ -40,13 +45,15 @@ def _convolution(
     result = Layout(attrs["out_layout"] or source.name)
     if source.factors or kernel.factors or result.factors:
         return None  # Someone has chosen already.
-    if not tinfos[1].is_static or not isinstance(groups, int):
+    if not tinfos[1].is_static or not isinstance(groups, int) or (transposed and groups > 1):
         return None
     filters = dict(zip(kernel.axes, tinfos[1].shape, strict=True))
     sizes = {
         a: n if type(n) is int else None for a, n in zip(result.axes, out_type.shape, strict=True)
     }
     same_dtype = tinfos[0].dtype == tinfos[1].dtype == out_type.dtype
+    # A transposed convolution is a plain one for each phase of its stride, and is blocked likewise.
+    is_plain = not transposed and not constants.is_decoded(weight)
     conv = layouts.Convolution(
         dtype=out_type.dtype,
         batch=sizes["N"],
@@ -57,9 +64,14 @@ def _convolution(
         strides=tuple(per_axis(attrs["strides"], axes, "strides").values()),
         dilation=tuple(per_axis(attrs["dilation"], axes, "dilation").values()),
         groups=groups,
-        constant_weight=same_dtype and _is_folded(weight, constants) and not _may_overflow(weight),
-        from_caller=isinstance(data, Var) and attrs["data_layout"].endswith(axes),
-        depth=1 if constants.is_decoded(weight) else _depth(data, weight, out_type, cpu),
+        constant_weight=is_plain
+        and same_dtype
+        and weight in constants
+        and not _may_overflow(weight),
+        from_caller=not transposed
+        and isinstance(data, Var)
+        and attrs["data_layout"].endswith(axes),
+        depth=_depth(data, weight, out_type, cpu) if is_plain else 1,
     )
     if (blocking := layouts.block_convolution(conv, cpu)) is None:
         return None
@@ -75,7 +87,7 @@ def _convolution(
         data = _filled(data, source.axes.index("C"), conv.channels, blocking.depth)
         weight = _filled(weight, kernel.axes.index("I"), conv.channels, blocking.depth)
     if (tile := blocking.winograd_tile) is None:
-        return Call(get_op(f"nn.conv{rank}d"), [data, weight], attrs)
+        return Call(get_op(f"nn.conv{rank}d{'_transpose' * transposed}"), [data, weight], attrs)
     weight = (
         weight if kernel.name == "OIHW" else graph.layout_transform(weight, kernel.name, "OIHW")
     )
@@ -93,11 +105,6 @@ def _filled(value: Expr, axis: int, length: int, depth: int) -> Expr:
     """The value with zeros after the `length` elements of an axis, up to a multiple of `depth`."""
     widths = [(0, -length % depth * (n == axis)) for n in range(tensor_type(value).ndim)]
     return graph.nn.pad(value, widths) if length % depth else value
-
-
-def _is_folded(weight: Expr, constants: Constants) -> bool:
-    """Whether a new form of a weight would be computed once, and not at each call."""
-    return weight in constants and not constants.is_decoded(weight)
 
 
 def _may_overflow(weight: Expr) -> bool:

@@ -389,7 +389,7 @@ def _unique(d, name):
 def _columns(d, name):
     rank = d.int(2, 3)
     block, strides, gaps, counts = (np.array(d.ints(1, 3, rank)) for _ in range(4))
-    pads = np.array(d.ints(0, 1, 2 * rank))
+    pads = np.array(d.ints(0, 3 - rank, 2 * rank))  # In 3-D, ONNX Runtime's defy the reference.
     image = (counts - 1) * strides + (block - 1) * gaps + 1 - pads[:rank] - pads[rank:]
     attributes = {"strides": strides.tolist(), "dilations": gaps.tolist(), "pads": pads.tolist()}
     return Node([d.data(2, 2 * block.prod(), counts.prod()), image, block], attributes)

@@ -1,4 +1,4 @@
-"""Real networks beside ONNX Runtime. `pytest -m download tests/onnx_import` runs MiniLM."""
+"""Real networks beside ONNX Runtime. `pytest -m download tests/frontend/onnx` runs MiniLM."""
 
 import pytest
 

@@ -173,3 +173,35 @@ def test_a_recurrent_layer_takes_activations_with_parameters():
         r=normal(1, 9, 3),
     )
     assert_matches_onnx_runtime(source, {"x": normal(4, 1, 2)})
+
+
+@pytest.mark.parametrize(("size", "stride"), [(4, 2), (3, 2)])
+def test_a_transposed_convolution_runs_on_blocks_of_channels(size, stride):
+    source = model(
+        f"""(float[1, 16, h, 5] x) => (y) {{
+            t = ConvTranspose<strides = [{stride}, 3], pads = [1, 0, 1, 1]>(x, w, b)
+            y = Relu(t) }}""",
+        w=normal(16, 32, size, size),
+        b=normal(32),
+    )
+    blocked = graph.passes.alter_op_layout(graph.from_onnx(source))
+    assert 'out_layout="NCHW' in str(blocked).replace("'", '"')
+    assert_matches_onnx_runtime(source, {"x": normal(1, 16, 4, 5)}, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("sizes", ["7, 7", "h, w"])
+def test_a_window_far_larger_than_the_image_costs_only_the_image(sizes):
+    source = model(
+        f"""(float[1, 2, {sizes}] x) => (y, z, padded) {{
+            y = AveragePool<kernel_shape = [999999, 999999], strides = [999999, 999999],
+                            ceil_mode = 1>(x)
+            z = MaxPool<kernel_shape = [999999, 1], pads = [499999, 0, 499999, 0]>(x)
+            padded = AveragePool<kernel_shape = [1, 21], pads = [0, 9, 0, 9],
+                                 count_include_pad = 1>(x)
+        }}"""
+    )
+    x = normal(1, 2, 7, 7)
+    y, z, padded = graph.build(graph.from_onnx(source))(x)
+    np.testing.assert_allclose(y, x.mean((2, 3), keepdims=True), atol=1e-6)
+    np.testing.assert_array_equal(z, x.max(2, keepdims=True).repeat(7, 2))
+    np.testing.assert_allclose(padded, x.sum(3, keepdims=True).repeat(5, 3) / 21, atol=1e-6)
