@@ -18,101 +18,21 @@ from importlib import import_module
 from typing import Any as _Anything
 
 import tedsl.graph.lazy as _lazy
-from tedsl.graph.errors import GraphError, MatchError, ParseError, TypeCheckError, UnsupportedError
-from tedsl.graph.ir.data_types import Constructor, TypeData
-from tedsl.graph.ir.expr import (
-    Call,
-    Constant,
-    Expr,
-    Function,
-    GlobalVar,
-    If,
-    Let,
-    Tuple,
-    TupleGetItem,
-    Var,
-    const,
-    var,
-)
-from tedsl.graph.ir.module import Module, structural_equal
-from tedsl.graph.ir.patterns import (
-    Clause,
-    Match,
-    PatternConstructor,
-    PatternTuple,
-    PatternVar,
-    PatternWildcard,
-)
-from tedsl.graph.ir.traverse import free_vars, post_order
-from tedsl.graph.ir.types import (
-    Any,
-    FuncType,
-    GlobalTypeVar,
-    TensorType,
-    TupleType,
-    Type,
-    TypeCall,
-    TypeVar,
-)
-from tedsl.graph.ops.op import Op
-from tedsl.graph.ops.registry import family_member, get_op, operator_names, register_op
 
-_MODULES = ("image", "nn", "passes", "random", "vision")
-
-__all__ = [
-    "Any",
-    "Call",
-    "Clause",
-    "Constant",
-    "Constructor",
-    "Expr",
-    "FuncType",
-    "Function",
-    "GlobalTypeVar",
-    "GlobalVar",
-    "GraphError",
-    "If",
-    "Let",
-    "Match",
-    "MatchError",
-    "Module",
-    "Op",
-    "ParseError",
-    "PatternConstructor",
-    "PatternTuple",
-    "PatternVar",
-    "PatternWildcard",
-    "TensorType",
-    "Tuple",
-    "TupleGetItem",
-    "TupleType",
-    "Type",
-    "TypeCall",
-    "TypeCheckError",
-    "TypeData",
-    "TypeVar",
-    "UnsupportedError",
-    "Var",
-    "const",
-    "free_vars",
-    "get_op",
-    "post_order",
-    "register_op",
-    "structural_equal",
-    "var",
-    *_lazy.PUBLIC,
-    *_MODULES,
-    *operator_names(),
-]
+_MODULES = ("image", "nn", "passes", "vision")
 
 
+# Each name is loaded on first use, so that running a saved graph does not import the compiler.
 def __getattr__(name: str) -> _Anything:
     if name in _MODULES:
         return import_module(f"{__name__}.{name}")
-    if name in _lazy.PUBLIC:
-        return _lazy.lookup(name)
-    return family_member("", name)
+    if name == "__all__":
+        return [*_lazy.PUBLIC, *_MODULES, *_lazy.lookup("operator_names")()]
+    if name not in _lazy.PUBLIC:
+        return _lazy.lookup("family_member")("", name)
+    globals()[name] = value = _lazy.lookup(name)
+    return value
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted(__getattr__("__all__"))

@@ -8,24 +8,33 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-PUBLIC = {
-    "Data": "vm.values",
-    "Executable": "runtime.executable",
-    "Prelude": "prelude.lists",
-    "StaticTensorArrayOps": "prelude.tensor_arrays",
-    "build": "driver.building",
-    "from_onnx": "onnx",
-    "get_tensor_array_shape": "prelude.tensor_arrays",
-    "parse": "text.parser",
-    "type_of": "typing.infer",
+_PUBLIC = {
+    "driver.building": "build",
+    "errors": "GraphError MatchError ParseError TypeCheckError UnsupportedError",
+    "ir.data_types": "Constructor TypeData",
+    "ir.expr": "Call Constant Expr Function GlobalVar If Let Tuple TupleGetItem Var const var",
+    "ir.module": "Module structural_equal",
+    "ir.patterns": "Clause Match PatternConstructor PatternTuple PatternVar PatternWildcard",
+    "ir.traverse": "free_vars post_order",
+    "ir.types": "Any FuncType GlobalTypeVar TensorType TupleType Type TypeCall TypeVar",
+    "onnx": "from_onnx",
+    "ops.op": "Op",
+    "ops.registry": "get_op register_op",
+    "prelude.lists": "Prelude",
+    "prelude.tensor_arrays": "StaticTensorArrayOps get_tensor_array_shape",
+    "runtime.executable": "Executable",
+    "text.parser": "parse",
+    "typing.infer": "type_of",
+    "vm.values": "Data",
 }
+PUBLIC = {name: home for home, names in _PUBLIC.items() for name in names.split()}
 _HOMES = {
     **PUBLIC,
-    "Module": "ir.module",
     "Spelling": "ir.spelling",
+    "family_member": "ops.registry",
     "field_count": "typing.infer",
-    "get_op": "ops.registry",
     "machine_from_data": "driver.building",
+    "operator_names": "ops.registry",
     "show_expr": "text.printer",
     "show_module": "text.printer",
     "to_dot": "text.dot",
