@@ -9,7 +9,8 @@ import mpmath
 import numpy as np
 
 UNARY = ["exp", "expm1", "log", "log2", "log1p", "tanh", "sigmoid", "erf", "sin", "cos"]
-BOUNDS = {**dict.fromkeys([*UNARY, "pow"], 4), "exp": 2, "log": 2}
+UNARY += ["exp2", "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+BOUNDS = {**dict.fromkeys([*UNARY, "pow", "atan2", "hypot"], 4), "exp": 2, "log": 2}
 EXACT = {"mod": np.mod, "truncmod": np.fmod, "floordiv": np.floor_divide}
 
 
@@ -89,6 +90,7 @@ def _unary_arguments(op, dtype, rng, count):
     info = np.finfo(dtype)
     limits = -np.log(info.smallest_subnormal) + np.log(2), -np.log(info.tiny), np.log(info.max)
     edges = [*limits, np.log(2) / 4, np.log(2) / 2, 0.5**0.5, 1, 2**0.5, 2**17, 2**40, info.tiny]
+    edges += [0.5, np.log(info.max) + np.log(2), info.maxexp, -info.minexp, 2.0**info.nmant]
     yield special_values(dtype)
     yield _neighbours(np.array(edges, dtype), 20)
     yield _any_bits(rng, dtype, count)
@@ -96,7 +98,7 @@ def _unary_arguments(op, dtype, rng, count):
     yield rng.uniform(0, info.tiny, count // 10)
     for reach in (1, 4, 20, 1.1 * limits[0]):
         yield rng.uniform(-reach, reach, count)
-    if op in ("sin", "cos"):
+    if op in ("sin", "cos", "tan"):
         multiples = np.round(2 ** rng.uniform(0, 45, count // 10))
         yield _neighbours((multiples * np.pi / 2).astype(dtype), 1)
         yield _closest_to_right_angles(dtype)
@@ -113,6 +115,9 @@ def _binary_arguments(op, dtype, rng, count):
         near_one = 1 + rng.uniform(-0.5, 0.5, count) ** 9
         for x in (abs(_any_bits(rng, dtype, count)), rng.uniform(0.5, 2, count), near_one):
             yield x, rng.uniform(-1.1, 1.1, count) * np.log(info.max) / np.log(x)
+    elif op not in EXACT:
+        x = _any_bits(rng, dtype, count) / 4
+        yield x, x * rng.uniform(-2, 2, count)
     else:
         subnormal = info.tiny * 2 ** rng.uniform(-info.nmant, 3, count)
         yield _any_bits(rng, dtype, count), subnormal

@@ -1,13 +1,17 @@
 """Results against wider arithmetic, for special values, thresholds and random arguments."""
 
+import ctypes.util
+import platform
 from functools import lru_cache
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import tedsl
+from tedsl import te
 from tests.codegen.maths.kernels import TARGETS, kernel
-from tests.codegen.maths.oracle import BOUNDS, EXACT, arguments, truth, ulps
+from tests.codegen.maths.oracle import BOUNDS, EXACT, UNARY, arguments, truth, ulps
 
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 each_target = pytest.mark.parametrize("target", TARGETS)
@@ -98,3 +102,30 @@ def test_bounded_functions_never_pass_one(op, dtype, target):
 def test_odd_functions_are_exactly_odd(op, dtype):
     (x,), function = arguments(op, dtype, 10_000), kernel(op, dtype, 16, "llvm")
     assert_array_equal(function(-x), -function(x))
+
+
+@pytest.mark.parametrize(("dtype", "target"), [("float32", "llvm"), ("float64", TARGETS[-1])])
+@pytest.mark.parametrize("power", [-3, -2, 2, 5, 6, 17, 64])
+def test_small_whole_powers_are_products_within_the_bound(power, dtype, target):
+    x = te.placeholder((te.var("n"),), dtype)
+    y = te.compute(x.shape, lambda i: x[i] ** power)
+    products = tedsl.build(te.create_schedule(y), [x, y], target)
+    assert "tedsl.maths.power" not in products.get_source()
+    (data,) = args = arguments("exp", dtype, 2000)
+    assert_within(4, args, products(data), truth("pow", data, np.full_like(data, power)))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the flag's number is x86's")
+@each_dtype
+@pytest.mark.parametrize("op", BOUNDS)
+def test_nothing_underflows_on_the_way_to_a_normal_result_or_zero(op, dtype):
+    """Intel's processors take a slow path for each operation that underflows."""
+    libm, underflow = ctypes.CDLL(ctypes.util.find_library("m")), 0x10
+    info, function = np.finfo(dtype), kernel(op, dtype, 16, "llvm")
+    for value in [-np.inf, info.min, -1e30, -1e9, -1e4, -1100, 0, 1100, 1e30, np.inf, np.nan]:
+        x, other = np.full(16, value, dtype), np.full(16, 2, dtype)
+        for args in [(x,)] if op in UNARY else [(x, other), (other, x)]:
+            libm.feclearexcept(underflow)
+            result = function(*args)
+            raised = libm.fetestexcept(underflow)
+            assert not raised or 0 < abs(result[0]) < 4 * info.tiny, [each[0] for each in args]

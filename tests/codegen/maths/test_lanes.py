@@ -10,7 +10,9 @@ from tedsl import te
 from tests.codegen.maths.kernels import TARGETS, kernel
 from tests.codegen.maths.oracle import BOUNDS, EXACT, arguments
 
-each_op = pytest.mark.parametrize("op", [*BOUNDS, *EXACT])
+ONE_OF_EACH_METHOD = ["exp", "log", "tanh", "erf", "sin", "atan2", "asinh", "pow", *EXACT]
+_OTHERS = [pytest.param(x, marks=pytest.mark.slow) for x in BOUNDS if x not in ONE_OF_EACH_METHOD]
+each_op = pytest.mark.parametrize("op", [*ONE_OF_EACH_METHOD, *_OTHERS])
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
@@ -57,7 +59,8 @@ def test_arguments_known_at_compile_time_give_the_same_bits(op, target):
 @each_op
 def test_baseline_cpus_need_no_libm(op, dtype, target):
     assembly = kernel(op, dtype, 4, target).get_source("asm")
-    libm = "exp|expm1|log|log2|log1p|tanh|erf|sin|cos|pow|fmod|fma|floor|trunc|rint|ldexp"
+    libm = "exp|expm1|log|log2|log1p|tanh|erf|a?sinh?|a?cosh?|atan2?|hypot|pow"
+    libm += "|fmod|fma|floor|trunc|rint|ldexp"
     assert not re.search(rf"\s(callq?|jmp|bl?|movabsq)\s+[*$]?({libm})f?\b", assembly)
 
 

@@ -68,7 +68,7 @@ def _reduce_far(x: Float) -> tuple[Bits, Float]:
     r, lost = exact.two_product(fraction, a.constant(half_pi))
     r = r + muladd(tail, half_pi, muladd(fraction, half_pi_tail, lost))
     n = Bits(x.builder, x.builder.resize((high >> 62).value, x.value.type.integer))
-    return n, where(x < math.inf, r.narrowed_to(x), math.nan)
+    return n, r.narrowed_to(x)
 
 
 def _sine_and_cosine(r: Float) -> tuple[Float, Float]:
@@ -106,7 +106,7 @@ def _far_cos(a: Float) -> Float:
 
 def _unless_far(a: Float, near: Float, far: Callable[[Float], Float]) -> Float:
     """`near`, but `far(a)` in any lanes that need it. The others must not depend on those."""
-    builder, needed = a.builder, a > _NEAR[a.format.width]
+    builder, needed = a.builder, (a > _NEAR[a.format.width]) & (a < math.inf)
     before = builder.block
     with builder.when(needed.any(), rare=True):
         mixed = where(needed, call_outlined(far, a), near).value, builder.block
