@@ -58,6 +58,9 @@ def window(size: Any, begin: Any, end: Any, step: Any = 1) -> Window:
     That keeps the start of `x[1:]` a plain 1 when the size is symbolic.
     """
     step = _limited(step)
+    if all(isinstance(x, int | None) for x in (size, begin, end, step)) and step:
+        places = range(size)[begin:end:step]
+        return Window(places.start, len(places), step)
     forward = step > 0
     first, last = 0, size - 1
     if begin is not None:

@@ -6,6 +6,7 @@ from tedsl.driver.pipeline import (
     build_with,
     compile_callee,
     compile_program,
+    compile_schedule,
     lower,
     program_of,
     stored_in_place,

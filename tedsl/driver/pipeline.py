@@ -51,28 +51,37 @@ def build(
 ) -> Kernel:
     """Compile a schedule into a kernel whose arguments are `args`: tensors, sizes and scalars."""
     state = getattr(s, "_state", s)
-    return _cached(state, args, parse_target(target), name, lambda: s)
+    return _cached(state, args, parse_target(target), name, partial(compile_schedule, s))
+
+
+def compile_schedule(
+    s: Schedule, args: Sequence[Tensor | Value], target: Target, name: str
+) -> Kernel:
+    """`build`, without a look in the cache before the schedule is lowered."""
+    from tedsl.lowering import finalize
+
+    return compile_program(finalize(lower(s, args, name)), target)
 
 
 def build_with(
-    scheduler: Callable[[list[Tensor], Target], Schedule],
+    builder: Callable[[Sequence[Tensor], Sequence[Tensor], Target, str], Kernel],
     outputs: Sequence[Tensor],
-    args: Sequence[Tensor | Value],
+    args: Sequence[Tensor],
     target: str | Target = "llvm",
     name: str = "kernel",
 ) -> Kernel:
-    """`build(scheduler(outputs, target), ...)`, but a kernel in the cache is not even scheduled.
+    """`builder(outputs, args, target, name)`, but a kernel in the cache is not even scheduled.
 
-    The scheduler is told by its name, so it must be a function of tedsl's own, like
-    `schedules.auto`, whose source the cache's keys cover.
+    The builder is told by its name, so it must be a function of tedsl's own, whose source the
+    cache's keys cover.
     """
     from tedsl.lang import producers_first
     from tedsl.lang.requirements import claim_requirements
 
     # Making the schedule would do this, and so change the computation after it was keyed.
     claim_requirements(producers_first(tensor.op for tensor in outputs)[::-1])
-    machine, what = parse_target(target), (scheduler.__module__, scheduler.__qualname__, outputs)
-    return _cached(what, args, machine, name, lambda: scheduler(list(outputs), machine))
+    machine, what = parse_target(target), (builder.__module__, builder.__qualname__, outputs)
+    return _cached(what, args, machine, name, partial(builder, outputs))
 
 
 def _cached(
@@ -80,18 +89,16 @@ def _cached(
     args: Sequence[Tensor | Value],
     target: Target,
     name: str,
-    schedule: Callable[[], Schedule],
+    make: Callable[..., Kernel],
 ) -> Kernel:
-    """The kernel of a schedule that `what` decides. One that is found is not lowered again."""
+    """The kernel that `what` decides. One that is found is not lowered again."""
     from tedsl.lang.serialize import fingerprint
 
     digest = fingerprint(what, args, target, name) if cache.is_on() else None
     key = digest and cache.key_of("kernel", digest)
     if key and (data := cache.get(key)):
         return Kernel.from_data(data, partial(stored_in_place, data))
-    from tedsl.lowering import finalize
-
-    kernel = compile_program(finalize(lower(schedule(), args, name)), target)
+    kernel = make(args, target, name)
     # A module that was edited before its late import is not the one that the key stands for.
     if key and cache.source_is_as_imported():
         cache.put(key, kernel.as_data())

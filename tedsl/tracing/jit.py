@@ -22,6 +22,7 @@ from tedsl.runtime import Kernel
 from tedsl.schedule import Schedule
 from tedsl.target import Target, parse_target
 from tedsl.tracing.signatures import as_array, describe
+from tedsl.tracing.steps.building import by_default
 from tedsl.tracing.syntax.scope import tracing
 from tedsl.tracing.trace import Function, Trace, trace
 from topi.signature import is_operator
@@ -151,7 +152,7 @@ class Jit:
         target = parse_target(self.target or "llvm")
         if chosen := self._chosen_schedule(traced, target):
             return build(chosen, traced.arguments, target, traced.name)
-        return build_with(schedules.auto, traced.outputs, traced.arguments, target, traced.name)
+        return build_with(by_default, traced.outputs, traced.arguments, target, traced.name)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)

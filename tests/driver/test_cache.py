@@ -98,14 +98,14 @@ def test_a_new_process_neither_schedules_nor_lowers_a_kernel_that_was_built():
     script = """
         import numpy as np, schedules, topi
         from tedsl import driver, te
-        def scheduler(outputs, target):
+        def builder(outputs, args, target, name):
             print("scheduled")
-            return schedules.auto(outputs, target)
+            return driver.compile_schedule(schedules.auto(outputs, target), args, target, name)
         lower = driver.pipeline.lower
         driver.pipeline.lower = lambda *args: print("lowered") or lower(*args)
         x = te.placeholder((te.var("n"), 4))
         y = topi.cumsum(topi.matmul(x, topi.transpose(x)), 1)
-        first = driver.build_with(scheduler, [y], [x, y])
+        first = driver.build_with(builder, [y], [x, y])
         for kernel in first, driver.build(schedules.auto(y), [x, y]):
             print(kernel(np.ones((2, 4), "float32"))[0, 1])
     """

@@ -6,7 +6,8 @@ import numpy as np
 
 from tedsl import te
 from tedsl.errors import ArgumentError
-from tedsl.lang import simplified
+from tedsl.ir import dtypes
+from tedsl.lang import Tensor, Value, simplified
 from tedsl.tracing.syntax import indexing
 from tedsl.tracing.syntax.indexing import WHOLE
 from tedsl.tracing.syntax.operands import (
@@ -23,7 +24,7 @@ from tedsl.tracing.syntax.operands import (
     ops,
 )
 from tedsl.tracing.syntax.shapes import atleast_1d, atleast_2d, diagonal, ravel
-from topi.shapes import is_exactly, normalize_axis
+from topi.shapes import is_exactly, normalize_axis, replaced
 from topi.signature import Axes
 
 Arrays = Sequence[ArrayLike]
@@ -80,11 +81,21 @@ def roll(a: Array, shift: object, axis: Axes = None) -> Array:
         raise ArgumentError(f"cannot roll the axes {axis} by {shift}")
     for n in range(count):
         along = normalize_axis(axes[n % len(axes)], a.ndim)
-        size = a.shape[along]
-        cut = simplified(size - shifts[n % len(shifts)] % te.maximum(size, 1))
-        joined = ops.concatenate([_along(a, along, cut, None), _along(a, along, None, cut)], along)
-        a = joined if isinstance(size, int) else ops.reshape_like(joined, a)
+        a = _rolled(a, shifts[n % len(shifts)], along)
     return a
+
+
+def _rolled(x: Array, shift: Size, axis: int) -> Array:
+    size = x.shape[axis]
+    if isinstance(x, Tensor):
+
+        def element(*index: Value) -> Value:
+            return x(*replaced(index, axis, (index[axis] - shift) % size))
+
+        return te.compute(x.shape, element, name="roll")
+    cut = simplified(size - shift % te.maximum(size, 1))
+    joined = ops.concatenate([_along(x, axis, cut, None), _along(x, axis, None, cut)], axis)
+    return joined if isinstance(size, int) else ops.reshape_like(joined, x)
 
 
 def pad(
@@ -175,7 +186,7 @@ def gradient(f: Array, *spacing: float, axis: Axes = None) -> Array | tuple[Arra
     axes = [normalize_axis(n, f.ndim) for n in (range(f.ndim) if axis is None else as_tuple(axis))]
     if any(np.ndim(step) for step in spacing) or len(spacing) not in (0, 1, len(axes)):
         raise ArgumentError("the spacing must be one number, or one for each axis")
-    x, results = f if np.dtype(f.dtype).kind == "f" else cast(f, "float64"), []
+    x, results = f if dtypes.is_float(f.dtype) else cast(f, "float64"), []
     for n, along in enumerate(axes):
         step = spacing[n % len(spacing)] if spacing else 1
         te.require(x.shape[along] >= 2, f"gradient needs 2 elements on axis {along} of {x.shape}")

@@ -23,6 +23,7 @@ from tedsl.tracing.syntax.operands import (
 )
 from tedsl.tracing.syntax.scope import scope
 from topi.indexing import from_either_end
+from topi.shapes import is_exactly
 from topi.slicing import Window, window
 
 Entry = Size | slice | Array | None
@@ -87,6 +88,8 @@ def _entry(item: object, x: Array) -> object:
 
 
 def _integer(item: object) -> Size:
+    if type(item) is int and abs(item) < dtypes.SIZE_LIMIT:
+        return item
     if is_graph_value(item):
         return item  # type: ignore[return-value]
     value = simplified(item[()] if isinstance(item, np.ndarray) else item)
@@ -138,7 +141,8 @@ class Region(NamedTuple):
         given, result = iter(index), []
         for part in self.parts:
             if isinstance(part, Window):
-                result.append(simplified(part.start + next(given) * part.step))
+                at = next(given) if is_exactly(part.step, 1) else next(given) * part.step
+                result.append(at if is_exactly(part.start, 0) else simplified(part.start + at))
             elif part is None:
                 next(given)
             else:
@@ -154,9 +158,10 @@ def _part(x: Tensor, axis: int, entry: Size | slice) -> Size | Window:
     if not isinstance(entry, slice):
         return _position(entry, size, axis)
     step = 1 if entry.step is None else entry.step
-    if decided(step == 0):
+    if not isinstance(step, int):
+        te.require(step != 0, "the step of a slice cannot be 0")
+    elif step == 0:
         raise ArgumentError("the step of a slice cannot be 0")
-    te.require(step != 0, "the step of a slice cannot be 0")
     return window(size, entry.start, entry.stop, step)
 
 

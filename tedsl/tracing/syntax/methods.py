@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tedsl.errors import DTypeError, ShapeError
+from tedsl.ir import dtypes
 from tedsl.lang import Value, broadcast_shapes, decided
 from tedsl.tracing.syntax import creation, shapes, statistics, views
 from tedsl.tracing.syntax.operands import Array, ArrayLike, array, ops, static
@@ -41,13 +42,11 @@ def length(x: Array) -> int:
 def _item(x: Array) -> Value:
     """As Python's numbers are, it is weak."""
     element = ops.reshape(x, ())[()]
-    wide = {"f": "float64", "i": "int64", "u": "int64"}.get(np.dtype(x.dtype).kind)
-    is_number = wide and isinstance(element, Value)
-    return (
-        Value(element.to(wide), "literal" if wide == "float64" else "index")
-        if is_number
-        else element
-    )
+    if not isinstance(element, Value) or x.dtype == dtypes.BOOL:
+        return element
+    if dtypes.is_float(x.dtype):
+        return Value(element.to("float64"), "literal")
+    return Value(element.to(dtypes.INDEX), "index")
 
 
 METHODS: dict[str, Callable[..., object]] = {

@@ -10,6 +10,7 @@ import tedsl
 import topi
 from tedsl import te
 from tedsl.errors import DTypeError
+from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, functions
 from tedsl.lang.numpy_syntax import NumPySyntax
 from tedsl.tracing.syntax.scope import scope
@@ -144,7 +145,7 @@ def static(size: Size, need: str) -> int:
 
 def float_dtype(dtype: str) -> str:
     """The dtype in which NumPy takes means and norms of this one."""
-    return dtype if np.dtype(dtype).kind == "f" else "float64"
+    return dtype if dtypes.is_float(dtype) else "float64"
 
 
 def cast(x: Array, dtype: object) -> Array:

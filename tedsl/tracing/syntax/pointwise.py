@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from tedsl.autodiff import breaking_ties
+from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value
 from tedsl.tracing.syntax.indexing import nonzero
 from tedsl.tracing.syntax.operands import (
@@ -65,7 +66,7 @@ def clip(
 
 
 def round(a: Array, decimals: int = 0) -> Array:
-    if decimals == 0 or (decimals > 0 and np.dtype(a.dtype).kind != "f"):
+    if decimals == 0 or (decimals > 0 and not dtypes.is_float(a.dtype)):
         return each.round(a)
     scale = 10.0 ** abs(decimals)
     rounded = each.round(a * scale) / scale if decimals > 0 else each.round(a / scale) * scale
@@ -87,9 +88,9 @@ def sinc(x: Array) -> Array:
 def nan_to_num(
     x: Array, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Array:
-    if np.dtype(x.dtype).kind != "f":
+    if not dtypes.is_float(x.dtype):
         return each.copy(x)
-    largest = float(np.finfo(x.dtype).max)
+    largest = dtypes.largest(x.dtype)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     finite = each.where(each.isinf(x), cast(where(x > 0, high, low), x.dtype), x)  # type: ignore[arg-type]
     return each.where(each.isnan(x), nan, finite)

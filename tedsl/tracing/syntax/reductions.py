@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tedsl.errors import ArgumentError
+from tedsl.ir import dtypes
 from tedsl.tracing.syntax.operands import (
     Array,
     ArrayLike,
@@ -133,7 +134,7 @@ def nanstd(a: Array, axis: Axes = None, *, ddof: float = 0, keepdims: bool = Fal
 
 def _skipping_nan(reduce: Reduce) -> Reduce:
     def skipping(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
-        if np.dtype(a.dtype).kind != "f":
+        if not dtypes.is_float(a.dtype):
             return reduce(a, axis, keepdims=keepdims)
         known = ~each.isnan(a)
         result = reduce(a, axis, keepdims=keepdims, where=known)
