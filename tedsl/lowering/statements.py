@@ -3,17 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from tedsl.arith import simplify
 from tedsl.ir import (
     NOTHING,
     TRUE,
     Allocate,
+    Binary,
     Buffer,
-    Compare,
     Const,
     Expr,
     If,
     Let,
     LoopKind,
+    Range,
     Stmt,
     Store,
     all_of,
@@ -114,16 +116,25 @@ def _allocated(scratch: Sequence[Buffer], stmt: Stmt) -> Stmt:
 def _fill(fill: Fill, label: str) -> Stmt:
     """A plain nest whose last axis goes by vectors."""
     stmt: Stmt = Store((fill.target,), (fill.value,), label)
-    for axis in reversed(fill.axes):
-        var, count = new_var(axis.var.name), axis.stop - axis.start
-        if axis is fill.axes[-1]:
-            lane, lanes = new_var("lane"), STRIP[LoopKind.VECTOR]
-            offset = var * lanes + lane
-            stmt = substitute(stmt, {axis.var: axis.start + offset})
-            stmt = If(Compare("lt", offset, count), stmt)
-            stmt = Loop(lane, Const(lanes), LoopKind.VECTOR).enclosing(stmt)
-            count = (count + (lanes - 1)) // lanes
-        else:
-            stmt = substitute(stmt, {axis.var: axis.start + var})
-        stmt = Loop(var, count, LoopKind.SERIAL).enclosing(stmt)
+    if fill.axes:
+        stmt = _in_vectors(stmt, fill.axes[-1])
+    for axis in reversed(fill.axes[:-1]):
+        var = new_var(axis.var.name)
+        stmt = substitute(stmt, {axis.var: axis.start + var})
+        stmt = Loop(var, axis.stop - axis.start, LoopKind.SERIAL).enclosing(stmt)
     return stmt
+
+
+def _in_vectors(stmt: Stmt, axis: Range) -> Stmt:
+    """Whole vectors, and then what is left. No later pass has to tell the two apart."""
+    var, lane, lanes = new_var(axis.var.name), new_var("lane"), STRIP[LoopKind.VECTOR]
+    count = simplify(Binary("max", axis.stop - axis.start, Const(0)))
+    whole, left = simplify(count // lanes), simplify(count % lanes)
+    body = substitute(stmt, {axis.var: axis.start + var * lanes + lane})
+    body = Loop(lane, Const(lanes), LoopKind.VECTOR).enclosing(body)
+    rest = substitute(stmt, {axis.var: axis.start + whole * lanes + lane})
+    if isinstance(left, Const):
+        rest = Loop(lane, left, LoopKind.VECTOR).enclosing(rest) if left.value else NOTHING
+    else:
+        rest = Loop(lane, left, LoopKind.SERIAL).enclosing(rest)
+    return block([Loop(var, whole, LoopKind.SERIAL).enclosing(body), rest])
