@@ -6,6 +6,7 @@ from typing import Literal
 from tedsl import te
 from tedsl.autodiff import differentiated_as
 from tedsl.lang import Tensor, Value
+from tedsl.lang.distribute import distribute
 from topi.indexing import take_along_axis
 from topi.reshaping import along, flattened, reshaped, with_axis_in_middle
 from topi.searching import bisect
@@ -196,21 +197,17 @@ def true_positions(mask: Tensor, name: str = "compact") -> tuple[Tensor, Tensor]
 
     Both are int64. The positions rise, have the shape of `mask`, and are padded with -1.
     """
-    chosen = mask if mask.dtype == "bool" else mask.astype("bool")
-    k = te.reduce_axis((0, mask.shape[-1]))
-    counts = te.compute(
-        mask.shape[:-1],
-        lambda *line: te.sum(chosen[(*line, k)].astype("int64"), axis=k),
-        name=f"{name}.count",
-    )
-    ranks = cumsum(chosen, axis=-1)
-    positions = te.scatter(
-        te.compute(mask.shape, lambda *index: te.const(-1, "int64"), name=f"{name}.padding"),
+    lines = mask.shape[:-1]
+    starts = te.compute((*lines, 1), lambda *_: te.const(0, "int64"), name=f"{name}.start")
+    positions, ends = distribute(
         mask.shape,
-        lambda *i: ((*i[:-1], clamped(ranks[i] - 1, mask.shape[-1])), i[-1], chosen[i]),
-        name=f"{name}.positions",
+        [lambda *i: i[-1].astype("int64")],
+        lambda *_: te.const(0, "int64"),
+        starts,
+        f"{name}.positions",
+        when=lambda *i: mask[i].astype("bool"),
     )
-    return counts, positions
+    return te.compute(lines, lambda *i: ends[(*i, 0)], name=f"{name}.count"), positions
 
 
 @operator

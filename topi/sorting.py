@@ -11,7 +11,7 @@ from tedsl import te
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, decided, simplified
 from tedsl.lang.distribute import distribute
-from topi.shapes import clamped, fixed, named
+from topi.shapes import clamped, fixed, is_exactly, named, product
 from topi.signature import Size
 
 Reader: TypeAlias = Callable[..., Value]
@@ -99,7 +99,7 @@ def _by_digits(keys: Tensor, size: Size, buckets: Size, item: Reader | None, nam
         stage, width = f"{name}.digit{shift // step}", min(step, bits - shift)
         digit = _digit(moving[0], shift, width)
         starts = bucket_starts(shape, digit, buckets, stage)
-        moving = distribute(
+        *moving, _ = distribute(
             shape, moving if shift + step < bits else moving[-1:], digit, starts, stage
         )
     return moving[-1]
@@ -122,15 +122,16 @@ def _size_if(condition: Value, size: Size, name: str) -> Size:
 def sorted_lines(keys: Tensor, name: str, item: Reader | None = None) -> Reader:
     """What reads the keys in order along their last axis, or else `item(*index)` of each."""
     size, limit = keys.shape[-1], _SHORT_LINE * dtypes.itemsize(keys.dtype)
-    buckets = 2 ** _digit_bits(keys)
-    if (is_short := decided(size <= limit)) is not None:
-        if is_short:
-            return _by_rank(keys, size, item or keys, name)
+    buckets, carried = 2 ** _digit_bits(keys), keys if item is None else item
+    if decided(size <= limit):
+        return _by_rank(keys, size, carried, name)
+    # A lone line can afford the buckets, however short it turns out to be.
+    if decided(size > limit) or is_exactly(product(keys.shape[:-1]), 1):
         return _by_digits(keys, size, buckets, item, name)
     # Both methods are compiled, and the one that does not suit gets empty lines.
     few = _size_if(size <= limit, size, f"{name}.short")
     many = _size_if(size > limit, size, f"{name}.long")
-    short = _by_rank(keys, few, item or keys, name)
+    short = _by_rank(keys, few, carried, name)
     long = _by_digits(keys, many, _size_if(size > limit, buckets, f"{name}.buckets"), item, name)
     return lambda *index: te.if_then_else(index[-1] < few, short[index], long[index])
 
@@ -168,9 +169,9 @@ def first_positions(keys: Tensor, count: Size, name: str) -> Reader:
         lines, lambda *i: te.sum((keys[(*i, k)] < bar[i]).astype(dtype), axis=k), f"{name}.below"
     )
     # Those at the bar come after those below it, so that a flood of them can be cut off.
-    (chosen,) = distribute(
+    chosen, _ = distribute(
         keys.shape,
-        [lambda *i: i[-1].astype(dtype) + 1],
+        [lambda *i: i[-1].astype(dtype)],
         lambda *i: (keys[i] == bar[i[:-1]]).astype("int64"),
         te.compute((*lines, 2), lambda *i: below[i[:-1]] * i[-1].astype(dtype), f"{name}.starts"),
         f"{name}.chosen",
@@ -183,8 +184,8 @@ def first_positions(keys: Tensor, count: Size, name: str) -> Reader:
     length = named(te.minimum(te.maximum(most[()].astype("int64"), count), size), f"{name}.length")
 
     def candidate(*index: Value) -> Value:
-        at = chosen[index] - 1  # Places that nothing reached hold 0.
+        at = chosen[index]
         return te.if_then_else(at < 0, last, keys[(*index[:-1], clamped(at, size))])
 
     candidates = te.compute((*lines, length), candidate, name=f"{name}.candidates")
-    return sorted_lines(candidates, name, lambda *i: chosen[i] - 1)
+    return sorted_lines(candidates, name, chosen)

@@ -27,7 +27,7 @@ def distribute(
                 results[line, cursors[line, bucket(line, i)]] = items(line, i)
                 cursors[line, bucket(line, i)] += 1
 
-    There is a result for each of the items. Places that nothing reaches hold 0.
+    It gives a result for each of the items, with -1 where nothing came, and then the cursors.
     """
     sizes = tuple(map(as_size, shape))
     axes = _axes(sizes)
@@ -45,7 +45,7 @@ def distribute(
     fills.append(_fill(cursors, starts))
     definition = Definition("scatter", axes, tuple(writes), tuple(fills))
     claim_requirements([Operation(name, [*results, cursors], checked(definition, name))])
-    return [out.tensor for out in results]
+    return [out.tensor for out in (*results, cursors)]
 
 
 def _axes(shape: Sequence[Expr]) -> tuple[Range, ...]:
@@ -55,5 +55,5 @@ def _axes(shape: Sequence[Expr]) -> tuple[Range, ...]:
 def _fill(buffer: Output, source: Tensor | None) -> Fill:
     axes = _axes(buffer.shape)
     index = tuple(axis.var for axis in axes)
-    value = const(0, buffer.dtype).raw if source is None else Load(source.buffer, index)
+    value = const(-1).astype(buffer.dtype).raw if source is None else Load(source.buffer, index)
     return Fill(axes, Load(buffer, index), value)

@@ -38,7 +38,7 @@ def test_one_kernel_sorts_every_length_stably_with_nan_last():
     compiled = tedsl.jit(sorts, dynamic=True)
     values = np.array([-np.inf, -1, -0.0, 0, 1, 2, np.inf, np.nan], "float32")
     for length in [*range(35), 384, 385, 50_000]:
-        x = np.random.default_rng(length).choice(values, length)
+        x = np.random.default_rng(length).choice(values, (2, length))
         assert_same(compiled(x), numpy_sorts(x))
 
 

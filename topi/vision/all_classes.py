@@ -88,7 +88,7 @@ def all_class_non_max_suppression(
     )
     by_score = argsort(own_scores, descending=True)
     starts = bucket_starts((count,), line, batch * classes, "nms_lines")
-    (order,) = distribute((count,), [by_score], lambda i: line(by_score[i]), starts, "nms_lines")
+    order, _ = distribute((count,), [by_score], lambda i: line(by_score[i]), starts, "nms_lines")
 
     def corner(_: Value, i: Value, n: Value) -> Value:
         box = rows[order[i], 0], rows[order[i], 2]
