@@ -70,6 +70,22 @@ def test_a_statically_quantised_network_matches(form, tmp_path):
     assert_close(onnx.load(result), feeds, 4 / 255)
 
 
+@pytest.mark.parametrize("per_channel", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_dynamically_quantised_recurrent_network_matches(per_channel, tmp_path):
+    source = model(
+        """(float[5, 2, 4] x) => (float[5, 1, 2, 3] y) {
+            [lstm] h = LSTM<hidden_size = 6>(x, w, r)
+            [out] y = MatMul(h, v) }""",
+        w=normal(1, 24, 4) / 2,
+        r=normal(1, 24, 6) / 2,
+        v=normal(6, 3) / 2,
+    )
+    onnx.save(source, path := tmp_path / "m.onnx")
+    quantization.quantize_dynamic(path, path, per_channel=per_channel, reduce_range=True)
+    assert "DynamicQuantizeLSTM" in {node.op_type for node in onnx.load(path).graph.node}
+    assert_close(onnx.load(path), {"x": normal(5, 2, 4)}, 0.02)
+
+
 def codes(*shape, dtype="uint8", high=256):
     return np.random.default_rng(shape).integers(0, high, shape).astype(dtype)
 

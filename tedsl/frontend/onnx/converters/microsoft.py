@@ -1,11 +1,12 @@
 """What ONNX Runtime's quantiser emits, in its own domain."""
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any, Literal
 
 from tedsl import graph
 from tedsl.errors import ArgumentError
-from tedsl.frontend.onnx.converters import layers, windows
+from tedsl.frontend.onnx.converters import layers, recurrent, windows
 from tedsl.frontend.onnx.converters.quantization import (
     centred,
     dequantize,
@@ -143,6 +144,21 @@ def _dynamic_matmul(a: Expr, b: Expr, b_scale: Expr, b_zero: Any = None, bias: A
     )
 
 
+@wraps(recurrent.TABLE["LSTM"], assigned=())  # It takes the attributes of LSTM.
+def _lstm(*inputs: Any, **attrs: Any) -> list[Expr]:
+    """Only the weights are quantised here. ONNX Runtime also rounds the input and the state."""
+    if len(inputs) != 12:
+        raise GraphError(f"it must have 12 inputs, but has {len(inputs)}")
+    x, w, r, *rest = inputs[:8]
+
+    def weight(codes: Expr, scale: Expr, zero: Expr) -> Expr:
+        scale, zero = (graph.expand_dims(p, 1, 3 - rank_of(p)) for p in (scale, zero))
+        return graph.transpose(cast(cast(codes, "int32") - zero, "float32") * scale, [0, 2, 1])
+
+    weights = weight(w, *inputs[8:10]), weight(r, *inputs[10:])
+    return recurrent.TABLE["LSTM"](x, *weights, *rest, **attrs)
+
+
 def _gemm(
     a: Expr,
     a_scale: Expr,
@@ -238,6 +254,7 @@ def _in_rows(x: Expr, count: int) -> Expr:
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "DequantizeLinear": dequantize,
+    "DynamicQuantizeLSTM": _lstm,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "GatherBlockQuantized": _gather_blocks,
     "MatMulIntegerToFloat": _matmul_to_float,

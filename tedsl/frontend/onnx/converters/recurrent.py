@@ -63,7 +63,7 @@ def _direction(inputs: list[Any], lengths: Any, backwards: bool, *options: Any) 
 def _layer(cell: str) -> Callable[..., list[Expr]]:
     def converter(
         *inputs: Any,
-        direction: Literal["forward", "reverse", "bidirectional"],
+        direction: Literal["forward", "reverse", "bidirectional"] = "forward",
         activation_alpha: Sequence[float] = (),
         activation_beta: Sequence[float] = (),
         activations: Sequence[str] = (),
