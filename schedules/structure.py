@@ -67,7 +67,8 @@ class Work:
         op = self.stage.op
         assert op.definition
         self.definition, self.tensor, self.buffers = op.definition, op.output(0), op.buffers
-        self.axes, self.reduce = list(op.axis), list(op.reduce_axis)
+        self.axes = list(op.axis)
+        self.reduce = list(op.reduce_axis) if op.definition.kind == "compute" else []
         self.spans = {axis.span.var: axis.span for axis in (*self.axes, *self.reduce)}
         self.extents = {v: estimates.size(r.stop - r.start) for v, r in self.spans.items()}
         self.long_axes, self.long_steps = (

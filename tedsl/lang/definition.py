@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from operator import is_
 
 from tedsl.errors import DefinitionError
 from tedsl.ir import (
@@ -67,6 +69,10 @@ class Definition(Node):
     def values(self) -> tuple[Expr, ...]:
         return tuple(write.value for write in self.writes)
 
+    def with_values(self, values: Iterable[Expr]) -> Definition:
+        pairs = zip(self.writes, values, strict=True)
+        return self.replace(writes=tuple(write.replace(value=value) for write, value in pairs))
+
 
 def buffers_read(*roots: Node) -> list[Buffer]:
     """The buffers that the nodes load from, for their sizes too, in order of appearance."""
@@ -96,6 +102,25 @@ def main_reduction(definition: Definition) -> Reduction | None:
     return None
 
 
+def recurrent_reduction(definition: Definition) -> tuple[Reduction, Expr] | None:
+    """The reduction of a recurrence that can have loops, and the indices at which it runs.
+
+    Of several, it is the one that depends on most axes, such as that off a diagonal.
+    """
+    found = []
+    for reduction in (
+        outer_reductions(*definition.values) if definition.kind == "recurrence" else ()
+    ):
+        ways = [way for _, way in _ways_to(definition.values[0], partial(is_, reduction), ())]
+        runs = any_of(*(all_of(*way) for way in ways))
+        axes = {axis.var for axis in definition.axes}
+        known = not runs.reads and all(x in axes or x.kind == "size" for x in runs.variables)
+        safe = () in ways or not any(x.reads for x in (*reduction.ranges, *reduction.init))
+        if reduction.operands and known and safe:
+            found.append((reduction, runs))
+    return max(found, key=lambda pair: len(pair[0].variables), default=None)
+
+
 @dataclass(frozen=True)
 class Access:
     """A load, with the conditions under which it runs, those of enclosing reductions included."""
@@ -113,9 +138,17 @@ def accesses(
     root: Node, wanted: Callable[[Load], bool], conditions: tuple[Expr, ...] = ()
 ) -> Iterator[Access]:
     """Each `wanted` load under `root`, once for each way to reach it."""
+    for load, known in _ways_to(root, lambda x: isinstance(x, Load) and wanted(x), conditions):
+        assert isinstance(load, Load)
+        yield Access(load, known)
+
+
+def _ways_to(
+    root: Node, wanted: Callable[[Node], bool], conditions: tuple[Expr, ...]
+) -> Iterator[tuple[Node, tuple[Expr, ...]]]:
     relevant: set[Node] = set()
     for node in walk(root, enter=lambda n: n.reads):
-        if (isinstance(node, Load) and wanted(node)) or relevant.intersection(node.children):
+        if wanted(node) or relevant.intersection(node.children):
             relevant.add(node)
     pending: list[tuple[Node, tuple[Expr, ...]]] = [(root, conditions)]
     ways: dict[Node, set[tuple[Expr, ...]]] = {node: set() for node in relevant}
@@ -126,8 +159,8 @@ def accesses(
         if node not in relevant or known in ways[node]:
             continue
         ways[node].add(known)
-        if isinstance(node, Load) and wanted(node):
-            yield Access(node, known)
+        if wanted(node):
+            yield node, known
         for child, extra in reversed(_guarded_children(node)):
             pending.append((child, known + tuple(c for c in extra if c not in known)))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tedsl.errors import BoundsError, DTypeError, ShapeError
 from tedsl.ir import Buffer, Check, Expr, Load
-from tedsl.lang.definition import Definition, buffers_read, main_reduction
+from tedsl.lang.definition import Definition, buffers_read, main_reduction, recurrent_reduction
 from tedsl.lang.numpy_syntax import NumPySyntax, is_in_formula, syntax
 from tedsl.lang.value import Array, Axis, Operand, Value, as_index, size_value
 
@@ -75,8 +75,10 @@ class Operation:
 
     @property
     def reduce_axis(self) -> tuple[Axis, ...]:
-        """The axes of a compute's reduction, if it has just one that is not nested in another."""
+        """The axes of a compute's only outer reduction, or of the main one of a recurrence."""
         reduction = self.definition and main_reduction(self.definition)
+        if self.definition and (found := recurrent_reduction(self.definition)):
+            reduction = found[0]
         return tuple(map(Axis, reduction.ranges)) if reduction else ()
 
     @property

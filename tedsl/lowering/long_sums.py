@@ -109,7 +109,7 @@ def _overflowing(extents: Sequence[Expr], terms: int, facts: Facts) -> tuple[int
 
 def exceeds(ranges: Sequence[Range], terms: int) -> Expr:
     """Whether the ranges have more points than that, asked in floats, which cannot wrap."""
-    counts = [Cast(count(span.start, span.stop), "float32") for span in ranges]
+    counts: list[Expr] = [Cast(count(span.start, span.stop), "float32") for span in ranges]
     return simplify(Compare("lt", Const(float(terms), "float32"), reduce(Expr.__mul__, counts)))
 
 

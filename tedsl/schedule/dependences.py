@@ -12,6 +12,7 @@ from tedsl.ir import (
     Expr,
     Load,
     Node,
+    Range,
     Unary,
     Var,
     any_of,
@@ -20,7 +21,7 @@ from tedsl.ir import (
     replace_nodes,
     substitute,
 )
-from tedsl.lang.definition import Access, accesses, domain, earlier, in_bounds, same
+from tedsl.lang.definition import Access, Write, accesses, domain, earlier, in_bounds, same
 from tedsl.schedule.state import StageState, State, own_reduction, producer
 
 _MOST_PATHS = 200
@@ -58,7 +59,9 @@ def phases(stage: StageState) -> Iterator[tuple[Phase, Node, tuple[Expr, ...]]]:
 class Dependence:
     """Under `conditions`, iteration `first` writes `element`, and a later one, `second`, uses it.
 
-    With `commutes`, the two may swap places, but still may not run at once.
+    With `commutes`, the two may swap places, but still may not run at once. A recurrence writes
+    when its reduction has finished, so there they count only its axes; `early` marks a read
+    that comes before that finish.
     """
 
     first: tuple[Var, ...]
@@ -67,6 +70,7 @@ class Dependence:
     conditions: tuple[Expr, ...]
     reads: bool
     commutes: bool = False
+    early: bool = False
 
     def example(self, *more: Expr) -> str | None:
         """The smallest pair that also satisfies `more`, in words. None if there is none."""
@@ -91,15 +95,9 @@ class Dependence:
 
 def dependences(state: State, stage: StageState) -> list[Dependence]:
     """Every dependence between two iterations of a stage."""
-    definition = stage.definition
-    first = tuple(span.var for span in stage.spans)
-    second = tuple(new_var(var.name) for var in first)
-    later = dict[Var, Expr](zip(first, second, strict=True))
-    inside = domain(stage.spans)
-    pairs = (*inside, *(substitute(c, later) for c in inside), earlier(first, second))
-
-    found = []
+    definition, found = stage.definition, []
     if stage.reduce or definition.kind == "scatter":
+        later, pairs = _later(stage.spans)
         target, when = definition.writes[0].target, definition.writes[0].when
         again = substitute(target, later)
         clash = (
@@ -110,20 +108,40 @@ def dependences(state: State, stage: StageState) -> list[Dependence]:
         )
         conditions = (*pairs, *clash, *_same_data(target, later))
         commutes = definition.commutes or bool(stage.reduce)
-        found.append(Dependence(first, second, again, conditions, False, commutes))
-    elif definition.kind != "compute":
+        found.append(Dependence((*later,), (*later.values(),), again, conditions, False, commutes))
+    if definition.kind in ("recurrence", "scan"):
+        later, pairs = _later(definition.axes)
         targets = {write.target.buffer: write for write in definition.writes}
-        for access in _own_reads(state, stage):
+        for access, early in _timed_reads(state, stage):
             load, write = substitute(access.load, later), targets[access.load.buffer]
             # Conditions on data say nothing about a plain index, and are costly for isl.
             plain = not any(index.reads for index in load.indices)
             known = (substitute(x, later) for x in access.conditions if not (plain and x.reads))
             conditions = (*pairs, *known, write.when, same(write.target.indices, load.indices))
-            found.append(Dependence(first, second, load, conditions, True))
+            ends = (*later,), (*later.values(),)
+            found.append(Dependence(*ends, load, conditions, True, early=early))
     return list(dict.fromkeys(found))
 
 
-def _same_data(target: Load, later: dict[Var, Expr]) -> Iterator[Expr]:
+def _later(spans: tuple[Range, ...]) -> tuple[dict[Var, Var], tuple[Expr, ...]]:
+    """A second variable for each span, and the conditions that make those a later iteration."""
+    later, inside = {span.var: new_var(span.var.name) for span in spans}, domain(spans)
+    ordered = earlier((*later,), (*later.values(),))
+    return later, (*inside, *(substitute(each, later) for each in inside), ordered)
+
+
+def _timed_reads(state: State, stage: StageState) -> Iterator[tuple[Access, bool]]:
+    """`_own_reads`, each with whether it comes before the finish of the stage's reduction."""
+    if not stage.reduce:
+        yield from ((access, False) for access in _own_reads(state, stage))
+        return
+    for phase, root, known in phases(stage):
+        value = root.value if isinstance(root, Write) else root
+        for access in accesses(value, lambda load: load.buffer in stage.op.buffers, known):
+            yield access, phase is not Phase.FINISH
+
+
+def _same_data(target: Load, later: dict[Var, Var]) -> Iterator[Expr]:
     """Data read at equal indices is equal."""
     for index in target.indices:
         for atom in polynomial(index).atoms():

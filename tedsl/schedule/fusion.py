@@ -2,8 +2,9 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 from tedsl import poly
 from tedsl.arith import simplify
@@ -14,7 +15,7 @@ from tedsl.schedule.dependences import Phase, phases
 from tedsl.schedule.inline import formulas_of, inline
 from tedsl.schedule.loops import iteration_of
 from tedsl.schedule.placement import describe, gives_size, readers_of
-from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State, producer
+from tedsl.schedule.state import ROOT, RefusalError, Relation, Site, StageState, State, producer
 
 
 def compute_with(state: State, stage: StageState, site: Site) -> State:
@@ -37,7 +38,9 @@ def compute_with(state: State, stage: StageState, site: Site) -> State:
     own_site = state.group_leader(leader).compute_at
     state = state.with_stage(leader.but(compute_with=None, compute_at=own_site))
     for each in joining:
-        state = state.with_stage(each.but(compute_with=shared, compute_at=ROOT, inlined=False))
+        state = state.with_stage(
+            each.but(compute_with=shared, follows=None, compute_at=ROOT, inlined=False)
+        )
     _check_shape(state, state.group(leader))
     for n in range(depth):
         kinds = [each.kind(each.loops[n]) for each in (leader, *joining)]
@@ -52,6 +55,35 @@ def mark(state: State, stage: StageState, loop: Var, kind: LoopKind) -> State:
     for each in state.group(stage) if position < state.shared_depth(stage) else [stage]:
         if position < len(each.loops):  # Otherwise `check_groups` refuses the step.
             state = state.with_stage(each.but(kinds={**each.kinds, each.loops[position]: kind}))
+    return state
+
+
+def follow_leaders(state: State, before: State | None = None) -> State:
+    """Give each stage that follows its leader the loops that the leader has, if those are new.
+
+    An axis that it lacks is a loop of one iteration, and any that it has besides goes innermost.
+    """
+    for op in (op for ops in state.groups.values() for op in ops):
+        stage, leader = state.stages[op], state.group_leader(state.stages[op])
+        old = before and before.stages.get(leader.op)
+        same_loops = old and (old.loops, old.kinds) == (leader.loops, leader.kinds)
+        if stage.follows is None or stage is leader or same_loops:
+            continue
+        own = stage.follows
+
+        def renamed(relation: Relation, own: Mapping[Var, Var] = own) -> Relation:
+            fields: list[Any] = [own.get(field, field) for field in vars(relation).values()]
+            return type(relation)(*fields)
+
+        lacking = [axis.var for axis in leader.definition.axes if axis.var not in own]
+        besides = [axis.var for axis in stage.definition.axes if axis.var not in own.values()]
+        like_leader = stage.but(
+            loops=(*(own.get(loop, loop) for loop in leader.loops), *besides),
+            relations=tuple(map(renamed, leader.relations)),
+            units=(*leader.units, *lacking),
+            kinds={own.get(loop, loop): kind for loop, kind in leader.kinds.items()},
+        )
+        state = state.with_stage(like_leader)
     return state
 
 
@@ -116,9 +148,9 @@ def in_run_order(state: State) -> State:
     position = {op: n for n, op in enumerate(state.stages)}
     needs: dict[Operation, set[Operation]] = defaultdict(set)
     for buffer, readers in state.readers.items():
-        for reader in readers:
-            if position.get(producer(buffer), len(position)) < position[reader]:
-                needs[reader].add(producer(buffer))
+        for op in readers:
+            if position.get(producer(buffer), len(position)) < position[op]:
+                needs[op].add(producer(buffer))
     for op, stage in state.stages.items():
         site = state.site(stage)
         if site.op and position[op] < position[site.op]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tedsl.errors import ScheduleError
-from tedsl.ir import Const, Expr, walk
+from tedsl.ir import Const, Expr, Var, walk
 from tedsl.lang import Operation, Output, Tensor, producers_first
 from tedsl.lang.requirements import claim_requirements
 from tedsl.schedule.state import RefusalError, initial_state
@@ -28,6 +28,9 @@ class Step:
     """The operation whose axes are among its arguments."""
     redefined: Operation | None
     """The subject as the step left it, if that gave it other axes."""
+    loops: tuple[Var, ...]
+    """Those of the owner before the step."""
+    added: tuple[Operation, ...]
 
 
 def as_list(items: Any) -> list[Any]:
@@ -65,11 +68,12 @@ class History:
 
     def _buffers(self) -> list[Output]:
         """Every tensor's buffer: those of the computation, then those that steps added."""
-        results = [item for step in self._steps for item in as_list(step.result)]
-        added = [item.op for item in results if isinstance(item, Tensor)]
+        added = [op for step in self._steps for op in step.added]
         return [b for op in dict.fromkeys([*self._originals, *added]) for b in op.buffers]
 
     def _buffer(self, tensor: Any) -> Output:
+        if isinstance(tensor, Tensor) and (heir := self._heir(tensor.op)) is not tensor.op:
+            return heir.buffers[0]
         if not isinstance(tensor, Tensor) or not (
             tensor.buffer in self._state.readers or tensor.op in self._state.stages
         ):
@@ -81,10 +85,16 @@ class History:
         op = self._named(item) if isinstance(item, str) else operation_of(item)
         if op.definition is None:
             raise ScheduleError(f"{op.name} is a placeholder, so it has no loops to schedule")
+        op = self._heir(op)
         if op not in self._state.stages:
             outputs = ", ".join(output.name for output in self._state.outputs)
             raise ScheduleError(f"{op.name} is not part of this schedule, which computes {outputs}")
         return op
+
+    def _heir(self, op: Operation) -> Operation:
+        """The operation itself, or if it is gone, any that has taken over its work."""
+        stages = self._state.stages
+        return op if op in stages else next((x for x in stages if stages[x].replaces is op), op)
 
     def _named(self, name: str) -> Operation:
         ops = dict.fromkeys(b.op for b in self._buffers() if name in (b.name, b.op.name))

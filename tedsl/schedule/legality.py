@@ -3,7 +3,19 @@
 from dataclasses import dataclass
 
 from tedsl import poly
-from tedsl.ir import ZERO, Compare, Const, Expr, LoopKind, Unary, Var, all_of, any_of, new_var
+from tedsl.ir import (
+    FALSE,
+    ZERO,
+    Compare,
+    Const,
+    Expr,
+    LoopKind,
+    Unary,
+    Var,
+    all_of,
+    any_of,
+    new_var,
+)
 from tedsl.lang.definition import earlier, same
 from tedsl.schedule.dependences import Dependence, dependences
 from tedsl.schedule.loops import whole_extents
@@ -14,8 +26,9 @@ Pair = tuple[Expr, Expr]
 
 @dataclass
 class _Timing:
-    """The values of a stage's loops at the two ends of a dependence."""
+    """The values of a stage's loops at the two ends of a dependence, where those have any."""
 
+    loops: list[Var]
     first: tuple[Expr, ...]
     second: tuple[Expr, ...]
     lemmas: list[Expr]
@@ -23,20 +36,28 @@ class _Timing:
     def backwards(self) -> list[Expr]:
         return [*self.lemmas, earlier(self.second, self.first)]
 
-    def across(self, position: int) -> list[Expr]:
+    def not_apart(self, depth: int) -> list[Expr]:
+        """That the first end is in no earlier iteration of the outermost loops."""
+        return [*self.lemmas, Unary("not", earlier(self.first[:depth], self.second[:depth]))]
+
+    def across(self, loop: Var) -> list[Expr]:
+        if loop not in self.loops:
+            return [FALSE]
+        position = self.loops.index(loop)
         differs = Compare("ne", self.first[position], self.second[position])
         return [*self.lemmas, same(self.first[:position], self.second[:position]), differs]
 
 
 def _timing(stage: StageState, dependence: Dependence) -> _Timing:
-    extents = whole_extents(stage)
+    extents, spans = whole_extents(stage), stage.spans[: len(dependence.first)]
     at: dict[Var, Pair] = dict.fromkeys(stage.units, (ZERO, ZERO))
-    for span, one, other in zip(stage.spans, dependence.first, dependence.second, strict=True):
+    for span, one, other in zip(spans, dependence.first, dependence.second, strict=True):
         start = ZERO if span in stage.reduce and not isinstance(span.start, Const) else span.start
         at[span.var] = (one - start, other - start)
 
+    untimed = stage.descendants(*(span.var for span in stage.spans[len(spans) :]))
     lemmas = []
-    for relation in stage.relations:
+    for relation in (r for r in stage.relations if r.inner not in untimed):
         match relation:
             case Split(parent, outer, inner) if isinstance(size := extents[inner], Const):
                 a, b = at[parent]
@@ -52,8 +73,9 @@ def _timing(stage: StageState, dependence: Dependence) -> _Timing:
                 for made in (whole, outer, inner):
                     at.setdefault(made, (new_var(made.name), new_var(made.name)))
                 lemmas += _same_order(at[whole], at[outer], at[inner])
-    first, second = (tuple(at[loop][n] for loop in stage.loops) for n in (0, 1))
-    return _Timing(first, second, lemmas)
+    loops = [loop for loop in stage.loops if loop not in untimed]
+    first, second = (tuple(at[loop][n] for loop in loops) for n in (0, 1))
+    return _Timing(loops, first, second, lemmas)
 
 
 def _each(outer: Pair, scale: Expr, inner: Pair) -> Pair:
@@ -90,8 +112,12 @@ def check_order(state: State, stage: StageState) -> None:
         if not dependence.commutes and (example := dependence.example(*timing.backwards())):
             hint = "skew the inner loop by the outer one first, or keep their order"
             raise RefusalError(f"{example}, and would now run before it", hint)
+        if dependence.early:
+            if example := dependence.example(*timing.not_apart(stage.reduce_depth)):
+                hint = "keep the loop that carries this outside the loops of the reduction"
+                raise RefusalError(f"{example}, but their reductions would run together", hint)
         for loop in concurrent:
-            if example := dependence.example(*timing.across(stage.loops.index(loop))):
+            if example := dependence.example(*timing.across(loop)):
                 raise RefusalError(example, _way_out(state, stage))
 
 
@@ -109,15 +135,17 @@ def free_loops(state: State, stage: StageState) -> list[Var]:
     timed = [(d, _timing(stage, d)) for d in dependences(state, stage)]
     return [
         loop
-        for position, loop in enumerate(stage.loops)
-        if not any(poly.is_possible([*d.conditions, *t.across(position)]) for d, t in timed)
+        for loop in stage.loops
+        if not any(poly.is_possible([*d.conditions, *t.across(loop)]) for d, t in timed)
     ]
 
 
 def _way_out(state: State, stage: StageState) -> str:
     free = ", ".join(loop.name for loop in free_loops(state, stage))
     hints = [f"loops that carry no dependence: {free}"] if free else []
-    if stage.reduce:
+    if stage.definition.commutes:
+        hints.insert(0, "s.rfactor gives each iteration a private copy")
+    elif stage.reduce and stage.definition.kind == "compute":
         hints.insert(0, "s.rfactor gives each iteration a partial result of its own")
     elif not free and stage.definition.kind != "scatter" and len(stage.loops) > 1:
         hints.append("skew the inner loop by the outer one and swap them, to free a loop")

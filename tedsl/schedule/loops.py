@@ -100,6 +100,15 @@ def _split_by_size(total: Expr, size: Expr) -> tuple[Expr, Expr]:
     return simplify((total + size - 1) // size), size
 
 
+def check_is_size(loop: Var, extent: Expr) -> None:
+    """Refuse a loop that cannot become an axis of a tensor."""
+    if extent.reads or any(var.kind != "size" for var in extent.variables):
+        raise RefusalError(
+            f"{loop.name} runs {extent} times, which is not a size for a tensor",
+            "split it by a factor, and use the inner loop",
+        )
+
+
 def whole_extents(stage: StageState) -> dict[Var, Expr]:
     """`extents_of`, where the stage is computed whole."""
     return extents_of(stage, {span.var: box_of(span, stage)[1] for span in stage.spans})

@@ -20,8 +20,8 @@ from tedsl.ir import (
 )
 from tedsl.lang import Operation, Output
 from tedsl.lang.compute import define_compute
-from tedsl.lang.definition import Definition, Write, main_reduction
-from tedsl.schedule.loops import resolve
+from tedsl.lang.definition import Definition, main_reduction
+from tedsl.schedule.loops import check_is_size, resolve
 from tedsl.schedule.state import RefusalError, Site, StageState, State, redirect
 
 Added = tuple[State, Operation]
@@ -89,11 +89,6 @@ def check_is_compute(stage: StageState) -> None:
         )
 
 
-def _with_values(definition: Definition, values: Sequence[Expr]) -> Definition:
-    pairs = zip(definition.writes, values, strict=True)
-    return definition.replace(writes=tuple(Write(write.target, value) for write, value in pairs))
-
-
 def with_reduction(state: State, stage: StageState, definition: Definition) -> StageState:
     """The stage under a definition with another reduction, or none. Its other loops stay."""
     sites = [
@@ -123,12 +118,13 @@ def cache_write(state: State, stage: StageState, scope: str) -> Added:
     definition = stage.definition
     cache = new_stage(f"{stage.name}.{scope}", definition.axes, definition.values, stage.scan)
     index = tuple(axis.var for axis in definition.axes)
-    copying = _with_values(definition, [Load(buffer, index) for buffer in cache.op.buffers])
+    copying = definition.with_values(Load(buffer, index) for buffer in cache.op.buffers)
     return with_new_stage(state, cache, [with_reduction(state, stage, copying)])
 
 
 def rfactor(state: State, stage: StageState, loop: Var, position: int) -> Added:
     """Give each iteration of a reduction's loop its own partial result, in a new stage."""
+    check_is_compute(stage)
     reduction = main_reduction(stage.definition)
     if reduction is None or loop not in stage.reducing:
         names = ", ".join(each.name for each in stage.reducing) or "none"
@@ -146,11 +142,7 @@ def rfactor(state: State, stage: StageState, loop: Var, position: int) -> Added:
     loops = resolve(alone)
     outer, inner = loops.ranges[: len(axes)], loops.ranges[len(axes) :]
     factored = inner.pop(stage.reducing.index(loop))
-    if factored.stop.reads or any(var.kind != "size" for var in factored.stop.variables):
-        raise RefusalError(
-            f"{loop.name} runs {factored.stop} times, which is not a size for a tensor",
-            "split it by a factor, and use the inner loop",
-        )
+    check_is_size(loop, factored.stop)
     parts = [substitute(x, loops.values) for x in (reduction.where, *reduction.sources)]
     partial = reduction.replace(
         init=tuple(substitute(value, loops.values) for value in reduction.init),

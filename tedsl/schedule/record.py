@@ -20,6 +20,7 @@ class _Numbering:
     """Numbers for tensors, and for each stage's axes, in order of appearance."""
 
     def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
         self.buffers = [buffer for op in schedule._originals for buffer in op.buffers]
         self.numbers = {buffer: n for n, buffer in enumerate(self.buffers)}
         self.dimensions = schedule._dimensions()
@@ -30,26 +31,26 @@ class _Numbering:
         return self.axes.setdefault(op, [*op.axis, *(op.reduce_axis if is_compute else ())])
 
     def note(self, step: Step) -> None:
-        """Number what a step returned, and the new axes that it left its subject with."""
+        """Number what a step made, and the new axes that it left its subject with."""
         axes = self.of(step.subject)
-        for item in as_list(step.result):
-            if isinstance(item, Axis):
-                axes.append(item)
-            else:
-                for buffer in item.op.buffers:
-                    if self.numbers.setdefault(buffer, len(self.buffers)) == len(self.buffers):
-                        self.buffers.append(buffer)
+        axes += [item for item in as_list(step.result) if isinstance(item, Axis)]
+        for buffer in (buffer for op in step.added for buffer in op.buffers):
+            self.numbers[buffer] = len(self.buffers)
+            self.buffers.append(buffer)
         if op := step.redefined:
             known = {axis.span.var for axis in axes}
             axes += [*op.reduce_axis, *(axis for axis in op.axis if axis.span.var not in known)]
 
-    def encoded(self, value: Any, owner: Operation) -> Any:
+    def encoded(self, value: Any, step: Step) -> Any:
+        owner = step.owner
         if isinstance(value, tuple | list):
-            return [self.encoded(item, owner) for item in value]
+            return [self.encoded(item, step) for item in value]
         if isinstance(value, Axis):
             known = [axis.span.var for axis in self.of(owner)]
             if value.span.var in known:
                 return {"axis": known.index(value.span.var)}
+            if value.span.var in step.loops:
+                return {"loop": step.loops.index(value.span.var)}
             return {"reduce_axis": [x.span.var for x in owner.reduce_axis].index(value.span.var)}
         if isinstance(value, Tensor):
             return {"tensor": self.numbers[value.buffer]}
@@ -76,6 +77,8 @@ class _Numbering:
                 return [self.decoded(item, owner) for item in value]
             case {"axis": number}:
                 return owner and self.of(owner)[number]
+            case {"loop": number}:
+                return owner and self.schedule[owner].loops[number]
             case {"reduce_axis": number}:
                 return owner and owner.reduce_axis[number]
             case {"size": size}:
@@ -101,6 +104,7 @@ def to_data(schedule: Schedule) -> list[list[Any]]:
     """The steps as JSON values, `[method, tensor number or None, *arguments]` each.
 
     An argument is itself, a list, `{"tensor": number}`, `{"axis": number within its stage}`,
+    `{"loop": position}` for a loop that no step returned,
     `{"reduce_axis": number}` in a recurrence, `{"intrinsic": its IR as JSON text}`, or
     `{"size": size}`. A size is a number, `["shape", tensor number, axis]` or
     `[operator, size, size]`.
@@ -108,7 +112,7 @@ def to_data(schedule: Schedule) -> list[list[Any]]:
     numbering, data = _Numbering(schedule), []
     for step in schedule._steps:
         stage = numbering.numbers[step.op.buffers[0]] if step.op else None
-        data.append([step.method, stage, *numbering.encoded(step.arguments, step.owner)])
+        data.append([step.method, stage, *numbering.encoded(step.arguments, step)])
         numbering.note(step)
     return data
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from tedsl.ir.printer import highlighted
 from tedsl.lang import Axis, Operation, Tensor
-from tedsl.schedule import extraction, new_stages
+from tedsl.schedule import extraction, new_stages, streaming
 from tedsl.schedule.dependences import dependences
 from tedsl.schedule.history import History, as_list
 from tedsl.schedule.legality import free_loops
 from tedsl.schedule.precompute import precompute
+from tedsl.schedule.scatters import privatize
 from tedsl.schedule.source import as_python
 from tedsl.schedule.stage import Stage, whole_number
 from tedsl.schedule.state import RefusalError
@@ -80,11 +81,26 @@ class Schedule(History):
     @step("factor {tensor}'s loop {axis} out of its reduction")
     def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:
         """Return a new stage of partial results, with the reduction's loop `axis` as its axis
-        number `factor_axis`. `tensor` is left to combine them, over a new `reduce_axis`."""
-        stage, rank = self[tensor], len(self[tensor].op.axis) + 1
+        number `factor_axis`. `tensor` is left to combine them, over a new `reduce_axis`.
+
+        A scatter that combines by "add", "max" or "min" gets a private copy for each iteration.
+        """
+        stage, rank = self[tensor], len(self[tensor].op.buffers[0].shape) + 1
         position = whole_number(factor_axis, "factor_axis", -rank, rank - 1) % rank
-        self._state, op = new_stages.rfactor(self._state, stage._stage, stage._loop(axis), position)
+        factor = privatize if stage._stage.definition.kind == "scatter" else new_stages.rfactor
+        self._state, op = factor(self._state, stage._stage, stage._loop(axis), position)
         return _results(op)
+
+    @step("stream {tensor} along its loop {axis}")
+    def stream(self, tensor: Tensor, axis: Axis) -> Tensor:
+        """Make the chained reductions that `tensor` reads share `axis`, a loop of its reduction.
+
+        Each iteration works on one block of terms, in new stages named `<name>.block`, and repairs
+        the results so far. The tensor of `tensor`'s own blocks is returned.
+        """
+        stage = self[tensor]
+        self._state, op = streaming.stream(self._state, stage._stage, stage._loop(axis))
+        return op.output(0)
 
     @step("extract the reductions of {tensor}")
     def extract_reductions(self, tensor: Tensor, conditional: bool = False) -> list[Tensor]:

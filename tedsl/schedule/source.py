@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tedsl.ir import Binary, Const, Expr, Intrinsic, Names
+from tedsl.ir import Binary, Const, Expr, Intrinsic, Names, Var
 from tedsl.lang import Axis, Operation, Tensor, Value
 from tedsl.schedule.history import SIZE_OPERATORS, History, as_list, operation_of
 from tedsl.schedule.stage import Stage
@@ -34,10 +34,16 @@ class _Source:
             self.lines.append(f"{self.bind(buffer, buffer.name)} = s.tensor({lookup})")
         return self.names.of(buffer, buffer.name)
 
-    def fetch(self, op: Operation, attribute: str, axes: tuple[Axis, ...]) -> None:
-        names = [self.bind((op, axis.span.var), axis.name) for axis in axes]
+    def fetch(self, owner: Operation, loops: tuple[Var, ...], wanted: Var) -> None:
+        op, lists = (
+            operation_of(owner),
+            {"op.axis": owner.axis, "op.reduce_axis": owner.reduce_axis},
+        )
+        groups = {name: tuple(axis.span.var for axis in axes) for name, axes in lists.items()}
+        attribute, group = next((x for x in groups.items() if wanted in x[1]), ("loops", loops))
+        names = [self.bind((op, var), var.name) for var in group]
         left = ", ".join(names) if len(names) > 1 else f"({names[0]},)"
-        self.lines.append(f"{left} = s[{self.tensor(op)}].op.{attribute}")
+        self.lines.append(f"{left} = s[{self.tensor(op)}].{attribute}")
 
     def size(self, size: Expr) -> str:
         if size in self.dimensions:
@@ -48,16 +54,14 @@ class _Source:
         assert isinstance(size, Binary)
         return f"({self.size(size.a)} {SIZE_OPERATORS[size.op]} {self.size(size.b)})"
 
-    def argument(self, value: Any, owner: Operation) -> str:
+    def argument(self, value: Any, owner: Operation, loops: tuple[Var, ...]) -> str:
         """`owner` is the operation whose axes the value may name, as earlier steps left it."""
         if isinstance(value, tuple | list):
-            return f"[{', '.join(self.argument(item, owner) for item in value)}]"
+            return f"[{', '.join(self.argument(item, owner, loops) for item in value)}]"
         if isinstance(value, Axis):
             op, var = operation_of(owner), value.span.var
             if (op, var) not in self.known:
-                spatial = any(axis.span.var is var for axis in owner.axis)
-                attribute = "axis" if spatial else "reduce_axis"
-                self.fetch(op, attribute, getattr(owner, attribute))
+                self.fetch(owner, loops, var)
             return self.names.of((op, var), value.name)
         if isinstance(value, Tensor | Operation | Stage):
             return f"s[{self.tensor(value)}]" if isinstance(value, Stage) else self.tensor(value)
@@ -74,7 +78,7 @@ def as_python(history: History) -> str:
     redefined: dict[Operation, Operation] = {}
     for step in history._steps:
         owner = redefined.get(step.owner, step.owner)
-        texts = [source.argument(value, owner) for value in step.arguments]
+        texts = [source.argument(value, owner, step.loops) for value in step.arguments]
         if step.method == "split" and step.arguments[1] is None:
             texts[1:] = [f"nparts={texts[2]}"]
         target = f"s[{source.tensor(step.op)}]" if step.op else "s"

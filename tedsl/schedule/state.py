@@ -17,9 +17,11 @@ from tedsl.ir import (
     LoopKind,
     Node,
     Range,
+    Recursive,
     Reduction,
     Var,
     rewrite_reads,
+    unwind,
 )
 from tedsl.ir.traverse import N
 from tedsl.lang import Operation, Output, Scan, producers_first
@@ -89,6 +91,8 @@ class StageState:
     compute_at: Site = ROOT
     compute_with: Site | None = None
     """The last loop that it shares with another stage, which leads their group."""
+    follows: Mapping[Var, Var] | None = None
+    """If its loops are kept like those of that leader, its axis for each of the leader's."""
     store_at: Site | None = None
     storage_order: tuple[int, ...] | None = None
     storage_blocks: tuple[int, int] | None = None
@@ -177,6 +181,27 @@ class State:
     def with_stage(self, stage: StageState) -> State:
         """This state with other loops or sites for one stage, whose definition is the same."""
         return State(self.outputs, {**self.stages, stage.op: stage}, self.readers)
+
+    def needed(self) -> list[StageState]:
+        """The stages that the outputs need, each moved before its readers if need be."""
+        found, stages = dict[Operation, None](), self.stages
+
+        def visit(op: Operation) -> Recursive[None]:
+            sources = {producer(buffer) for buffer in _reads(stages[op])} & stages.keys()
+            for source in sorted(sources - {stages[op].scan}, key=position.__getitem__):
+                if source not in found:
+                    yield visit(source)
+            found[op] = None
+
+        live, pending = set(self.outputs), list(self.outputs)
+        while pending:
+            sources = {producer(buffer) for buffer in _reads(stages[pending.pop()])}
+            pending += (sources & stages.keys()) - live
+            live.update(pending)
+        position = {op: n for n, op in enumerate(stages)}
+        for op in (op for op in stages if op in live and op not in found):
+            unwind(visit(op))
+        return [stages[op] for op in found]
 
     def labels(self) -> dict[Operation, str]:
         """Each stage's name, with a number if an earlier stage has it too."""

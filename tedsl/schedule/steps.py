@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from tedsl.lang import Operation
-from tedsl.schedule.fusion import check_groups, in_run_order
+from tedsl.lang import Axis, Operation
+from tedsl.schedule.fusion import check_groups, follow_leaders, in_run_order
 from tedsl.schedule.history import Step
 from tedsl.schedule.legality import check_order
 from tedsl.schedule.loops import rectangular_ranges
 from tedsl.schedule.placement import check_placement
+from tedsl.schedule.recurrences import with_reduction_loops
 from tedsl.schedule.reshape_loops import check_extents
 from tedsl.schedule.state import ROOT, RefusalError, State
 from tedsl.schedule.tensorizing import check_tensorized
@@ -35,7 +36,12 @@ def step(asked: str) -> Callable[[F], F]:
             before, schedule._in_step = schedule._state, True
             try:
                 subject, owner = schedule._parties(method.__name__, op, arguments)
+                loops = before.stages[owner].loops if owner in before.stages else ()
+                named = [x.span.var for x in arguments if isinstance(x, Axis)]
+                if named and owner in before.stages:
+                    schedule._state = with_reduction_loops(before, before.stages[owner], named)
                 result = method(self, *args, **kwargs)
+                schedule._state = follow_leaders(schedule._state, before)
                 verify(before, schedule._state)
             except BaseException as error:
                 schedule._state = before
@@ -48,9 +54,9 @@ def step(asked: str) -> Callable[[F], F]:
             while arguments and arguments[-1] is None:
                 arguments.pop()
             redefined = None if op else _redefined(subject, before, schedule._state)
-            schedule._steps.append(
-                Step(method.__name__, op, tuple(arguments), result, subject, owner, redefined)
-            )
+            added = tuple(each for each in schedule._state.stages if each not in before.stages)
+            call = method.__name__, op, tuple(arguments), result
+            schedule._steps.append(Step(*call, subject, owner, redefined, loops, added))
             return result
 
         checked.__dict__["is_step"] = True

@@ -3,12 +3,12 @@
 from collections import defaultdict
 
 from tedsl import DefinitionError, ScheduleError
-from tedsl.ir import Allocate, LoopKind, Stmt, loads
+from tedsl.ir import ONE, ZERO, Allocate, LoopKind, Stmt, loads
 from tedsl.lang import Scan, producers_first
 from tedsl.lang.interpreter import Interpreter
 from tedsl.lowering.arguments import parameters
 from tedsl.lowering.program import make_program
-from tedsl.schedule.loops import resolve
+from tedsl.schedule.loops import resolve, whole_extents
 from tedsl.schedule.state import RefusalError
 
 PLACING = ("compute_at", "store_at", "store_root", "compute_root", "compute_inline")
@@ -25,7 +25,7 @@ class Trace(Interpreter):
         self.steps = {buffer for op in scans for step in op.body for buffer in step.buffers}
         self.sources = {}  # For each element of a scan's step, all that it was computed from.
         self.touched = defaultdict(dict)
-        self.reads, self.writes = set(), set()
+        self.reads, self.writes, self.summed = set(), set(), set()
         self.run_all(ops)
 
     def load(self, element):
@@ -39,39 +39,53 @@ class Trace(Interpreter):
             self.sources[element] = set(self.reads)
         super().store(element, value)
 
+    def _reduce(self, reduction, scope):
+        outside, self.reads = self.reads, set()
+        result = yield super()._reduce(reduction, scope)
+        self.summed, self.reads = self.summed | self.reads, outside | self.reads
+        return result
+
     def perform(self, writes, point):
-        self.reads, self.writes = set(), set()
+        self.reads, self.writes, self.summed = set(), set(), set()
         super().perform(writes, point)
         op = writes[0].target.buffer.op
         axes = [axis.var for axis in op.definition.axes]
         if op.definition.kind != "compute" and all(axis in point for axis in axes):
             own = {element for element in self.reads if element[0].op is op}
-            self.touched[op][tuple(point[axis] for axis in axes)] = own, self.writes
+            self.touched[op][tuple(point[axis] for axis in axes)] = own, self.writes, self.summed
         self.reads = set()
 
 
 def keeps_order(stage, trace):
     """Whether no two iterations that conflict are swapped, or may run at once."""
-    loops = resolve(stage)
-    times = {}
-    for point in trace.points(loops.ranges, trace.scalars):
+    if any(stage.kind(x) is LoopKind.PARALLEL and _may_repeat(stage, x) for x in stage.reducing):
+        return False
+    loops, own = resolve(stage), [x for x in stage.loops if x not in stage.reducing]
+    ranges, times = [loops.ranges[stage.loops.index(loop)] for loop in own], {}
+    for point in trace.points(ranges, trace.scalars):
         if all(trace.value(guard, point) for guard in loops.guards):
-            at = tuple(trace.value(loops.values[span.var], point) for span in stage.spans)
-            times[at] = tuple(point[span.var] for span in loops.ranges)
+            at = tuple(trace.value(loops.values[x.var], point) for x in stage.definition.axes)
+            times[at] = tuple(point[span.var] for span in ranges)
     assert set(times) == set(trace.touched[stage.op]), "the loops do not cover the domain"
 
     writers = defaultdict(list)
-    for at, (reads, writes) in trace.touched[stage.op].items():
-        for first in {time for element in reads | writes for time in writers[element]}:
+    for at, (reads, writes, summed) in trace.touched[stage.op].items():
+        for element, first in {(x, time) for x in reads | writes for time in writers[x]}:
             second = times[at]
             differs = next(n for n in range(len(first)) if first[n] != second[n])
-            if stage.kind(stage.loops[differs]) in (LoopKind.PARALLEL, LoopKind.VECTOR):
+            if stage.kind(own[differs]) in (LoopKind.PARALLEL, LoopKind.VECTOR):
                 return False
             if second < first and not stage.definition.commutes:
+                return False
+            if element in summed and differs >= stage.reduce_depth:
                 return False
         for element in writes:
             writers[element].append(times[at])
     return True
+
+
+def _may_repeat(stage, loop):
+    return whole_extents(stage)[loop] not in (ZERO, ONE)
 
 
 def in_scope(stmt, buffers):
@@ -119,5 +133,6 @@ def was_legal(s, step, error: ScheduleError, args, trace):
     if stage.kind(time) in (LoopKind.PARALLEL, LoopKind.VECTOR):
         return False
     # All iterations of a reduction's loop update one element.
-    racing = [x for x in stage.reducing if stage.kind(x) is LoopKind.PARALLEL]
-    return all(isinstance(x.extent, int) and x.extent < 2 for x in forced[tensor]._axes(*racing))
+    return not any(
+        stage.kind(x) is LoopKind.PARALLEL and _may_repeat(stage, x) for x in stage.reducing
+    )
