@@ -1,16 +1,17 @@
 """Putting intrinsics in place of tensorized loops, and giving them their operands in memory."""
 
+import math
 from collections.abc import Sequence
 
 from tedsl.arith import Facts, Polynomial, at_least_zero, exact, lowest, simplify
 from tedsl.ir import (
     FALSE,
-    NOTHING,
     ZERO,
     Allocate,
     Buffer,
     CallIntrinsic,
     Compare,
+    Const,
     Expr,
     For,
     If,
@@ -61,11 +62,10 @@ def tensorized(nest: Stmt, intrinsic: Intrinsic, name: str) -> Stmt:
         else:
             guards += conjuncts(inner.condition)
         inner = inner.body if isinstance(inner, For) else inner.then
-    if inner is NOTHING:
-        return nest
+    points = math.prod(x.stop.value if isinstance(x.stop, Const) else math.inf for x in loops)
+    if not isinstance(inner, Store) or points < intrinsic.points:
+        return nest  # `compute_at` has left no tile that is full.
     try:
-        if not isinstance(inner, Store):
-            raise RefusalError("the loops have extents that are read from data")
         tiles = match(intrinsic, loops, inner.targets[0], inner.values[0])
     except RefusalError as refusal:
         raise refusal.for_step(f"tensorize {name} with {intrinsic.name}") from None

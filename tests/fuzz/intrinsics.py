@@ -14,7 +14,9 @@ MADE = {}
 def for_loops(stage, loops):
     """The intrinsic that does what these loops would, if they are few and short."""
     reducing = [x.span.var in stage._stage.reducing for x in loops]
-    extents = [x.extent if isinstance(x.extent, int) and 0 < x.extent <= 8 else 4 for x in loops]
+    extents = [x.extent for x in loops]
+    if not all(isinstance(n, int) and 0 < n <= 8 for n in extents):
+        return None
     kept = tuple(n for n, reduces in zip(extents, reducing, strict=True) if not reduces)
     summed = tuple(n for n, reduces in zip(extents, reducing, strict=True) if reduces)
     dtype = stage.op.output(0).dtype
