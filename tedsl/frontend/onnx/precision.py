@@ -82,6 +82,15 @@ class Precision:
             for y, formal in zip(results, formals(schema.outputs, len(results)), strict=True)
         ]
 
+    def convert_like_first(
+        self, inputs: Sequence[Any], converter: Callable[..., list[Any]]
+    ) -> list[Any]:
+        """`convert` for a node with no schema, whose floats have the dtype of its first input."""
+        if not inputs or not _is_narrow(inputs[0]):
+            return converter(*inputs)
+        results, dtype = converter(*map(self.wide, inputs)), dtype_of(inputs[0])
+        return [self.rounded(y, dtype) if dtypes.is_float(dtype_of(y)) else y for y in results]
+
     def _moves_as_it_is(self, schema: OpSchema, inputs: Sequence[Any]) -> bool:
         large = [x for x in inputs if _is_narrow(x) and not _is_small_constant(x)]
         computed = bool(large) and all(x in self.unrounded for x in large)

@@ -187,7 +187,8 @@ class Scope:
             return self._call(function, inputs, defaults | given, "")
 
         schema = schemas.schema_of(node, self.opsets)
-        converter = CONVERTERS.get(name) if schema or domain_of(node) else None
+        is_vendors = bool(domain_of(node)) or not onnx.defs.has(name)
+        converter = CONVERTERS.get(name) if schema or is_vendors else None
         if not converter and not (schema and schemas.has_body(schema)):
             self._inspect(node)
             raise UnsupportedError(self._unknown(node, schema is not None))
@@ -232,8 +233,10 @@ class Scope:
 
         if node.op_type == "Constant":
             return [self.precision.noted(convert()[0], BITS.get(node.attribute[0].t.data_type))]
-        if schema is None or "scope" in attrs:
+        if "scope" in attrs:
             return convert(*inputs)
+        if schema is None:
+            return self.precision.convert_like_first(inputs, convert)
         return self.precision.convert(schema, inputs, convert)
 
     def _unknown(self, node: onnx.NodeProto, has_schema: bool) -> str:

@@ -12,7 +12,7 @@ from tests.frontend.onnx.node_tests import assert_same  # noqa: E402
 
 def model(text, opset=18, **weights):
     """`text` is a graph from its signature on, and then any functions."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "custom": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "custom": 1, "com.microsoft": 1]>'
     parsed = onnx.parser.parse_model(f"{header} g {text}")
     for name, array in weights.items():
         parsed.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))

@@ -40,12 +40,6 @@ def assert_close(source, feeds, tolerance):
         np.testing.assert_allclose(got, expected, atol=tolerance)
 
 
-def vendor_model(text, **weights):
-    source = model(text, 21, **weights)
-    source.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    return source
-
-
 @pytest.mark.parametrize("form", ["QOperator", pytest.param("QDQ", marks=pytest.mark.slow)])
 def test_a_statically_quantised_network_matches(form, tmp_path):
     weights = {
@@ -92,7 +86,7 @@ def codes(*shape, dtype="uint8", high=256):
 
 @pytest.mark.parametrize(("bits", "zeros"), [(4, ""), (4, "z"), (8, "z")])
 def test_a_product_with_packed_weights_matches(bits, zeros):
-    source = vendor_model(
+    source = model(
         f"""(float[n, 40] x) => (y) {{
             y = com.microsoft.MatMulNBits<K = 40, N = 6, bits = {bits}, block_size = 16>(
                 x, w, s{zeros and ", z"}) }}""",
@@ -106,7 +100,7 @@ def test_a_product_with_packed_weights_matches(bits, zeros):
 @pytest.mark.parametrize("dtype", ["uint8", "int4"])
 def test_rows_of_a_packed_table_match(dtype):
     packed = dtype == "uint8"
-    source = vendor_model(
+    source = model(
         """(int64[2, 2] at) => (y) {
             y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, at, s, z) }""",
         w=codes(5, 24 if packed else 48, dtype=dtype),
@@ -117,7 +111,7 @@ def test_rows_of_a_packed_table_match(dtype):
 
 
 def test_a_product_that_quantises_its_input_matches():
-    source = vendor_model(
+    source = model(
         "(float[3, 8] x) => (y) { y = com.microsoft.DynamicQuantizeMatMul(x, w, s, z, b) }",
         w=codes(8, 5, dtype="int8", high=60),
         s=abs(normal(5)) / 60,
@@ -128,7 +122,7 @@ def test_a_product_that_quantises_its_input_matches():
 
 
 def test_a_choice_between_two_codings_matches():
-    source = vendor_model(
+    source = model(
         """(bool[9] c, uint8[9] a, uint8[9] b) => (y) {
             y = com.microsoft.QLinearWhere(c, a, s, z, b, t, z, s, z) }""",
         s=np.float32(0.5),

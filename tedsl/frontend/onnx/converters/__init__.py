@@ -16,6 +16,7 @@ from typing import Any
 
 from tedsl.frontend.onnx.converters import (
     control,
+    fusions,
     images,
     indexing,
     layers,
@@ -33,6 +34,7 @@ from tedsl.frontend.onnx.converters import (
 
 _FAMILIES = (
     control,
+    fusions,
     images,
     indexing,
     layers,
