@@ -29,14 +29,26 @@ def assemble(text: str, triple: str) -> tuple[bytes, str]:
 def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     """The schedule has decided what is unrolled and vectorised, so LLVM does neither.
 
-    Level 2 of its optimiser takes longer than level 1, and the kernels run no faster.
+    It simplifies each function at level 1. Level 2, or the passes over whole modules that would
+    follow, take longer and leave the inner loops as they are.
     """
     with llvm.create_pipeline_tuning_options(speed_level=1) as options:
         options.loop_unrolling = options.loop_interleaving = False
         options.loop_vectorization = options.slp_vectorization = False
         with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager()
-            passes.run(module, builder)
-            # llvmlite's own `close` finds an empty `_dispose` first, and so frees nothing.
-            NewPassManager._dispose(passes)
-            passes.detach()
+            first = llvm.create_new_module_pass_manager()
+            first.add_always_inliner_pass()
+            first.add_post_order_function_attributes_pass()
+            _run(first, module, builder)
+            for function in module.functions:
+                if not function.is_declaration:
+                    _run(builder.getFunctionPassManager(), function, builder)
+
+
+def _run(
+    passes: NewPassManager, code: llvm.ModuleRef | llvm.ValueRef, builder: llvm.PassBuilder
+) -> None:
+    passes.run(code, builder)
+    # llvmlite's own `close` finds an empty `_dispose` first, and so frees nothing.
+    NewPassManager._dispose(passes)
+    passes.detach()
