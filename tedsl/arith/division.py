@@ -11,7 +11,12 @@ _ZERO = Polynomial.number(0)
 
 def divide(top: Polynomial, bottom: Polynomial, facts: Facts) -> tuple[Polynomial, Polynomial]:
     """`(top // bottom, top % bottom)`."""
-    top, bottom = top.exact(), bottom.exact()
+    if (key := (top.key, bottom.key)) not in facts.quotients:
+        facts.quotients[key] = _divided(top.exact(), bottom.exact(), facts)
+    return facts.quotients[key]
+
+
+def _divided(top: Polynomial, bottom: Polynomial, facts: Facts) -> tuple[Polynomial, Polynomial]:
     divisor = bottom.value
     if divisor == 0 or top.value == 0:
         return _ZERO, _ZERO
@@ -88,8 +93,7 @@ def recombine(value: Polynomial, facts: Facts) -> Polynomial:
 
 
 def _divisions(value: Polynomial) -> list[Binary]:
-    atoms = dict.fromkeys(value.atoms())
-    return [a for a in atoms if isinstance(a, Binary) and a.op in ("floordiv", "mod")]
+    return [a for a in value.atoms() if isinstance(a, Binary) and a.op in ("floordiv", "mod")]
 
 
 def extreme(op: str, a: Polynomial, b: Polynomial, facts: Facts) -> Polynomial:

@@ -2,30 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, cast
 
-from tedsl.arith.polynomial import Polynomial, exact, order
-from tedsl.ir import Binary, Cast, Compare, DataSize, Expr, Range, Select, Unary, Var, dtypes
+from tedsl.arith.box import Box
+from tedsl.arith.polynomial import Polynomial, Terms, exact, natural_range, order
+from tedsl.arith.samples import Samples
+from tedsl.ir import Binary, Compare, DataSize, Expr, Range, Select, Unary, Var, dtypes
 
 _STEPS = 120  # Of one proof. Giving up is always safe.
 _FACTS_PER_ATOM = 6
 
 
 class Facts:
-    """The enclosing loops and conditions. Entering one makes a new `Facts`."""
+    """The enclosing loops and conditions. Entering one makes a new `Facts`.
 
-    def __init__(self) -> None:
-        self.loops: dict[Var, tuple[Expr, Expr]] = {}
-        self.conditions: tuple[Compare, ...] = ()
-        self.values: dict[Var, Expr] = {}
-        self.memo: dict[Any, Any] = {}
+    An inequality is proved by the loops' constant bounds, refuted by a sample point, or else
+    searched for. What the last two need is worked out only once a question gets that far.
+    """
+
+    def __init__(self, outer: Facts | None = None) -> None:
+        self.loops: dict[Var, tuple[Expr, Expr]] = outer.loops if outer else {}
+        self.conditions: tuple[Compare, ...] = outer.conditions if outer else ()
+        self.values: dict[Var, Expr] = outer.values if outer else {}
+        self.memo: dict[Hashable, Any] = {}
+        self.quotients: dict[tuple[Terms, Terms], tuple[Polynomial, Polynomial]] = {}
         self.outside_selects: Facts | None = None
         """If these are the facts in a branch of a select, those around all such selects."""
-        self._depth: dict[Var, int] = {}
-        self._ranks: dict[Expr, tuple[Any, ...]] = {}
+        self.unfixed: tuple[Var, Facts] | None = None
+        """If these facts only fix a variable: that, and the facts without it."""
+        self._outer = outer
+        self._loop: Var | None = None
+        """The loop that these facts add to the outer ones."""
+        self._box: Box = outer._box if outer else Box(self.loops)
+        self._ranks: dict[Expr, tuple[int, bool, tuple[int, int]]] = outer._ranks if outer else {}
+        self._proved: dict[Terms, bool] = {}
+        self._samples: Samples | None = None
         # Polynomials known to be nonnegative, filed under their innermost atom.
         self._known: dict[Expr, tuple[Polynomial, ...]] = {}
+        self._has_learnt = outer is None
 
     @staticmethod
     def of(nest: Iterable[Range]) -> Facts:
@@ -35,27 +50,24 @@ class Facts:
             facts = facts.inside(span.var, span.start, span.stop)
         return facts
 
-    def _copy(self) -> Facts:
-        copy = Facts()
-        copy.loops, copy.conditions, copy._depth = self.loops, self.conditions, self._depth
-        copy.values, copy._ranks, copy._known = self.values, self._ranks, self._known.copy()
-        return copy
-
     def fixing(self, var: Var, value: Expr) -> Facts:
         """The facts where `var` stands for `value`, which the simplifier puts in its place."""
-        inner = self._copy()
-        inner.values = {**self.values, var: value}
+        inner = Facts(self)
+        inner.values, inner.unfixed = {**self.values, var: value}, (var, self)
+        inner._proved, inner.quotients = self._proved, self.quotients
         return inner
 
     def inside(self, var: Var, start: Expr, stop: Expr) -> Facts:
         """The facts in the body of a loop."""
-        inner = self._copy()
-        inner.loops = {**self.loops, var: (start, stop)}
-        inner._depth, inner._ranks = {**self._depth, var: len(self._depth) + 1}, {}
-        index, low, high = Polynomial.atom(var), exact(start), exact(stop)
-        # The new variable is the innermost atom of both its bounds.
-        inner._known[var] = (high - 1 - index, index - low)
-        inner._learn(high - 1 - low)
+        if self.unfixed and self.unfixed[0] is not var:
+            # The copies of an unrolled loop's body share the loops within them.
+            fixed, outer = self.unfixed
+            if (key := ("inside", var, start, stop)) not in outer.memo:
+                outer.memo[key] = outer.inside(var, start, stop)
+            return cast(Facts, outer.memo[key]).fixing(fixed, self.values[fixed])
+        inner = Facts(self)
+        inner._loop, inner.loops = var, {**self.loops, var: (start, stop)}
+        inner._box, inner._ranks = Box(inner.loops), {}
         return inner
 
     def given(self, condition: Expr, holds: bool = True) -> Facts:
@@ -63,25 +75,55 @@ class Facts:
         found = comparisons(condition, holds)
         if not found:
             return self
-        inner = self._copy()
+        inner = Facts(self)
         inner.conditions = (*self.conditions, *found)
-        for comparison in found:
-            gap = exact(comparison.b) - exact(comparison.a)
-            if comparison.op == "ne":
-                news = [side - 1 for side in (gap, -gap) if self.nonnegative(side)]
-            else:
-                news = {"lt": [gap - 1], "le": [gap], "eq": [gap, -gap]}[comparison.op]
-            for fact in news:
-                inner._learn(fact)
-            # A size with an index below it is positive, as a division by it needs to know.
-            if comparison.op == "lt" and comparison.b.variables.isdisjoint(self.loops):
-                if comparison.b.variables and self.nonnegative(exact(comparison.a)):
-                    inner._learn(exact(comparison.b) - 1)
         return inner
+
+    def _outwards(self, is_done: Callable[[Facts], object]) -> list[tuple[Facts, Facts]]:
+        """These facts and those around them that are not done, outermost first, with the next."""
+        facts, found = self, []
+        while facts._outer and not is_done(facts):
+            found.append((facts, facts := facts._outer))
+        return found[::-1]
+
+    def _sampled(self) -> Samples:
+        for facts, outer in self._outwards(lambda facts: facts._samples):
+            samples = outer._samples = outer._samples or Samples({})
+            if facts._loop:
+                samples = samples.inside(facts._loop, *facts.loops[facts._loop])
+            elif added := facts.conditions[len(outer.conditions) :]:
+                samples = samples.given(added)
+            facts._samples = samples
+        self._samples = self._samples or Samples({})
+        return self._samples
+
+    def _learn_all(self) -> None:
+        for facts, outer in self._outwards(lambda facts: facts._has_learnt):
+            facts._known, facts._has_learnt = outer._known.copy(), True
+            if var := facts._loop:
+                index, (low, high) = Polynomial.atom(var), map(exact, facts.loops[var])
+                # The new variable is the innermost atom of both its bounds.
+                facts._known[var] = (high - 1 - index, index - low)
+                facts._learn(high - 1 - low)
+            for comparison in facts.conditions[len(outer.conditions) :]:
+                for fact in outer._consequences(comparison):
+                    facts._learn(fact)
+
+    def _consequences(self, comparison: Compare) -> list[Polynomial]:
+        small, large = exact(comparison.a), exact(comparison.b)
+        gap, sizes = large - small, comparison.b.variables
+        if comparison.op == "ne":
+            return [side - 1 for side in (gap, -gap) if self.nonnegative(side)]
+        if comparison.op != "lt":
+            return [gap] if comparison.op == "le" else [gap, -gap]
+        # A size with an index below it is positive, as a division by it needs to know.
+        is_size = sizes and sizes.isdisjoint(self.loops) and self.nonnegative(small)
+        return [gap - 1, large - 1] if is_size else [gap - 1]
 
     def _learn(self, fact: Polynomial) -> None:
         if fact.value is not None:
             return
+        self._proved = {}
         atom = self.innermost(fact)
         self._known[atom] = (fact, *self._known.get(atom, ())[: _FACTS_PER_ATOM - 1])
         factor, rest = fact.collect(atom)
@@ -100,9 +142,10 @@ class Facts:
         """The atom to eliminate first: of the innermost loop, and a compound before a variable."""
         return max(value.atoms(), key=self._rank)
 
-    def _rank(self, atom: Expr) -> tuple[Any, ...]:
+    def _rank(self, atom: Expr) -> tuple[int, bool, tuple[int, int]]:
         if atom not in self._ranks:
-            depth = max([self._depth.get(var, 0) for var in atom.variables], default=0)
+            depths = (n for n, var in enumerate(self.loops, 1) if var in atom.variables)
+            depth = max(depths, default=0)
             self._ranks[atom] = depth, not isinstance(atom, Var), order(atom)
         return self._ranks[atom]
 
@@ -110,15 +153,27 @@ class Facts:
         """Whether `value >= 0` is proved."""
         if value.value is not None:
             return value.value >= 0
-        key = frozenset(value.terms.items())
-        if key not in self.memo:
-            self.memo[key] = self._prove(value, [_STEPS])
-        return self.memo[key]
+        return self._prove(value, None)
 
-    def _prove(self, value: Polynomial, steps: list[int]) -> bool:
-        """Replace the innermost atom by each of its bounds in turn, until a constant is left."""
+    def _prove(self, value: Polynomial, steps: list[int] | None) -> bool:
+        """`steps` holds what is left of the budget, within a proof."""
         if (constant := value.value) is not None:
             return constant >= 0
+        if (proved := self._proved.get(key := value.key)) is None:
+            low, high = self._box.span(value)
+            proved = low >= 0 or (
+                high >= 0
+                and not self._sampled().refute(value)
+                and self._search(value, steps or [_STEPS])
+            )
+            if proved or not steps or steps[0] >= 0:
+                self._proved[key] = proved
+        return proved
+
+    def _search(self, value: Polynomial, steps: list[int]) -> bool:
+        """Replace the innermost atom by each of its bounds in turn, until a constant is left."""
+        if not self._has_learnt:
+            self._learn_all()
         steps[0] -= 1
         if steps[0] < 0:
             return False
@@ -172,16 +227,6 @@ class Facts:
                     yield exact(b) - 1 - this
             case _ if known := natural_range(atom):
                 yield this - known[0] if sign > 0 else -this + known[1]
-
-
-def natural_range(atom: Expr) -> tuple[int, int] | None:
-    """The lowest and highest value of an atom, where its kind alone says so."""
-    match atom:
-        case Cast(value) if not dtypes.is_float(value.dtype) and dtypes.itemsize(value.dtype) < 8:
-            return dtypes.limits(value.dtype)
-        case Unary("bit_length" | "popcount"):
-            return 0, 64
-    return None
 
 
 def negated(comparison: Compare) -> Compare:

@@ -3,8 +3,8 @@
 from collections.abc import Set
 
 from tedsl.arith.division import divide, extreme
-from tedsl.arith.facts import Facts, natural_range
-from tedsl.arith.polynomial import Polynomial, exact
+from tedsl.arith.facts import Facts
+from tedsl.arith.polynomial import Polynomial, exact, natural_range
 from tedsl.ir import Binary, Expr, Select, Var
 
 _DEEPEST = 40

@@ -8,30 +8,37 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from tedsl.ir import Binary, Cast, Const, DataSize, Expr, Node, Select, Unary, Var, dtypes, walk
+from tedsl.ir.lifetimes import Memo
 
 Monomial = tuple[Expr, ...]
+Terms = frozenset[tuple[Monomial, int]]
 MOST_TERMS = 64
+_OPERATIONS, _RING = (Binary, Unary), frozenset(["add", "sub", "mul", "neg"])
 _TYPICAL_INDEX = 2.0**30
 
 # What has been worked out about a node, for as long as the node lives.
-_orders: WeakKeyDictionary[Node, tuple[int, int]] = WeakKeyDictionary()
-_polynomials: WeakKeyDictionary[Node, Polynomial] = WeakKeyDictionary()
-_reaches: WeakKeyDictionary[Node, tuple[float, float]] = WeakKeyDictionary()
+_orders: Memo[Node, tuple[int, int]] = Memo()
+_polynomials: Memo[Node, Polynomial] = Memo()
+_reaches: Memo[Node, tuple[float, float]] = Memo()
 
 
 class Polynomial:
     """Integer coefficients by monomial. The constant term has the empty monomial."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_expr", "_is_exact", "terms", "value")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
+        self.value = None if len(terms) > 1 else terms.get(()) if terms else 0
+        """The value, if there is only a constant term."""
+        self._expr: ref[Expr] | None = None
+        self._is_exact = self.value is not None and abs(self.value) < 2**62
 
     @staticmethod
     def number(value: int) -> Polynomial:
@@ -46,10 +53,8 @@ class Polynomial:
         return self.terms.get((), 0)
 
     @property
-    def value(self) -> int | None:
-        """The value, if there is only a constant term."""
-        terms = self.terms
-        return None if len(terms) > 1 else terms.get(()) if terms else 0
+    def key(self) -> Terms:
+        return frozenset(self.terms.items())
 
     @property
     def lone_atom(self) -> Expr | None:
@@ -65,16 +70,13 @@ class Polynomial:
         """Whether its terms can change sides in a comparison, and stay far from wrapping."""
         return magnitude(self) < 2**62
 
-    def atoms(self) -> Iterator[Expr]:
-        return (atom for monomial in self.terms for atom in monomial)
-
-    def __add__(self, other: Polynomial | int) -> Polynomial:
-        return self._plus(other, 1)
+    def atoms(self) -> Iterable[Expr]:
+        return {atom: None for monomial in self.terms for atom in monomial}
 
     def __sub__(self, other: Polynomial | int) -> Polynomial:
-        return self._plus(other, -1)
+        return self.__add__(other, -1)
 
-    def _plus(self, other: Polynomial | int, sign: int) -> Polynomial:
+    def __add__(self, other: Polynomial | int, sign: int = 1) -> Polynomial:
         terms = self.terms.copy()
         added = {(): other} if isinstance(other, int) else other.terms
         for monomial, coefficient in added.items():
@@ -88,8 +90,13 @@ class Polynomial:
         return self * -1
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
-        if isinstance(other, int):
-            return Polynomial({m: c * other for m, c in self.terms.items()} if other else {})
+        if not isinstance(other, int) and self.value is not None:
+            self, other = other, self.value
+        if (scale := other if isinstance(other, int) else other.value) is not None:
+            if scale == 1:
+                return self
+            return Polynomial({m: c * scale for m, c in self.terms.items()} if scale else {})
+        assert isinstance(other, Polynomial)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -108,12 +115,28 @@ class Polynomial:
                 rest[monomial] = coefficient
         return Polynomial(factor), Polynomial(rest)
 
+    def substituted(self, values: Mapping[Expr, Polynomial]) -> Polynomial:
+        """This polynomial with some atoms replaced."""
+        kept, total = {}, Polynomial({})
+        for monomial, coefficient in self.terms.items():
+            if values.keys().isdisjoint(monomial):
+                kept[monomial] = coefficient
+                continue
+            term = Polynomial({tuple(x for x in monomial if x not in values): coefficient})
+            for atom in monomial:
+                term = combine("mul", term, values[atom]) if atom in values else term
+            total = combine("add", total, term)
+        return combine("add", Polynomial(kept), total)
+
     def exact(self) -> Polynomial:
         """This value as a polynomial that cannot overflow, if need be as one unknown atom."""
-        return self if magnitude(self) < 2**63 or self.lone_atom else Polynomial.atom(self.expr())
+        self._is_exact = self._is_exact or bool(self.lone_atom) or magnitude(self) < 2**63
+        return self if self._is_exact else Polynomial.atom(self.expr())
 
     def expr(self) -> Expr:
         """The expression as people write it: large strides first, the constant last."""
+        if self._expr and (known := self._expr()):
+            return known
         terms = [(m, wrapped(c)) for m, c in self.terms.items() if wrapped(c)]
         terms.sort(key=_place_in_sum)
         if len(terms) > 1 and terms[0][1] < 0 and not terms[-1][0] and terms[-1][1] > 0:
@@ -125,7 +148,13 @@ class Polynomial:
             factors = [*monomial, Const(scale)] if scale != 1 or not monomial else monomial
             term = reduce(Expr.__mul__, factors)
             total = term if total is None else total - term if subtract else total + term
-        return total or Const(0)
+        total = total or Const(0)
+        self._expr = ref(total)
+        # What `polynomial` would work out again, term by term.
+        if 1 < len(terms) <= MOST_TERMS and not total.reads and ref(total) not in _polynomials:
+            if not any(map(is_arithmetic, self.atoms())):
+                _polynomials.put(total, Polynomial(dict(terms)))._expr = self._expr
+        return total
 
 
 def wrapped(value: int) -> int:
@@ -141,25 +170,21 @@ def _place_in_sum(term: tuple[Monomial, int]) -> tuple[Any, ...]:
 
 def order(expr: Expr) -> tuple[int, int]:
     """A sort key that is the same in every process, so that generated code is too."""
-    if (known := _orders.get(expr)) is None:
-        for node in walk(expr, enter=lambda n: n not in _orders):
-            keys = [_orders[child] for child in node.children]
+    if (known := _orders.get(ref(expr))) is None:
+        for node in walk(expr, enter=lambda n: ref(n) not in _orders):
+            keys = [_orders[ref(child)] for child in node.children]
             # Loop indices go before sizes, and within each kind the older variable goes first.
             age = node.serial + (node.kind == "size") * 2**60 if isinstance(node, Var) else -1
             words = [f for f in node.__dict__.values() if type(f) is str]
             value = node.value if isinstance(node, Const) else None
             digest = zlib.crc32(ascii((words, value, [key[1] for key in keys])).encode())
-            _orders[node] = (max([age, *(key[0] for key in keys)]), digest)
-    return known or _orders[expr]
+            _orders.put(node, (max([age, *(key[0] for key in keys)]), digest))
+    return known or _orders[ref(expr)]
 
 
 def is_arithmetic(node: Node) -> bool:
     """Whether a node is an int64 sum, difference, product or negation."""
-    return (
-        isinstance(node, Binary | Unary)
-        and node.op in ("add", "sub", "mul", "neg")
-        and node.dtype == dtypes.INDEX
-    )
+    return isinstance(node, _OPERATIONS) and node.op in _RING and node.dtype == dtypes.INDEX
 
 
 def combine(op: str, a: Polynomial, b: Polynomial | None = None) -> Polynomial:
@@ -167,10 +192,13 @@ def combine(op: str, a: Polynomial, b: Polynomial | None = None) -> Polynomial:
     if b is None:
         return -a
     count = len(a.terms) * len(b.terms) if op == "mul" else len(a.terms) + len(b.terms)
-    degree = max(map(len, a.terms), default=0) + max(map(len, b.terms), default=0)
-    if count > MOST_TERMS or (op == "mul" and degree > MOST_TERMS):
+    if count > MOST_TERMS or (op == "mul" and count and _degree(a) + _degree(b) > MOST_TERMS):
         return Polynomial.atom(Binary(op, a.expr(), b.expr()))
     return a * b if op == "mul" else a + b if op == "add" else a - b
+
+
+def _degree(value: Polynomial) -> int:
+    return max(map(len, value.terms))
 
 
 def polynomial(expr: Expr) -> Polynomial:
@@ -179,17 +207,17 @@ def polynomial(expr: Expr) -> Polynomial:
         return Polynomial.number(expr.value)
     if not is_arithmetic(expr):
         return Polynomial.atom(expr)
-    if known := _polynomials.get(expr):
+    if known := _polynomials.get(ref(expr)):
         return known
     found: dict[Node, Polynomial] = {}
-    for node in walk(expr, enter=lambda n: is_arithmetic(n) and n not in _polynomials):
+    for node in walk(expr, enter=lambda n: is_arithmetic(n) and ref(n) not in _polynomials):
         assert isinstance(node, Binary | Unary)
         operands = [found.get(x) or polynomial(x) for x in node.children if isinstance(x, Expr)]
         found[node] = combine(node.op, *operands)
         # A value must not keep its key alive, as a recurrence's load or a lone atom could.
         if not node.reads and not found[node].lone_atom:
-            _polynomials[node] = found[node]
-    return found.get(expr) or _polynomials[expr]
+            _polynomials.put(node, found[node])
+    return found.get(expr) or _polynomials[ref(expr)]
 
 
 def exact(expr: Expr) -> Polynomial:
@@ -199,13 +227,23 @@ def exact(expr: Expr) -> Polynomial:
     return polynomial(expr).exact()
 
 
+def natural_range(atom: Expr) -> tuple[int, int] | None:
+    """The lowest and highest value of an atom, where its kind alone says so."""
+    match atom:
+        case Cast(value) if not dtypes.is_float(value.dtype) and dtypes.itemsize(value.dtype) < 8:
+            return dtypes.limits(value.dtype)
+        case Unary("bit_length" | "popcount"):
+            return 0, 64
+    return None
+
+
 def magnitude(value: Polynomial) -> float:
     """An estimate of the largest absolute value; infinite if data can make it anything."""
     total = 0.0
     for monomial, coefficient in value.terms.items():
         term = float(min(abs(coefficient), 2**64))
         for atom in monomial:
-            term *= max(1.0, *_reach(atom))
+            term *= max(1.0, *(_reaches.get(ref(atom)) or _reach(atom)))
         # A size times an index is checked not to overflow, but a size times data cannot be.
         scales_data = len(monomial) > 1 and any(map(_is_wide_data, monomial))
         total += math.inf if scales_data and any(map(_has_size, monomial)) else term
@@ -229,14 +267,14 @@ def is_unbounded(start: Expr, stop: Expr) -> bool:
 
 def _reach(expr: Expr) -> tuple[float, float]:
     """How far below and above zero an int64 expression can go."""
-    if (known := _reaches.get(expr)) is None:
+    if (known := _reaches.get(ref(expr))) is None:
         for node in walk(expr, enter=_lacks_reach):
-            _reaches[node] = _reach_from_operands(node)
-    return known or _reaches[expr]
+            _reaches.put(node, _reach_from_operands(node))
+    return known or _reaches[ref(expr)]
 
 
 def _lacks_reach(node: Node) -> bool:
-    return isinstance(node, Expr) and node.dtype == dtypes.INDEX and node not in _reaches
+    return isinstance(node, Expr) and node.dtype == dtypes.INDEX and ref(node) not in _reaches
 
 
 def _reach_from_operands(node: Node) -> tuple[float, float]:

@@ -1,13 +1,11 @@
 """The expression simplifier. Index arithmetic is put in normal form; floats are only folded."""
 
-from functools import lru_cache
 from typing import Any
-from weakref import WeakSet
+from weakref import ref
 
 from tedsl.arith.division import divide, extreme, recombine
 from tedsl.arith.facts import Facts, negated
 from tedsl.arith.polynomial import (
-    Monomial,
     Polynomial,
     combine,
     is_arithmetic,
@@ -39,12 +37,13 @@ from tedsl.ir import (
     unwind,
 )
 from tedsl.ir.evaluate import fold
+from tedsl.ir.lifetimes import Memo
 from tedsl.ir.traverse import N
 
 _MOST_CONDITIONS = 24  # Deeper nests of selects learn nothing more, and so share their work.
 _MOST_WAYS = 8  # Sibling selects can reach one node under exponentially many conditions.
 
-_settled: WeakSet[Node] = WeakSet()  # The nodes that no facts can simplify.
+_settled: Memo[Node, None] = Memo()  # The nodes that no facts can simplify.
 
 
 def simplify(node: N, facts: Facts | None = None) -> N:
@@ -55,20 +54,23 @@ def simplify(node: N, facts: Facts | None = None) -> N:
 
 def _at_once(node: Any, facts: Facts) -> Any:
     """The simplified node, if no traversal is needed to find it. Most nodes are done here."""
-    if isinstance(node, Const | DataSize):
+    if (kind := type(node)) is Const or kind is DataSize:
         return node
-    if isinstance(node, Var):
+    if kind is Var:
         return facts.values.get(node, node)
-    if node in _settled and node.variables.isdisjoint(facts.values):
+    if ref(node) in _settled and node.variables.isdisjoint(facts.values):
         return node
     return facts.memo.get(node)
 
 
 def _visit(node: Any, facts: Facts) -> Recursive[Any]:
     if (result := _at_once(node, facts)) is None:
-        result = facts.memo[node] = _plain_sum(node, facts) or (yield _simplified(node, facts))
+        # The copies of an unrolled loop's body share the work on all that they have in common.
+        if facts.unfixed and facts.unfixed[0] not in node.variables:
+            return (yield _visit(node, facts.unfixed[1]))
+        result = facts.memo[node] = yield from _simplified(node, facts)
         if _is_settled(result):
-            _settled.add(result)
+            _settled.put(result, None)
     return result
 
 
@@ -78,32 +80,8 @@ def _is_settled(node: Node) -> bool:
         return all(isinstance(atom, Var) for atom in polynomial(node).atoms())
     if not isinstance(node, Load | Store | Cast | Reinterpret | Binary | Unary):
         return False
-    parts = (isinstance(x, Const | Var) or x in _settled for x in node.children)
+    parts = (isinstance(x, Const | Var) or ref(x) in _settled for x in node.children)
     return not (isinstance(node, Expr) and _is_index_operation(node)) and all(parts)
-
-
-def _plain_sum(node: Node, facts: Facts) -> Expr | None:
-    """The usual index, a sum of products of variables, once constants are put in."""
-    if not isinstance(node, Expr) or node.reads or not is_arithmetic(node):
-        return None
-    terms: dict[Monomial, int] = {}
-    for monomial, coefficient in polynomial(node).terms.items():
-        left = []
-        for atom in monomial:
-            value = facts.values.get(atom, atom) if isinstance(atom, Var) else None
-            if value is atom:
-                left.append(atom)
-            elif isinstance(value, Const):
-                coefficient *= value.value
-            else:
-                return None
-        terms[tuple(left)] = terms.get(tuple(left), 0) + coefficient
-    return _written(frozenset(terms.items()))
-
-
-@lru_cache(maxsize=2048)
-def _written(terms: frozenset[tuple[Monomial, int]]) -> Expr:
-    return Polynomial(dict(terms)).expr()
 
 
 def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
@@ -189,9 +167,23 @@ def _index(node: Expr, facts: Facts) -> Recursive[Polynomial]:
         return polynomial(facts.values.get(node, node) if isinstance(node, Var) else node)
     if not (is_arithmetic(node) or _is_index_operation(node)):
         return polynomial((yield _visit(node, facts)))
+    while facts.unfixed and facts.unfixed[0] not in node.variables:
+        facts = facts.unfixed[1]
     if (key := ("index", node)) in facts.memo:
         return facts.memo[key]
     assert isinstance(node, Binary | Unary)
+    if is_arithmetic(node) and not node.reads:
+        whole = polynomial(node)
+        if not any(map(is_arithmetic, atoms := whole.atoms())):  # It is not too long a sum.
+            changed = {}
+            for atom in atoms:
+                if (value := _at_once(atom, facts)) is None:
+                    if (part := (yield _index(atom, facts))).lone_atom is not atom:
+                        changed[atom] = part
+                elif value is not atom:
+                    changed[atom] = polynomial(value)
+            facts.memo[key] = recombine(whole.substituted(changed) if changed else whole, facts)
+            return facts.memo[key]
     a = yield _index(node.a, facts)
     b = (yield _index(node.b, facts)) if isinstance(node, Binary) else None
     if b is None or is_arithmetic(node):

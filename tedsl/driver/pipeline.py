@@ -15,6 +15,7 @@ from tedsl.driver import cache
 from tedsl.driver.intrinsics import check_intrinsic
 from tedsl.errors import DTypeError
 from tedsl.ir import Buffer, CallIntrinsic, Program, Stmt, walk
+from tedsl.ir.lifetimes import compiling
 from tedsl.ir.serialize import from_json, large_constants, to_json
 from tedsl.runtime.kernel import FORMAT, Kernel
 from tedsl.runtime.signature import Signature
@@ -84,6 +85,7 @@ def build_with(
     return _cached(what, args, machine, name, partial(builder, outputs))
 
 
+@compiling()
 def _cached(
     what: object,
     args: Sequence[Tensor | Value],

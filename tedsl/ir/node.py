@@ -7,22 +7,28 @@ import os
 import struct
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast, dataclass_transform
+from weakref import ref
+
+from tedsl.ir.lifetimes import held
 
 if TYPE_CHECKING:
     from tedsl.ir.expr import Var
 
-_table: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+N = TypeVar("N", bound="Node")
+
+# Children are keyed by address: a strong key would keep cycles, such as a recurrence, alive. The
+# entry of a dead node is overwritten, or swept out once the table has doubled.
+_table: dict[tuple[object, ...], ref[Any]] = {}
+_room = _LEAST_ROOM = 8192
 _lock = threading.RLock()
-_NO_VARIABLES: frozenset[Any] = frozenset()
+_NO_VARIABLES: frozenset[Var] = frozenset()
 
 # A child must not inherit a lock that another thread holds, as it has no such thread.
 os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 
 
-def _key(field: Any) -> Any:
-    # Children are keyed by address: a strong key would keep cycles, such as a recurrence, alive.
+def _key(field: Any) -> object:
     kind = type(field)
     if kind is str or kind is int:
         return field
@@ -33,21 +39,20 @@ def _key(field: Any) -> Any:
     return id(field)
 
 
-@dataclass_transform(eq_default=False)
-class _Interning(type):
-    def __call__(cls: Any, *fields: Any, **named: Any) -> Any:
-        if named or len(fields) != len(cls.__match_args__):
-            rest = cls.__match_args__[len(fields) :]
-            fields += tuple(named[n] if n in named else getattr(cls, n) for n in rest)
-        key = (cls, *[id(f) if type(type(f)) is _Interning else _key(f) for f in fields])
-        node = _table.get(key)
-        if node is None:
-            node = object.__new__(cls)
-            node.__dict__.update(zip(cls.__match_args__, fields, strict=True))
-            node._summarize(fields)
-            with _lock:
-                node = _table.setdefault(key, node)
-        return node
+def _entered(key: tuple[object, ...], node: N) -> N:
+    """Put a new node into the table, unless another thread has just made the same one."""
+    global _room
+    with _lock:
+        if (known := _table.get(key)) and (first := known()):
+            return cast(N, first)
+        _table[key] = ref(node)
+        if len(_table) > _room:
+            for dead in [each for each, known in list(_table.items()) if known() is None]:
+                del _table[dead]
+            _room = 2 * len(_table) + _LEAST_ROOM
+    for queue in held:
+        queue.append(node)
+    return node
 
 
 class _Summary:
@@ -62,11 +67,30 @@ class _Summary:
     """Whether evaluating it touches memory or may fail, so that it cannot be moved freely."""
 
 
-class Node(_Summary, metaclass=_Interning):
+# A metaclass would slow every `isinstance` and `match` that fails.
+@dataclass_transform(eq_default=False)
+class Node(_Summary):
     """Subclasses declare their fields as a dataclass does, and work with `match`."""
 
     def __init_subclass__(cls) -> None:
         type.__setattr__(cls, "__match_args__", tuple(inspect.get_annotations(cls)))
+
+    def __new__(cls, *fields: Any, **named: Any) -> Self:
+        names: tuple[str, ...] = cls.__match_args__
+        if named or len(fields) != len(names):
+            fields += tuple(
+                named[n] if n in named else getattr(cls, n) for n in names[len(fields) :]
+            )
+        key = (
+            cls,
+            *[f if type(f) is str else id(f) if isinstance(f, Node) else _key(f) for f in fields],
+        )
+        if (known := _table.get(key)) and (node := known()):
+            return node  # type: ignore[no-any-return]
+        node = object.__new__(cls)
+        node.__dict__.update(zip(names, fields, strict=True))
+        node._summarize(fields)
+        return _entered(key, node)
 
     def _summarize(self, fields: tuple[Any, ...]) -> None:
         children: list[Node] = []

@@ -88,6 +88,7 @@ def typed_constant(value: float, dtype: str) -> Const:
         low, high = dtypes.limits(dtype)
         if not low <= value <= high:
             raise DTypeError(f"{value} is outside the range of {dtype}, {low} to {high}")
+        return Const(int(value), dtype)
     try:
         with np.errstate(over="ignore"):
             return Const(np.dtype(dtype).type(value).item(), dtype)

@@ -40,6 +40,8 @@ def as_size(size: Any, role: str = "a size") -> Expr:
     expr = simplify(as_index(size, role))
     if isinstance(expr, Const) and expr.value < 0:
         raise ShapeError(f"{role} cannot be negative, but got {expr.value}")
+    if isinstance(expr, Const):
+        return expr
     check_fixed(expr, role)
     outside = walk(expr, enter=lambda node: not isinstance(node, DataSize))
     if expr.reads or any(isinstance(node, Var) and node.kind == "data" for node in outside):

@@ -6,7 +6,7 @@ precedence differs from Python's.
 """
 
 from tedsl.arith import Polynomial, exact
-from tedsl.arith.facts import natural_range
+from tedsl.arith.polynomial import natural_range
 from tedsl.ir import (
     Binary,
     Compare,

@@ -103,5 +103,5 @@ def test_sizes_cancel_and_solve():
     m = new_var("m", "size")
     assert cancel(n * m + m, n + 1) is m
     assert cancel(n + 1, m) is None
-    assert solve(n * 2 + m, n) == (m, Const(2))
-    assert solve(n * n, n) is None and solve(n // 2, n) is None
+    assert solve(n * 2 + m, n)[:2] == (m, Const(2))
+    assert solve(n * n, n).higher == (Const(1),) and solve(n // 2, n) is None

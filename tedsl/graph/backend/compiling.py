@@ -5,7 +5,7 @@ and a user's operator needs no special care.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -37,6 +37,8 @@ class Options:
     log: records.Log | str | None = None
     groups: dict[Program, Group] | None = None
     """If it is given, it gains the group behind each program that the executable invokes."""
+    compiled: dict[str, Compiled] = field(default_factory=dict, compare=False, repr=False)
+    """The groups that have been compiled with these options, by key."""
 
 
 def compile_groups(
@@ -54,17 +56,18 @@ def compile_groups(
         keys[group] = key or group
         if key in found or key in tasks:
             continue
-        if key and cache.is_on() and (compiled := cache.get(key)):
+        if key and (compiled := options.compiled.get(key) or (cache.is_on() and cache.get(key))):
             found[key] = compiled
         else:
             tasks[keys[group]] = partial(_compiled, group, args, tuned, options.target)
 
     results = run_all(list(tasks.values()), partial(progress.show, "compiling", len(tasks)))
     made = dict(zip(tasks, results, strict=True))
-    if made and cache.is_on() and cache.source_is_as_imported():
-        for name, compiled in made.items():
-            if isinstance(name, str):
-                cache.put(name, compiled)
+    keyed = {name: compiled for name, compiled in made.items() if isinstance(name, str)}
+    options.compiled.update(keyed)
+    if keyed and cache.is_on() and cache.source_is_as_imported():
+        for name, compiled in keyed.items():
+            cache.put(name, compiled)
     found |= made
     return {group: found[keys[group]] for group in inputs}
 

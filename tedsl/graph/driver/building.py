@@ -33,6 +33,7 @@ from tedsl.graph.runtime.region import KernelMaker, Region
 from tedsl.graph.text.parser import parse
 from tedsl.graph.typing.infer import infer_type, type_of
 from tedsl.graph.vm.machine import VirtualMachine
+from tedsl.ir.lifetimes import compiling
 from tedsl.lang.nested import leaves, map_leaves, map_with_paths
 from tedsl.target import Target, parse_target
 
@@ -73,6 +74,7 @@ def build_with(mod: Module, options: Options) -> Executable:
     return cached(Executable, mod["main"], options, lambda: _compiled(mod, options))
 
 
+@compiling()
 def _compiled(mod: Module, options: Options) -> Executable:
     mod = infer_type(mod)
     if not _is_straight_line(main := open_groups(mod["main"])):

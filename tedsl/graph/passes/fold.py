@@ -60,7 +60,7 @@ def fold_constants(function: Expr, target: str | Target = "llvm") -> Expr:
     on this machine, with the arithmetic of `target`. A transpose or change of layout is a copy.
     """
     function = rewrite(function, _without_kernel)
-    host = parse_target("llvm", parse_target(target).arithmetic)
+    host = Options(parse_target("llvm", parse_target(target).arithmetic))
     constants, wanted, values = Constants(), {function}, []
     for node in reversed(list(post_order(function))):
         if node not in wanted:
@@ -138,7 +138,7 @@ def _expands(node: Expr) -> bool:
     return count(node) > max(SMALL_CONSTANT, _GROWTH * count(*read))
 
 
-def _folded(values: list[Expr], host: Target) -> dict[Expr, Expr]:
+def _folded(values: list[Expr], host: Options) -> dict[Expr, Expr]:
     """`_evaluated`, with no code for the moves at the end of each value."""
     parts = {value: peeled(value) for value in values}
     sources = dict.fromkeys(source for source, _ in parts.values())
@@ -159,7 +159,7 @@ def _evaluated(values: list[Expr], host: Target) -> dict[Expr, Expr]:
     types = [type_of(value) for value in values]
     try:
         flow = Dataflow(fuse_ops(Function([], Tuple(values))), runs_once=True)
-        region, out = assemble(flow, Options(host)), None
+        region, out = assemble(flow, host), None
         if all(map(_is_static, tensors := [t for type in types for t in tensor_types(type)])):
             out = [aligned_empty(type.shape, type.dtype) for type in tensors]
         arrays = iter(region(out=out))
