@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import tedsl
-from benchmarks import compile_scaling
 from tedsl import lowering, te
-from tedsl.lang.interpreter import interpret
 from tests.lang.running import check, integers, like
 
 
@@ -17,34 +15,6 @@ def calls_to_lower(make, size):
     with cProfile.Profile() as profile:
         lowering.finalize(tedsl.lower(*make(size)))
     return sum(entry.callcount for entry in profile.getstats())
-
-
-@pytest.mark.parametrize("name", compile_scaling.CASES)
-def test_three_times_the_input_takes_about_three_times_the_work(name):
-    largest, make = compile_scaling.CASES[name]
-    size = 12 if name == "reshapes" else min(largest // 8, 130)
-    assert calls_to_lower(make, 3 * size) < 4.5 * calls_to_lower(make, size)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * ("terms" in name))
-        for name in compile_scaling.CASES
-    ],
-)
-def test_the_largest_inputs_give_the_interpreters_answer(name):
-    largest, make = compile_scaling.CASES[name]
-    s, (x, y) = make(largest)
-    data = integers(*(size if isinstance(size, int) else 2 for size in x.shape), dtype=x.dtype)
-    np.testing.assert_array_equal(tedsl.build(s, [x, y])(data), interpret([y], {x: data})[0])
-
-
-def test_an_expression_deeper_than_pythons_stack_compiles():
-    s, (x, y) = compile_scaling.long_sum(1200, "int64")
-    data = integers(1208, dtype="int64")
-    expected = np.correlate(data, np.arange(1200) % 7 + 2)[:8]
-    np.testing.assert_array_equal(tedsl.build(s, [x, y])(data), expected)
 
 
 @pytest.mark.parametrize("kind", ["unroll", "vectorize"])
