@@ -62,7 +62,7 @@ class Formula:
             if isinstance(node, Select) and not node.condition.reads:
                 self.tests.append(node.condition)
             if name := name_of(node):
-                dtype = _widest(node)
+                dtype = widest_dtype(node)
                 self.operations.append(Operation(name, dtype, self.loops_of(node)))
         loads = [node for node in nodes if isinstance(node, Load)]
         self.loads.update(dict.fromkeys(loads))
@@ -96,7 +96,7 @@ def _is_index(node: Expr) -> bool:
     return plain and all(var.kind != "data" for var in node.variables)
 
 
-def _widest(node: Node) -> str:
+def widest_dtype(node: Node) -> str:
     """The dtype that decides how many registers an operation fills."""
     parts = [x for x in (node, *node.children) if isinstance(x, Expr) and not _is_index(x)]
     return max((dtypes.computed_in(x.dtype) for x in parts), key=dtypes.itemsize, default="int32")
@@ -113,7 +113,7 @@ def longest_chain(
             ready[node] = 0
         elif before:
             name = "load" if isinstance(node, Load) else name_of(node)
-            ready[node] = max(before) + (latency(name, _widest(node)) if name else 0)
+            ready[node] = max(before) + (latency(name, widest_dtype(node)) if name else 0)
     return max((ready.get(root, 0) for root in roots), default=0)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -17,12 +18,15 @@ from tedsl.ir import (
     Compare,
     Const,
     Expr,
+    Load,
     Node,
+    Range,
     Select,
     Unary,
     Var,
     dtypes,
     new_var,
+    substitute,
     walk,
 )
 
@@ -92,12 +96,15 @@ def _is_whole(top: sympy.Expr, bottom: sympy.Expr) -> bool:
     return len(points) < _MOST_POINTS and all(poly(*point) % bottom == 0 for point in points)
 
 
-def to_sympy(size: Expr) -> sympy.Expr:
-    """A size as a sympy expression, whose symbols stand for its variables from then on."""
+def to_sympy(size: Expr, among: Iterable[Var] = ()) -> sympy.Expr:
+    """A size as a sympy expression, whose symbols stand for its variables from then on.
+
+    Variables of one name get different symbols, and are numbered together with those `among`.
+    """
     import sympy
 
     symbols: dict[Node, sympy.Basic] = {}
-    for var in sorted(size.variables, key=lambda var: var.serial):
+    for var in sorted({*size.variables, *among}, key=lambda var: var.serial):
         names = itertools.chain([var.name], (f"{var.name}_{n}" for n in itertools.count(2)))
         choices = (sympy.Symbol(name, integer=True, nonnegative=True) for name in names)
         symbols[var] = next(symbol for symbol in choices if symbol not in symbols.values())
@@ -110,6 +117,44 @@ def to_sympy(size: Expr) -> sympy.Expr:
         else:
             raise DTypeError(f"`{size}` has no form in sympy, since `{node}` is no size")
     return done[size]
+
+
+def weighted_points(nests: Sequence[tuple[int, Sequence[Range]]]) -> sympy.Expr:
+    """The sum, over loop nests, of a weight times the number of iterations.
+
+    Where data decides the length of a loop `k`, its mean is the symbol `k_length`.
+    """
+    import sympy
+
+    spans = [span for _, ranges in nests for span in ranges]
+    known = [x for x in spans if not any(_is_unknown(bound) for bound in (x.start, x.stop))]
+    loops: dict[Node, Node] = {x.var: new_var(x.var.name, "size") for x in spans}
+    bounds = {x: substitute(x, loops) for span in known for x in (span.var, span.start, span.stop)}
+    variables = {var for bound in bounds.values() for var in bound.variables}
+    total = sympy.Integer(0)
+    for weight, ranges in nests:
+        count = sympy.Integer(weight)
+        for span in reversed(ranges):
+            if span not in known:
+                count *= sympy.Symbol(f"{span.var.name}_length", nonnegative=True)
+                continue
+            var, start, stop = (
+                to_sympy(bounds[x], variables) for x in (span.var, span.start, span.stop)
+            )
+            if not count.has(var):
+                count *= stop - start
+            else:
+                add_up = sympy.summation if count.is_polynomial(var) else sympy.Sum
+                count = add_up(count, (var, start, stop - 1))
+        total += count
+    return sympy.expand(total)
+
+
+def _is_unknown(bound: Expr) -> bool:
+    return any(
+        isinstance(node, Load) or (isinstance(node, Var) and node.kind == "data")
+        for node in walk(bound)
+    )
 
 
 def _translated(node: Node, args: list[sympy.Basic]) -> sympy.Basic | None:

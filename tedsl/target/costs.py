@@ -37,6 +37,8 @@ class Costs:
     store: float = 1.0
     shuffle: float = 0.75
     gathered_lane: float = 1.25
+    shuffled_stride: int = 8
+    """Up to this stride, whole vectors and shuffles beat moving lane by lane."""
     forwarding: float = 5.0
     """From a store to the load that reads it back."""
     lookahead: float = 40.0

@@ -6,7 +6,7 @@ branch only multiplies the counts, so that a matmul of 10**9 steps takes a few h
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Generic, TypeAlias, TypeVar
@@ -62,7 +62,7 @@ def elements(shape: Sequence[Expr], values: Values) -> float:
     return math.prod(math.inf if size is None else float(np.max(size)) for size in sizes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Visit(Generic[S]):
     """A statement in one place, which runs `runs` times in all, a vector's lanes counted singly."""
 
@@ -74,7 +74,14 @@ class Visit(Generic[S]):
     trips: float = 1
     """For a loop, the mean number of iterations."""
     is_guess: bool = False
-    """Whether data decides: a loop is then taken to run once, and a branch to be taken."""
+    """Whether data decides: a loop then has a guess for its length, and a branch is taken."""
+    weights: np.ndarray = field(default_factory=lambda: np.ones(1))
+    """How many runs each of the points in `values` stands for."""
+
+    def share(self, condition: Expr) -> float:
+        """The share of the runs in which a condition holds; all, if data decides."""
+        holds = evaluate(condition, self.values)
+        return 1.0 if holds is None else float(np.sum(holds * self.weights)) / self.runs
 
     @property
     def loops(self) -> list["Visit[For]"]:
@@ -107,26 +114,29 @@ class _Points:
         return _Points(values, inner.weights * (total / max(len(picks), 1)), self.enclosing)
 
 
-def execution_counts(body: Stmt, sizes: Values) -> list[Visit]:
+def execution_counts(
+    body: Stmt, sizes: Values, ragged: int = 1, masks: bool = False
+) -> list[Visit]:
     """A visit for each statement that runs, outer ones first.
 
-    A reduction inside an expression is visited as loops around a store with no targets.
+    A reduction inside an expression is visited as loops around a store with no targets. A loop
+    whose length is data runs `ragged` times. With `masks`, `Visit.share` knows each select's test.
     """
-    deciding = _deciding_variables(body)
+    deciding = _deciding_variables(body, masks)
     visits: list[Visit] = []
     pending: list[tuple[Stmt, _Points]] = [(body, _Points(sizes, np.ones(1)))]
     while pending:
         stmt, points = pending.pop()
         if not (runs := float(points.weights.sum())):
             continue
-        visit = Visit(stmt, runs, points.enclosing, points.values)
+        visit = Visit(stmt, runs, points.enclosing, points.values, weights=points.weights)
         inner: list[tuple[Stmt, _Points]] = []
         match stmt:
             case For(var, start, stop, nested):
                 first, last = evaluate(start, points.values), evaluate(stop, points.values)
                 guess = first is None or last is None
                 if first is None or last is None:
-                    first, last = np.array(0), np.array(1)
+                    first, last = np.array(0), np.array(ragged)
                 trips = np.broadcast_to(last - first, points.weights.shape).clip(0)
                 visit = replace(visit, trips=float(points.weights @ trips) / runs, is_guess=guess)
                 if var in deciding and not guess:
@@ -143,9 +153,7 @@ def execution_counts(body: Stmt, sizes: Values) -> list[Visit]:
                 values = points.values if bound is None else {**points.values, var: bound}
                 inner = [(nested, replace(points, values=values))]
             case Store():
-                inner = [
-                    (_as_loops(each, stmt.stage), points) for each in _contents(stmt).reductions
-                ]
+                inner = [(each, points) for each in _inner_loops(stmt)]
             case _:
                 inner = [(child, points) for child in stmt.children if isinstance(child, Stmt)]
         visits.append(visit)
@@ -155,12 +163,17 @@ def execution_counts(body: Stmt, sizes: Values) -> list[Visit]:
     return visits
 
 
-def _deciding_variables(body: Stmt) -> set[Var]:
+def _deciding_variables(body: Stmt, masks: bool) -> set[Var]:
     found: set[Var] = set()
     for node in ir.walk(body, enter=lambda n: n.reads or isinstance(n, Stmt | ir.Range)):
         if isinstance(node, For | ir.Range | ir.If | ir.Let | ir.Allocate):
             parts = [child for child in node.children if isinstance(child, Expr)]
             found.update(*(part.variables for part in parts if part is not getattr(node, "var", 0)))
+        elif isinstance(node, ir.Reduction):
+            found.update(node.where.variables)
+        elif isinstance(node, ir.Select) and not node.condition.reads:
+            if masks or ir.find(ir.Reduction, node):
+                found.update(node.condition.variables)
     return found
 
 
@@ -170,15 +183,30 @@ def loops_over(ranges: Sequence[ir.Range], stmt: Stmt) -> Stmt:
     return stmt
 
 
-def _as_loops(reduction: ir.Reduction, stage: str) -> Stmt:
-    step = Store((), (*reduction.sources, *reduction.step), stage)
-    return loops_over(reduction.ranges, ir.If(reduction.where, step))
+def reduction_step(reduction: ir.Reduction, stage: str = "") -> Store:
+    return Store((), (*reduction.sources, *reduction.step), stage)
+
+
+def _inner_loops(store: Store) -> Iterator[Stmt]:
+    """The reductions in a store's formulas, each under the tests on indices that choose it."""
+    contents, tests = contents_of(store), dict[Node, Expr]()
+    for node in reversed(contents.nodes) if contents.reductions else ():
+        own = tests.get(node, ir.TRUE)
+        for n, child in enumerate(node.children):
+            test = own
+            if n and isinstance(node, ir.Select) and not node.condition.reads:
+                test = ir.all_of(own, node.condition if n == 1 else ir.Unary("not", node.condition))
+            tests[child] = test if tests.get(child, test) is test else ir.TRUE
+    for each in contents.reductions:
+        step = ir.If(each.where, reduction_step(each, store.stage))
+        yield ir.If(tests.get(each, ir.TRUE), loops_over(each.ranges, step))
 
 
 @dataclass(frozen=True)
 class Contents:
     """What one run of a store evaluates, leaving out the insides of reductions."""
 
+    values: tuple[Expr, ...]
     nodes: list[Node]
     reductions: list[ir.Reduction]
     accesses: list[ir.Load]
@@ -193,7 +221,7 @@ class Contents:
 
 
 @lru_cache(maxsize=256)
-def _contents(store: Store) -> Contents:
+def contents_of(store: Store) -> Contents:
     nodes = list(ir.walk(store, enter=lambda n: not isinstance(n, ir.Reduction | ir.Failure)))
     reductions = dict.fromkeys(n.reduction for n in nodes if isinstance(n, ir.Reduced))
     accesses = [node for node in nodes if isinstance(node, ir.Load)]
@@ -201,7 +229,7 @@ def _contents(store: Store) -> Contents:
     arithmetic = [n for n in on_values if isinstance(n, ir.Binary | ir.Compare | ir.Unary)]
     flops = Counter(n.a.dtype for n in arithmetic if dtypes.is_float(n.a.dtype))
     integer_ops = sum(dtypes.is_integer(n.a.dtype) and _is_data(n) for n in arithmetic)
-    return Contents(nodes, list(reductions), accesses, flops, integer_ops)
+    return Contents(store.values, nodes, list(reductions), accesses, flops, integer_ops)
 
 
 def _is_data(node: Expr) -> bool:
@@ -209,7 +237,7 @@ def _is_data(node: Expr) -> bool:
 
 
 def stores(visits: Iterable[Visit]) -> list[tuple[Visit[Store], Contents]]:
-    return [(visit, _contents(visit.stmt)) for visit in visits if isinstance(visit.stmt, Store)]
+    return [(visit, contents_of(visit.stmt)) for visit in visits if isinstance(visit.stmt, Store)]
 
 
 @dataclass

@@ -1,26 +1,28 @@
 """`tedsl.explain`: what a schedule costs, read from its loops without running them."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import schedules
 from tedsl import ir
+from tedsl.analysis import TYPICAL_SIZE
 from tedsl.driver import lower
 from tedsl.errors import ArgumentError, DTypeError
-from tedsl.lang import Operation
+from tedsl.lang import Operation, Tensor
 from tedsl.runtime import get_num_threads
 from tedsl.target import Target, parse_target
-from tedsl.tools.counts import elements, execution_counts, loops_over, stores, updates_itself
-from tedsl.tools.findings import Finding, findings, level_of
+from tedsl.tools.findings import Finding, findings
+from tedsl.tools.formulas import bytes_of, flops_of
 from tedsl.tools.options import whole
-from tedsl.tools.reports import Report, Table, amount, counted
-from tedsl.tools.stages import LoweredSchedule
+from tedsl.tools.reports import Report, Table, amount, counted, quantity
+from tedsl.tools.stages import LoweredSchedule, level_of
 from tedsl.tracing.jit import Jit
-from tedsl.tracing.signatures import arrays_among
+from tedsl.tracing.signatures import arrays_among, as_array
 
-_ASSUMED_SIZE = 1024
+if TYPE_CHECKING:
+    import sympy
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,22 @@ class Placement:
     recomputed: float | None
     scratch_bytes: float
     fits: str
+    share: float = 0
+    """Of the estimated time."""
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Report):
-    """A line for each of the `stages`, and `findings`, those that touch most work first."""
+    """A line for each of the `stages`, and `findings`, those that touch most time first.
+
+    `flops` are those of the formulas and `bytes` those of the arguments, as sympy expressions.
+    """
 
     stages: Sequence[Placement]
     findings: Sequence[Finding]
     conditions: str
+    flops: "sympy.Expr"
+    bytes: "sympy.Expr"
 
     def table(self) -> Table:
         rows = [
@@ -50,13 +59,16 @@ class Explanation(Report):
                 "" if stage.recomputed is None else f"{stage.recomputed:,.2f}x",
                 amount(stage.scratch_bytes) if stage.scratch_bytes else "",
                 stage.fits,
+                f"{stage.share:.0%}" if stage.share else "",
             ]
             for stage in self.stages
         ]
-        notes = [self.conditions, ""]
+        flops = quantity(int(self.flops)) if self.flops.is_Integer else self.flops
+        size = amount(int(self.bytes)) if self.bytes.is_Integer else f"{self.bytes} bytes"
+        notes = [f"{flops} FLOPs, on arguments of {size}", self.conditions, ""]
         for n, finding in enumerate(self.findings, 1):
             notes += [f"{n}. {finding.stage}: {finding.cost}", f"   try: {finding.suggestion}"]
-        headers = ["stage", "computed", "work", "scratch", "fits in"]
+        headers = ["stage", "computed", "work", "scratch", "fits in", "time"]
         return Table(headers, rows, notes if self.findings else [*notes, "No findings."], 2)
 
 
@@ -70,7 +82,7 @@ def explain(
     """What a schedule costs, and for each finding a step to try. Nothing is compiled or run.
 
     `s` and `args` are a schedule and its kernel's arguments, or a jit function and the list of a
-    call's. `sizes` gives symbolic sizes their values, by variable or by name; the default is 1024.
+    call's. `sizes` gives symbolic sizes their values, by variable or by name; the default is 256.
 
     >>> import tedsl
     >>> from tedsl import te
@@ -88,14 +100,24 @@ def explain(
     if isinstance(s, Jit):
         traced = s.trace(*args)
         pairs = zip(traced.inputs, arrays_among(args), strict=True)
-        shapes = [zip(tensor.shape, array.shape, strict=True) for tensor, array in pairs]
+        shapes = [zip(tensor.shape, as_array(array).shape, strict=True) for tensor, array in pairs]
         sizes = {**dict(chain(*shapes) if s.dynamic else ()), **(sizes or {})}
         s, args = s.schedule_for(traced, cpu), traced.arguments
     program = lower(s, args)
     threads = get_num_threads() if threads is None else whole(threads, "threads", 1)
     values = _sizes(program, sizes or {})
-    lowered = LoweredSchedule(s, execution_counts(program.body, values), values, cpu, threads)
-    lowered.recomputed = _recomputation(lowered)
+    lowered = LoweredSchedule(s, program, values, cpu, threads)
+
+    def default() -> LoweredSchedule:
+        best = schedules.auto(s.outputs, cpu)
+        stored = {
+            op for op, x in best._state.stages.items() if not x.inlined and not x.compute_at.op
+        }
+        kept = [
+            x for x in args if not isinstance(x, Tensor) or not x.op.definition or x.op in stored
+        ]
+        return LoweredSchedule(best, lower(best, kept), values, cpu, threads)
+
     stages = [
         Placement(
             lowered.names[op],
@@ -103,6 +125,7 @@ def explain(
             lowered.recomputed.get(op),
             scratch := lowered.scratch.get(op, 0),
             level_of(scratch, cpu) if scratch else "",
+            lowered.stage_cycles.get(op, 0) / lowered.cycles,
         )
         for op in s._state.stages
     ]
@@ -113,12 +136,15 @@ def explain(
         caches,
         ", ".join(f"{var.name} = {value}" for var, value in values.items()),
     ]
-    return Explanation(stages, findings(lowered), "; ".join(filter(None, conditions)))
+    totals = flops_of(s._originals), bytes_of(program.buffers)
+    return Explanation(
+        stages, findings(lowered, default), "; ".join(filter(None, conditions)), *totals
+    )
 
 
 def _sizes(program: ir.Program, given: Mapping[Any, int]) -> dict[ir.Var, int]:
     known = [var for var in program.scalars if var.kind == "size"]
-    values = dict.fromkeys(known, _ASSUMED_SIZE)
+    values = dict.fromkeys(known, TYPICAL_SIZE)
     for key, value in given.items():
         found = [var for var in known if var is getattr(key, "raw", None) or var.name == str(key)]
         if not found:
@@ -133,36 +159,8 @@ def _place(lowered: LoweredSchedule, op: Operation) -> str:
     site = state.site(state.stages[op])
     if state.stages[op].inlined:
         return "inline"
-    return f"in {lowered.names[site.op]}'s loop {site.loop.name}" if site.op else "at the root"
-
-
-def _recomputation(lowered: LoweredSchedule) -> dict[Operation, float]:
-    """How many elements of each stage are computed, over how many it has.
-
-    A stored one's are counted in the loops. An inlined one's are its readers' reads of it.
-    """
-    computed: dict[Operation, float] = defaultdict(float)
-    for visit, _ in stores(lowered.visits):
-        store: Any = visit.stmt
-        if store.targets and not updates_itself(store):
-            op = lowered.stage_of(visit)
-            if store.targets[0].buffer.name == op.buffers[0].name:
-                computed[op] += visit.runs
-    factors, reads = {}, defaultdict[ir.Buffer, float](float)
-    for op, stage in reversed(lowered.schedule._state.stages.items()):
-        definition, factor = stage.definition, 1.0
-        nests = [
-            (definition.axes, definition.values),
-            *((f.axes, (f.value,)) for f in definition.fills),
-        ]
-        once = ir.block(loops_over(axes, ir.Store((), values)) for axes, values in nests)
-        size = elements(op.buffers[0].shape, lowered.sizes)
-        if definition.kind != "scatter" and not stage.scan and 0 < size < float("inf"):
-            count = max(reads[b] for b in op.buffers) if stage.inlined else computed[op]
-            factor = factors[op] = count / size
-        for visit, contents in stores(execution_counts(once, lowered.sizes)):
-            lowered.plain_work[op] += visit.runs * contents.operations
-            lowered.plain_flops[op] += visit.runs * contents.flops.total()
-            for load in contents.accesses:
-                reads[load.buffer] += factor * visit.runs
-    return factors
+    return (
+        f"in {lowered.names[site.op]}'s loop {site.loop.name}"
+        if site.op and site.loop
+        else "at the root"
+    )

@@ -141,7 +141,7 @@ class Probe:
     def __call__(self, *args: Any) -> Any:
         if self.counting:
             sizes = sizes_of(self._program, (self.counters, *args))
-            if (key := tuple(sizes.values())) not in self._counts:
+            if (key := tuple(map(str, sizes.values()))) not in self._counts:
                 held = _by_counter(execution_counts(self._program.body, sizes))
                 self._counts[key] = [_count(self.parts[n], held[n]) for n in held]
             for part, calls, cost in self._counts[key]:
@@ -202,6 +202,6 @@ def probed(fn: Kernel | Executable) -> tuple[Callable[..., Any], list[Probe]]:
         twin.run = region(run)
     else:
         assert isinstance(run, VirtualMachine)
-        regions = map(region, run.compiled)  # type: ignore[arg-type]
+        regions = map(region, run.compiled)
         twin.run = VirtualMachine(run.mod, compile=lambda _: next(regions))
     return twin, probes

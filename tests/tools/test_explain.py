@@ -84,7 +84,7 @@ def test_stages_of_one_name_are_told_apart_when_the_first_runs_last():
 def test_symbolic_sizes_take_the_given_values():
     x, _, y, s = blur(n := te.var("n"))
     assert tedsl.explain(s, [x, y], sizes={n: 10}).stages[0].scratch_bytes == 12 * 10 * 4
-    assert "n = 1024" in str(tedsl.explain(s, [x, y]))
+    assert "n = 256" in str(tedsl.explain(s, [x, y]))
     with pytest.raises(tedsl.ArgumentError, match="'m', but the symbolic sizes are: n"):
         tedsl.explain(s, [x, y], sizes={"m": 1})
 
@@ -193,9 +193,9 @@ def test_a_check_is_reported_until_the_index_is_clamped(clamped):
     )
 
 
-def test_padding_inside_a_reduction_is_a_branch():
-    x, k = te.placeholder((500,), name="x"), te.reduce_axis((0, 9), name="k")
-    y = te.compute((500,), lambda i: te.sum(te.if_then_else(i >= k, x[i - k], 0), axis=k), "y")
+def test_a_test_on_indices_inside_a_reduction_is_a_branch():
+    x, k = te.placeholder((30,), name="x"), te.reduce_axis((0, 9), name="k")
+    y = te.compute((30,), lambda i: te.sum(te.if_then_else(i * k % 7 < 6, x[k], 0), axis=k), "y")
     assert "is tested in every iteration of k" in found(te.create_schedule(y), [x, y], "branch")[0]
 
 
