@@ -85,7 +85,8 @@ class NumPySyntax(NumPyOperand):
         raise DTypeError(
             "a tensor has no values until its kernel runs, so it cannot become a NumPy array, be "
             "assigned into one or index one; make that array a tensor, with like=x as in "
-            "np.zeros(shape, like=x) or np.array(items, like=x), or with te.constant"
+            "np.zeros(shape, like=x) or np.array(items, like=x), or with te.constant. To convert "
+            "a tensor, use .astype"
         )
 
     if not TYPE_CHECKING:

@@ -80,6 +80,9 @@ class Operand(NumPyOperand):
     def __pos__(self) -> Any:
         return self
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def astype(self, dtype: Any) -> Any:
         """Convert to another dtype, as NumPy does."""
         return lifted(ops.cast_to(dtype))(self)
@@ -135,6 +138,14 @@ class Value(Operand, Scalar):
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        rounded = np.round(self, digits or 0)  # type: ignore[call-overload]
+        return rounded.astype(dtypes.INDEX) if digits is None else rounded
+
+    def item(self) -> Any:
+        """As Python's numbers are, it is weak."""
+        return syntax("array")(self).item()
 
     def __index__(self) -> int:
         if isinstance(number := self.value, float):

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias, overload
@@ -24,7 +24,7 @@ from tedsl.target import Target, parse_target
 from tedsl.tracing.signatures import as_array, describe
 from tedsl.tracing.steps.building import by_default
 from tedsl.tracing.syntax.scope import tracing
-from tedsl.tracing.trace import Function, Trace, trace
+from tedsl.tracing.trace import Function, Trace, attempted, trace
 from topi.signature import is_operator
 
 MOST_KERNELS = 256  # Of one function. Past that, the oldest is forgotten.
@@ -56,12 +56,12 @@ class Jit:
         update_wrapper(self, function, updated=())
         self.function, self.schedule, self.dynamic, self.log = function, schedule, dynamic, log
         self.target = target
-        self._cache: dict[tuple[Hashable, ...], _Compiled] = {}
+        self._cache: dict[tuple[object, ...], _Compiled] = {}
         self._compiling = threading.RLock()
 
     def __call__(self, /, *args: object, out: object = None, **kwargs: object) -> Any:
         # This is every call's overhead, so plain arrays are described in line.
-        key: list[Hashable] = []
+        key: list[object] = []
         arrays: list[object] = []
         dynamic = self.dynamic
         for value in args:
@@ -93,7 +93,9 @@ class Jit:
         if out is not None:
             raise ArgumentError("out= is for a call on arrays, but this one has a tensor")
         with tracing(self.inplace):
-            return self.function(*args, **kwargs)
+            if self.inplace:  # A second attempt would repeat the writes of the first.
+                return self.function(*args, **kwargs)
+            return attempted(self.function, lambda function: function(*args, **kwargs))
 
     def trace(self, /, *args: object, **kwargs: object) -> Trace:
         """The computation that these arguments define."""
@@ -121,9 +123,9 @@ class Jit:
 
     def _signature(
         self, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> tuple[tuple[Hashable, ...], list[object]]:
+    ) -> tuple[tuple[object, ...], list[object]]:
         """All that compiling depends on in the arguments, and the arrays among them."""
-        key: list[Hashable] = []
+        key: list[object] = []
         arrays: list[object] = []
         for value in args:
             describe(value, self.dynamic, key, arrays)
@@ -133,7 +135,7 @@ class Jit:
         return tuple(key), arrays
 
     def _compiled(
-        self, key: tuple[Hashable, ...], args: Sequence[object], kwargs: Mapping[str, object]
+        self, key: tuple[object, ...], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> _Compiled:
         with self._compiling:
             if key not in self._cache:
@@ -211,7 +213,7 @@ class InPlaceJit(Jit):
 
     def _signature(
         self, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> tuple[tuple[Hashable, ...], list[object]]:
+    ) -> tuple[tuple[object, ...], list[object]]:
         # Whether a reshape is a view depends on the layout; and one array may come twice.
         key, arrays = super()._signature(args, kwargs)
         identities = list(map(id, arrays))

@@ -24,7 +24,7 @@ def as_array(value: object) -> np.ndarray | None:
         raise DTypeError(f"cannot use this {type(value).__name__} as an array: {error}") from None
 
 
-def describe(value: object, dynamic: bool, key: list[Hashable], arrays: list[object]) -> None:
+def describe(value: object, dynamic: bool, key: list[object], arrays: list[object]) -> None:
     """Append to `key` all that compiling depends on in an argument, and to `arrays` its arrays.
 
     Equal keys must mean equal kernels, so 1, 1.0 and True differ, as do 0.0 and -0.0.
@@ -32,7 +32,7 @@ def describe(value: object, dynamic: bool, key: list[Hashable], arrays: list[obj
     kind = type(value)
     if kind in _PLAIN:
         key += kind, value
-    elif kind is float:
+    elif type(value) is float:
         key += kind, value.hex()
     elif isinstance(value, list | tuple):
         key += kind, len(value)
@@ -52,8 +52,8 @@ def describe(value: object, dynamic: bool, key: list[Hashable], arrays: list[obj
         key.append(kind)  # No kernel is compiled for a call on tensors.
     elif isinstance(value, Value):
         key += Value, value.raw, value.weak
-    elif kind in (set, slice):
-        key += kind, repr(value), frozenset(value) if kind is set else None
+    elif isinstance(value, set | slice):
+        key += kind, repr(value), frozenset(value) if isinstance(value, set) else None
     elif kind.__eq__ is object.__eq__ or isinstance(value, np.dtype):
         key += kind, _hashable(value)
     else:  # Two dataclasses, say, are equal if one holds 1 and the other 1.0.

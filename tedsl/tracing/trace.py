@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from tedsl.tracing.syntax.scope import tracing
 from tedsl.tracing.syntax.views import owned, snapshot
 
 Function = Callable[..., object]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -84,12 +86,14 @@ def trace(
     dynamic: bool = False,
     inplace: bool = False,
 ) -> Trace:
-    """Call `function` with a placeholder for each array. With `dynamic`, each size is symbolic.
+    """Call `function` with a placeholder for each array. With `dynamic`, each size is symbolic."""
+    return attempted(function, lambda each: _Tracer(each, dynamic, inplace).run(args, kwargs or {}))
 
-    A function that needs the arrays that it makes to be tensors is called again, and given that.
-    """
+
+def attempted(function: Function, run: Callable[[Function], T]) -> T:
+    """`run(function)`; and again if the function needs the arrays that it makes to be tensors."""
     try:
-        return _Tracer(function, dynamic, inplace).run(args, kwargs or {})
+        return run(function)
     except (TypeError, ValueError) as error:
         # NumPy puts an error of its own around one from an element that it cannot convert.
         refusal = error.__cause__ if isinstance(error.__cause__, DTypeError) else error
@@ -98,7 +102,7 @@ def trace(
             raise
         if second is None:
             raise refusal.with_traceback(error.__traceback__) from None
-    return _Tracer(second, dynamic, inplace).run(args, kwargs or {})
+    return run(second)
 
 
 class _Tracer:

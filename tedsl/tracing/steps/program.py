@@ -6,7 +6,7 @@ from tedsl import ir
 from tedsl.arith import simplify
 from tedsl.constants import constants_in
 from tedsl.driver import Callee, compile_callee, compile_program
-from tedsl.graph.backend.compiling import Options, compile_groups
+from tedsl.graph.backend.compiling import Arguments, Options, compile_groups
 from tedsl.graph.backend.groups import Group
 from tedsl.graph.backend.memory import Lifetime, padded_bytes, plan_arena
 from tedsl.graph.backend.progress import Progress
@@ -46,7 +46,9 @@ class _Assembler:
             inputs = [buffer.tensor for buffer in template.inputs]
             outputs = [buffer.tensor for buffer in template.outputs]
             groups[template] = Group(self.name, tuple(template.scalars), inputs, outputs)
-        arguments = {group: [*group.inputs, *map(Value, group.sizes)] for group in groups.values()}
+        arguments: dict[Group, Arguments] = {
+            group: [*group.inputs, *map(Value, group.sizes)] for group in groups.values()
+        }
         compiled = compile_groups(arguments, Options(self.target), Progress())
         for template, group in groups.items():
             callee = Callee(*compiled[group]["callee"])

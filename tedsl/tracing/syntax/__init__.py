@@ -7,6 +7,7 @@ another, write it there, from topi's operators: `ops` in operands.py serves grap
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tedsl.errors import DTypeError
 from tedsl.tracing.syntax import (
     arranging,
     creation,
+    lookups,
     methods,
     pointwise,
     products,
@@ -23,16 +25,21 @@ from tedsl.tracing.syntax import (
     ufuncs,
 )
 from tedsl.tracing.syntax.methods import augmented, length
-from tedsl.tracing.syntax.operands import Array, array, each
+from tedsl.tracing.syntax.operands import Array, array, each, ops
 from tedsl.tracing.syntax.shapes import unstack
 from tedsl.tracing.syntax.subscripts import getitem, setitem
 
-_MODULES = (arranging, creation, pointwise, products, reductions, shapes, statistics)
+_MODULES = (arranging, creation, lookups, pointwise, products, reductions, shapes, statistics)
 _HOMES = {
     "matrix_power": "numpy.linalg",
     "multi_dot": "numpy.linalg",
     "norm": "numpy.linalg",
     "sliding_window_view": "numpy.lib.stride_tricks",
+    "vector_norm": "numpy.linalg",
+}
+_ADVICE = {
+    "numpy.fft": "tensors hold no complex numbers, but topi.dft takes them as pairs of floats",
+    "numpy.linalg": "call it outside jit and pass its result in, or write it with te.recurrence",
 }
 # Options that change nothing here. NumPy passes some of them on even where its caller did not.
 _HARMLESS = {"device": (None, "cpu"), "order": (None, "C", "K"), "subok": (False, True)}
@@ -43,6 +50,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     if not name.startswith("_") and inspect.isfunction(function)
     if function.__module__ == module.__name__
 }
+FUNCTIONS |= {"numpy.linalg.matmul": ops.matmul, "numpy.linalg.outer": products.outer}
 
 
 def _called(
@@ -52,7 +60,7 @@ def _called(
     named: Mapping[str, object],
 ) -> object:
     """Call one of ours as NumPy's `name` was called, `out=` included."""
-    options = {key: value for key, value in named.items() if value is not np._NoValue}  # type: ignore[attr-defined]
+    options = {key: value for key, value in named.items() if value is not np._NoValue}
     out = options.pop("out", None)
     signature = inspect.signature(function)
     for key, harmless in _HARMLESS.items():
@@ -75,10 +83,10 @@ def array_function(
     """What a function of NumPy's gives when one of its arguments, or `like=`, is ours."""
     name = f"{function.__module__}.{function.__name__}"
     if name not in FUNCTIONS:
-        raise DTypeError(
-            f"{name} cannot be traced; write it from other functions, from topi's operators, or as "
-            "a formula with te.compute"
+        usual = (
+            "write it from other functions, from topi's operators, or as a formula with te.compute"
         )
+        raise DTypeError(f"{name} cannot be traced; {_ADVICE.get(function.__module__, usual)}")
     if "like" in inspect.signature(FUNCTIONS[name]).parameters:
         named = {**named, "like": like}
     return _called(name, FUNCTIONS[name], args, named)
@@ -92,11 +100,10 @@ def array_ufunc(
     if method not in ufuncs.METHODS:
         raise DTypeError(f"{name} cannot be traced; write it as a formula with te.compute")
     options = dict(named)
-    (out, *more), mask = options.pop("out", [None]), True  # type: ignore[misc]
+    out, *more = cast(tuple[Array | None, ...], options.pop("out", (None,)))
     if more:
         raise DTypeError(f"{name} cannot be traced with out=; use the results that it returns")
-    if method == "__call__":
-        mask = options.pop("where", True)
+    mask = options.pop("where", True) if method == "__call__" else True
     result = _called(name, partial(ufuncs.METHODS[method], ufunc), inputs, options)
     if out is None:
         return result

@@ -23,7 +23,7 @@ from tedsl.tracing.syntax.operands import (
     library,
     ops,
 )
-from tedsl.tracing.syntax.shapes import atleast_1d, atleast_2d, diagonal, ravel
+from tedsl.tracing.syntax.shapes import atleast_1d, atleast_2d, atleast_3d, diagonal, ravel
 from topi.shapes import is_exactly, normalize_axis, replaced
 from topi.signature import Axes
 
@@ -52,7 +52,7 @@ def hstack(tup: Arrays) -> Array:
 
 
 def dstack(tup: Arrays) -> Array:
-    return concatenate([x if x.ndim > 2 else atleast_2d(x)[..., None] for x in arrays(*tup)], 2)
+    return concatenate([atleast_3d(x) for x in arrays(*tup)], 2)
 
 
 def column_stack(tup: Arrays) -> Array:
@@ -112,6 +112,8 @@ def pad(
             phase = library(x).arange(-before, size + after) % (2 * size)
             x = ops.take(x, each.minimum(phase, 2 * size - 1 - phase), axis, "fast")
         return x
+    if mode not in ("constant", "edge", "empty", "reflect", "wrap"):
+        raise ArgumentError(f"pad cannot be traced in the mode {mode!r}; use np.concatenate")
     if mode not in ("constant", "empty"):
         return padded(x, widths, pad_mode=mode)
     if is_traced(constant_values) or not np.ndim(constant_values):  # type: ignore[arg-type]

@@ -17,6 +17,7 @@ from tedsl.tracing.syntax.operands import (
     ops,
 )
 from tedsl.tracing.syntax.views import assign, is_contiguous, owned, perhaps_view
+from topi.signature import Number
 
 
 def full(
@@ -45,7 +46,7 @@ def full_like(
     x = operands.array(a)
     if shape is not None:
         return full(shape, fill_value, dtype or x.dtype, like=x)
-    if np.isscalar(fill_value) and not operands.is_graph_value(x):
+    if isinstance(fill_value, Number) and not operands.is_graph_value(x):
         return owned(full(x.shape, fill_value, dtype or x.dtype), is_contiguous(x))
     value = cast(operands.array(fill_value, x), dtype or x.dtype)
     return owned(ops.broadcast_to_like(value, x), is_contiguous(x))
@@ -138,7 +139,7 @@ def meshgrid(*xi: ArrayLike, indexing: str = "xy", sparse: bool = False) -> tupl
         ops.reshape(x, [-1 if n == axis else 1 for n in range(len(xi))])
         for x, axis in zip(operands.arrays(*xi), axes, strict=True)
     ]
-    return tuple(lines if sparse else map(ops.copy, np.broadcast_arrays(*lines)))  # type: ignore[arg-type]
+    return tuple(lines if sparse else map(ops.copy, np.broadcast_arrays(*lines)))
 
 
 def copyto(dst: Array, src: ArrayLike, *, where: ArrayLike = True) -> None:
@@ -147,7 +148,7 @@ def copyto(dst: Array, src: ArrayLike, *, where: ArrayLike = True) -> None:
 
 def fill_diagonal(a: Array, val: ArrayLike) -> None:
     if a.ndim == 2 and not np.ndim(val):  # type: ignore[arg-type]
-        copyto(a, cast(operands.array(val), a.dtype), where=eye(*a.shape, dtype=bool))
+        copyto(a, cast(operands.array(val), a.dtype), where=eye(a.shape[0], a.shape[1], dtype=bool))
     else:
         length = a.shape[0] if a.ndim > 2 else np.minimum(*a.shape)
         subscripts.setitem(a, (arange(length),) * a.ndim, val)

@@ -57,7 +57,7 @@ def parsed(x: Array, key: object) -> Index:
             basic += [WHOLE] * (x.ndim - used)
         elif advanced and entry is not None and not isinstance(entry, slice):
             # Beside an array, an integer is one of rank 0. A lone bool picks from a new axis.
-            pick = array(entry, x)
+            pick = array(entry, x)  # type: ignore[arg-type]
             lone = pick.dtype == dtypes.BOOL and not pick.ndim
             picks[len(basic)] = ops.reshape(pick, (1,)) if lone else pick
             basic += [None] if lone else [WHOLE] * _axes_used(pick)
@@ -204,7 +204,7 @@ def nonzero(mask: Array) -> tuple[Array, ...]:
 
 def positions(x: Array, picks: dict[int, Array]) -> dict[int, Array]:
     """The picks as an array of integers for each axis that they cover."""
-    result = {}
+    result: dict[int, Array] = {}
     for axis, pick in picks.items():
         if pick.dtype == dtypes.BOOL:
             check_mask(x, axis, pick)

@@ -14,8 +14,8 @@ from tedsl.tracing.syntax.scope import scope
 # The methods that are NumPy's function of the same name.
 AS_FUNCTIONS = frozenset(
     """
-    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
-    repeat round searchsorted squeeze std sum swapaxes take trace var
+    all any argmax argmin argpartition argsort clip cumprod cumsum diagonal dot max mean min nonzero
+    prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
     """.split()  # noqa: SIM905
 )
 
@@ -39,6 +39,13 @@ def length(x: Array) -> int:
     return static(x.shape[0], "len()")
 
 
+def _flat(x: Array) -> Array:
+    """Unlike `ravel`, it writes through to an array of any layout."""
+    return views.view(
+        x, lambda whole: ops.reshape(whole, (-1,)), lambda old, new: ops.reshape_like(new, old)
+    )
+
+
 def _item(x: Array) -> Value:
     """As Python's numbers are, it is weak."""
     element = ops.reshape(x, ())[()]
@@ -47,6 +54,13 @@ def _item(x: Array) -> Value:
     if dtypes.is_float(x.dtype):
         return Value(element.to("float64"), "literal")
     return Value(element.to(dtypes.INDEX), "index")
+
+
+def _view(x: Array, dtype: object = None) -> Array:
+    if dtype is None:
+        return x[...]
+    write = lambda old, new: ops.reinterpret(new, old.dtype)  # noqa: E731
+    return views.view(x, lambda whole: ops.reinterpret(whole, dtype), write, views.is_contiguous(x))
 
 
 METHODS: dict[str, Callable[..., object]] = {
@@ -59,9 +73,11 @@ METHODS: dict[str, Callable[..., object]] = {
     "reshape": _reshape,
     "sort": lambda x, axis=-1, kind=None: views.assign(x, statistics.sort(x, axis)),
     "transpose": _transpose,
+    "view": _view,
 }
 ATTRIBUTES: dict[str, Callable[[Array], object]] = {
     "T": shapes.transpose,
+    "flat": _flat,
     "imag": creation.zeros_like,
     "itemsize": lambda x: np.dtype(x.dtype).itemsize,
     "mT": shapes.matrix_transpose,

@@ -86,7 +86,8 @@ class _Elementwise:
                 is_graph_value(x) or (isinstance(x, Tensor) and x.ndim) for x in given
             )
             if on_scalars:
-                return (_ON_SCALARS.get(name) or getattr(functions, name))(*given)
+                function: Callable[..., Array] = _ON_SCALARS.get(name) or getattr(functions, name)  # type: ignore[assignment]
+                return function(*given)
             return getattr(ops, name)(*given)
 
         return apply
@@ -108,7 +109,7 @@ def arrays(*values: ArrayLike) -> list[Array]:
 def array(value: ArrayLike, beside: object = None) -> Array:
     """`np.asarray`: a tensor, or a graph value if it holds one or is to be used `beside` one."""
     if isinstance(value, NumPySyntax):
-        return value  # type: ignore[return-value]
+        return value
     home = library(value, beside)
     if isinstance(value, Value):
         return home.full(value, (), value.raw.dtype)

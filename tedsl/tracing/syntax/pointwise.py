@@ -20,6 +20,7 @@ from tedsl.tracing.syntax.operands import (
     float_dtype,
     operands,
     ops,
+    static,
 )
 from tedsl.tracing.syntax.shapes import unstack
 from topi.signature import Number
@@ -43,7 +44,7 @@ def select(
     *choices, result = (dtype.type(x) if isinstance(x, Number) else x for x in given)
     for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
         result = each.where(condition, choice, result)
-    return result  # type: ignore[return-value]
+    return result
 
 
 def clip(
@@ -96,6 +97,22 @@ def nan_to_num(
     return each.where(each.isnan(x), nan, finite)
 
 
+def isposinf(x: Array) -> Array:
+    return each.equal(x, math.inf)
+
+
+def isneginf(x: Array) -> Array:
+    return each.equal(x, -math.inf)
+
+
+def array_equal(a1: ArrayLike, a2: ArrayLike) -> Array:
+    x, y = arrays(a1, a2)
+    sizes = [static(size, "array_equal") for size in (*x.shape, *y.shape)]
+    if sizes[: x.ndim] != sizes[x.ndim :]:
+        return array(False, x)
+    return ops.all(each.equal(x, y))
+
+
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Array:
@@ -103,7 +120,7 @@ def isclose(
     y = y * 1.0
     finite = np.isfinite(y) if isinstance(y, Number) else each.isfinite(y)
     close = ((abs(x - y) <= atol + rtol * abs(y)) & finite) | each.equal(x, y)
-    return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close  # type: ignore[call-overload]
+    return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
 
 def allclose(
@@ -115,5 +132,11 @@ def allclose(
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     (at,) = operands(x, p)[:1]
     terms = unstack(arrays(p, x)[0]) if not isinstance(p, np.ndarray | list | tuple) else p
-    terms = np.asarray(p) if all(isinstance(term, Number) for term in terms) else terms  # type: ignore[assignment]
-    return reduce(lambda total, term: total * at + term, terms, np.zeros_like(at))  # type: ignore[arg-type, return-value]
+    terms = np.asarray(p) if all(isinstance(term, Number) for term in terms) else terms
+    return reduce(lambda total, term: total * at + term, terms, np.zeros_like(at))  # type: ignore[return-value]
+
+
+def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    count = static(x.shape[0], "vander") if N is None else N
+    powers = np.arange(count)[:: 1 if increasing else -1]
+    return each.power(cast(x, np.result_type(x.dtype, int))[:, None], powers)

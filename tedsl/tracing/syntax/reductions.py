@@ -105,6 +105,14 @@ def cumprod(a: Array, axis: int | None = None, dtype: object = None) -> Array:
     return ops.cumprod(array(a), axis, dtype)
 
 
+def cumulative_sum(x: Array, /, *, axis: int | None = None, dtype: object = None) -> Array:
+    return cumsum(x, axis, dtype)
+
+
+def nancumsum(a: Array, axis: int | None = None, dtype: object = None) -> Array:
+    return cumsum(each.where(each.isnan(a), 0, a), axis, dtype)
+
+
 def ptp(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
@@ -115,6 +123,10 @@ def count_nonzero(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Arr
 
 def nansum(a: Array, axis: Axes = None, dtype: object = None, *, keepdims: bool = False) -> Array:
     return sum(a, axis, dtype, keepdims=keepdims, where=~each.isnan(a))
+
+
+def nanprod(a: Array, axis: Axes = None, dtype: object = None, *, keepdims: bool = False) -> Array:
+    return prod(a, axis, dtype, keepdims=keepdims, where=~each.isnan(a))
 
 
 def nanmean(a: Array, axis: Axes = None, dtype: object = None, *, keepdims: bool = False) -> Array:
@@ -173,8 +185,8 @@ def norm(
         return each.sqrt(each.where(each.equal(squares, 0), 0, squares))  # So the gradient is 0.
     size = each.abs(x)
     if len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
-        lines = ops.sum(size, axes[abs(ord) != 1], True)  # type: ignore[arg-type]
-        return (ops.max if ord > 0 else ops.min)(lines, axes, keepdims)  # type: ignore[operator]
+        lines = ops.sum(size, axes[abs(ord) != 1], True)
+        return (ops.max if ord > 0 else ops.min)(lines, axes, keepdims)
     if len(axes) != 1 or isinstance(ord, str):
         raise ArgumentError(f"the norm of order {ord!r} over {len(axes)} axes cannot be traced")
     if math.isinf(ord):
@@ -182,3 +194,14 @@ def norm(
     if ord == 0:
         return cast(count_nonzero(x, axes, keepdims=keepdims), x.dtype)
     return ops.sum(size**ord, axes, keepdims) ** (1 / ord)
+
+
+def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
+    axes = normalize_axes(None if axis is None else as_tuple(axis), x.ndim)
+    for along in axes:  # The norm of norms is that of the whole.
+        x = (
+            sum(x, along, keepdims=True)
+            if ord == 0 and along != axes[0]
+            else norm(x, ord, along, True)
+        )
+    return x if keepdims else ops.squeeze(x, axes)

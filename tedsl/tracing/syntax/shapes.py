@@ -127,6 +127,11 @@ def atleast_2d(a: ArrayLike) -> Array:
     return x if x.ndim > 1 else x[(None,) * (2 - x.ndim)]
 
 
+def atleast_3d(a: ArrayLike) -> Array:
+    x = atleast_2d(a)
+    return x if x.ndim > 2 else x[..., None]
+
+
 def flip(m: Array, axis: Axes = None) -> Array:
     return view(m, lambda whole: ops.flip(whole, axis), lambda _, new: ops.flip(new, axis))
 

@@ -1,6 +1,7 @@
 """NumPy's functions that sort, search, count and correlate."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -37,11 +38,38 @@ def argsort(
     return ops.argsort(a, axis)
 
 
-def unique(ar: Array) -> Array:
-    rising = ops.sort(ar, None)
-    later, earlier = rising[1:], rising[:-1]
-    new = each.not_equal(later, earlier) & ~each.isnan(earlier)
-    return concatenate([rising[:1], later[new]])
+def partition(a: Array, kth: object, axis: int | None = -1) -> Array:
+    """A sorted array is partitioned at every place."""
+    return ops.sort(a, axis)
+
+
+def argpartition(a: Array, kth: object, axis: int | None = -1) -> Array:
+    return ops.argsort(a, axis)
+
+
+def lexsort(keys: Sequence[ArrayLike], axis: int = -1) -> Array:
+    first, *others = arrays(*keys)
+    order = ops.argsort(first, axis)
+    for key in others:
+        order = ops.take_along_axis(
+            order, ops.argsort(ops.take_along_axis(key, order, axis), axis), axis
+        )
+    return order
+
+
+def unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+) -> Array | tuple[Array, ...]:
+    found = ops.unique(ar, axis)
+    values, first, inverse, counts = (found[n] for n in range(4))
+    inverse = ops.reshape_like(inverse, ar) if axis is None else inverse
+    wanted = ((first, return_index), (inverse, return_inverse), (counts, return_counts))
+    more = [result for result, is_wanted in wanted if is_wanted]
+    return (values, *more) if more else values
 
 
 def searchsorted(a: ArrayLike, v: ArrayLike, side: str = "left") -> Array:
@@ -100,9 +128,8 @@ def quantile(a: Array, q: ArrayLike, axis: Axes = None, *, keepdims: bool = Fals
         kept = [1 if n in axes else size for n, size in enumerate(a.shape)]
         return ops.reshape(value, kept, True) if keepdims else value
 
-    result = (
-        ops.stack([at(share) for share in np.asarray(q).tolist()]) if np.ndim(q) else at(float(q))
-    )  # type: ignore[arg-type]
+    shares = np.asarray(q, float).tolist()
+    result = ops.stack(list(map(at, shares))) if isinstance(shares, list) else at(shares)
     return cast(result, np.result_type(result.dtype, q if np.isscalar(q) else np.asarray(q)))
 
 

@@ -64,6 +64,7 @@ def _heaviside(x: Array, at_zero: Array) -> Array:
 
 
 _FORMULAS: dict[str, Function] = {
+    "bitwise_count": lambda x: cast(each.popcount(each.abs(x)), "uint8"),
     "cbrt": lambda x: each.copysign(each.abs(x) ** (1 / 3), x),
     "deg2rad": lambda x: x * (math.pi / 180),
     "degrees": lambda x: x * (180 / math.pi),
@@ -72,7 +73,9 @@ _FORMULAS: dict[str, Function] = {
     "fmax": lambda a, b: each.where((a >= b) | (b != b), a, b),
     "fmin": lambda a, b: each.where((a <= b) | (b != b), a, b),
     "heaviside": _heaviside,
+    "ldexp": lambda x, n: x * each.exp2(cast(n, x.dtype)),
     "logaddexp": _logaddexp,
+    "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
     "matmul": lambda a, b: ops.matmul(a, b),
     "matvec": lambda a, b: ops.einsum("...ij,...j->...i", a, b),
     "modf": lambda x: (x - each.trunc(x), each.trunc(x)),  # type: ignore[dict-item, return-value]
@@ -83,6 +86,10 @@ _FORMULAS: dict[str, Function] = {
     "square": lambda x: x * x,
     "vecdot": lambda a, b: ops.einsum("...i,...i->...", a, b),
     "vecmat": lambda a, b: ops.einsum("...i,...ij->...j", a, b),
+    # SciPy's.
+    "log_expit": lambda x: each.minimum(x, 0) - each.log1p(each.exp(-each.abs(x))),
+    "logit": lambda p: each.log(p / (1 - p)),
+    "xlogy": lambda x, y: each.where(each.equal(x, 0) & ~each.isnan(y), 0, x * each.log(y)),
 }
 _FUNCTIONS: dict[str, Function] = {
     **{name: getattr(each, name) for name in _SAME_NAMES},
@@ -186,4 +193,10 @@ def at(ufunc: np.ufunc, x: Array, key: object, value: ArrayLike) -> None:
     subscripts.setitem(x, key, value, combine)  # type: ignore[arg-type]
 
 
-METHODS = {"__call__": call, "outer": outer, "reduce": reduce, "accumulate": accumulate, "at": at}
+METHODS: dict[str, Callable[..., object]] = {
+    "__call__": call,
+    "outer": outer,
+    "reduce": reduce,
+    "accumulate": accumulate,
+    "at": at,
+}

@@ -133,8 +133,9 @@ def check_writable(target: Array) -> None:
 def rebind(target: Tensor, new: Tensor) -> None:
     """Let a writable tensor, and all that shares its memory, name new contents of its shape."""
     while isinstance(target, View):
-        assert target.write
-        target, new = target.base, target.write(snapshot(target.base), new)
+        base, write = target.base, target.write
+        assert write
+        target, new = base, write(snapshot(base), new)
     if snapshot(target) is target:  # What has read the old contents must go on seeing them.
         target.buffer.tensor = Tensor(target.buffer)
     target.buffer = new.buffer

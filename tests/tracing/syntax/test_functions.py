@@ -1,5 +1,7 @@
 """NumPy's syntax and functions give NumPy's shapes, dtypes and values."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -26,6 +28,19 @@ INDEXING = """
     t[:, 1, k], x[np.array([0, 2]), 1:], t[[1], None, [2]], x[[]], x[True], x[np.int64(1)]
     x[x > 0], t[:, x > 0], x[x[:, 0] > 0], x[np.array([True, False, True])], t[1, x[:, 0] > 0, 2]
     x.T, t.mT, x.size, len(x), [row.sum() for row in x], x.real, +x, x.flatten(), x.copy()
+"""
+LOOKUPS = """
+    np.delete(x, [0, -1], 1), np.delete(x, slice(2, 7)), np.insert(x, 1, v, 0), np.insert(v, -1, 3)
+    np.compress(v > 0, x, 1), np.extract(x > 0, x), np.choose(k % 2, [x, v]), np.isin(k, [2, 5])
+    np.resize(v, (3, 3)), np.diagflat(x[:2, :2], 1), np.block([[x, x], [v, v]]), np.atleast_3d(v)
+    np.apply_along_axis(np.cumsum, 1, t), np.apply_along_axis(np.sum, 0, x), np.vander(v, 3)
+    np.unravel_index(t.argmax(), t.shape), np.ravel_multi_index((k % 3, k), (3, 2), mode="wrap")
+    np.partition(v, 1)[1], v[np.argpartition(v, 3)[3]], np.lexsort((-v, k)), x.flat[5:7]
+    np.unique(u % 5, True, True, True), np.unique(np.stack([k, k]), axis=1), x.view("int32")
+    np.cumulative_sum(v), np.nancumsum(n, 1), np.nanprod(n, 1), np.isposinf(n), np.isneginf(-n)
+    np.array_equal(x, x * 1), np.array_equal(x, v), np.linalg.matmul(x, v), np.linalg.outer(v, v)
+    np.linalg.vector_norm(t, axis=(0, 2), ord=3), np.linalg.vector_norm(x, keepdims=True, ord=0)
+    np.bitwise_count(k), np.ldexp(v, k), np.logaddexp2(x, v)
 """
 SHAPES = """
     x.reshape(2, -1), x.reshape((4, 3), order="F"), np.reshape(t, -1), x.T.ravel(), x.ravel("F")
@@ -121,7 +136,7 @@ def expected(line):
         return as_traced(function_of(line)(*ARRAYS.values()))
 
 
-EVERY = lines(INDEXING, SHAPES, CREATION, UFUNCS, REDUCTIONS, PRODUCTS)
+EVERY = lines(INDEXING, LOOKUPS, SHAPES, CREATION, UFUNCS, REDUCTIONS, PRODUCTS)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
@@ -179,6 +194,22 @@ def test_numpys_functions_work_inside_a_formula():
     assert_same(tedsl.jit(mixed)(x), wanted)
 
 
+def test_lists_of_tensors_and_pythons_own_functions():
+    def function(v, k):
+        scale = max(v[0], 0.7) * math.sqrt(v[2]) + min(v) + round(v[1], 1) + max(len(v), 2)
+        sums = np.sum([v, v * scale], axis=0), np.mean([v[0], v.max()]), max("a", "b") == "b"
+        return (
+            sums,
+            np.r_[0, k, 1:3],
+            np.c_[v, k],
+            divmod(v, 0.3),
+            v[1].item() * v.astype("float32"),
+        )
+
+    arrays = ARRAYS["v"], ARRAYS["k"]
+    assert_same(interpreted(function, *arrays), function(*arrays))
+
+
 def test_a_negative_index_counts_from_the_end_only_outside_a_formula():
     assert tedsl.jit(lambda v: v[-1])(ARRAYS["v"]) == 0.5
     with pytest.raises(tedsl.BoundsError):
@@ -194,7 +225,14 @@ def test_a_row_that_a_formula_reads_adds_no_stage():
 @pytest.mark.parametrize(
     ("line", "error", "message"),
     [
-        ("np.linalg.inv(x)", tedsl.DTypeError, "numpy.linalg.inv cannot be traced; write it"),
+        (
+            "np.linalg.inv(x)",
+            tedsl.DTypeError,
+            "numpy.linalg.inv cannot be traced; call it outside",
+        ),
+        ("np.fft.fft(v)", tedsl.DTypeError, "numpy.fft.fft cannot be traced;.*topi.dft"),
+        ("np.unwrap(v)", tedsl.DTypeError, "numpy.unwrap cannot be traced; write it"),
+        ("np.float32(v)", tedsl.DTypeError, "use .astype"),
         ("np.gcd(k, k)", tedsl.DTypeError, "the ufunc gcd cannot be traced"),
         ("np.add.reduceat(v, [0])", tedsl.DTypeError, "numpy.add.reduceat cannot be traced"),
         ("np.sort(v, order='a')", tedsl.DTypeError, "numpy.sort cannot be traced with.*order"),
