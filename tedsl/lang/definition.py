@@ -102,23 +102,27 @@ def main_reduction(definition: Definition) -> Reduction | None:
     return None
 
 
-def recurrent_reduction(definition: Definition) -> tuple[Reduction, Expr] | None:
-    """The reduction of a recurrence that can have loops, and the indices at which it runs.
+def recurrent_reduction(definition: Definition) -> Reduction | None:
+    """The reduction of a recurrence that can have loops, as indices alone say where it runs.
 
     Of several, it is the one that depends on most axes, such as that off a diagonal.
     """
-    found = []
-    for reduction in (
-        outer_reductions(*definition.values) if definition.kind == "recurrence" else ()
-    ):
-        ways = [way for _, way in _ways_to(definition.values[0], partial(is_, reduction), ())]
-        runs = any_of(*(all_of(*way) for way in ways))
-        axes = {axis.var for axis in definition.axes}
-        known = not runs.reads and all(x in axes or x.kind == "size" for x in runs.variables)
-        safe = () in ways or not any(x.reads for x in (*reduction.ranges, *reduction.init))
-        if reduction.operands and known and safe:
-            found.append((reduction, runs))
-    return max(found, key=lambda pair: len(pair[0].variables), default=None)
+    axes = {axis.var for axis in definition.axes}
+
+    def can_have_loops(reduction: Reduction) -> bool:
+        tests = [test for way in ways_to(reduction, definition.values[0]) for test in way]
+        if any(x.reads or any(v.kind != "size" for v in x.variables - axes) for x in tests):
+            return False
+        starts = (*reduction.ranges, *reduction.init)
+        return bool(reduction.operands) and not (tests and any(x.reads for x in starts))
+
+    found = outer_reductions(*definition.values) if definition.kind == "recurrence" else []
+    return max(filter(can_have_loops, found), key=lambda x: len(x.variables), default=None)
+
+
+def ways_to(node: Node, root: Node) -> list[tuple[Expr, ...]]:
+    """The conditions under which a node that reads is evaluated, for each way to reach it."""
+    return [known for _, known in _reached(root, partial(is_, node), ())]
 
 
 @dataclass(frozen=True)
@@ -138,12 +142,12 @@ def accesses(
     root: Node, wanted: Callable[[Load], bool], conditions: tuple[Expr, ...] = ()
 ) -> Iterator[Access]:
     """Each `wanted` load under `root`, once for each way to reach it."""
-    for load, known in _ways_to(root, lambda x: isinstance(x, Load) and wanted(x), conditions):
+    for load, known in _reached(root, lambda x: isinstance(x, Load) and wanted(x), conditions):
         assert isinstance(load, Load)
         yield Access(load, known)
 
 
-def _ways_to(
+def _reached(
     root: Node, wanted: Callable[[Node], bool], conditions: tuple[Expr, ...]
 ) -> Iterator[tuple[Node, tuple[Expr, ...]]]:
     relevant: set[Node] = set()

@@ -76,9 +76,8 @@ class Operation:
     @property
     def reduce_axis(self) -> tuple[Axis, ...]:
         """The axes of a compute's only outer reduction, or of the main one of a recurrence."""
-        reduction = self.definition and main_reduction(self.definition)
-        if self.definition and (found := recurrent_reduction(self.definition)):
-            reduction = found[0]
+        own = self.definition
+        reduction = own and (main_reduction(own) or recurrent_reduction(own))
         return tuple(map(Axis, reduction.ranges)) if reduction else ()
 
     @property

@@ -18,6 +18,7 @@ from tedsl.ir import (
     Node,
     Stmt,
     Var,
+    all_of,
     block,
     loads,
     rewrite_reads,
@@ -32,7 +33,7 @@ from tedsl.lowering.nest import Loop, Nest, SharedLoops
 from tedsl.lowering.prefetch import prefetch
 from tedsl.lowering.reductions import Accumulator
 from tedsl.lowering.regions import Context, Reference, Span, covering, whole
-from tedsl.lowering.statements import Body, group_statement, plain_body
+from tedsl.lowering.statements import Body, common_guards, group_statement, plain_body
 from tedsl.schedule.dependences import reach
 from tedsl.schedule.state import ROOT, Site, StageState, State, producer
 
@@ -112,9 +113,6 @@ class Assembly:
         if len(group) > 1:
             members = [(part.stage, part.box) for part in parts]
             shared = SharedLoops.of(members, self.state.shared_depth(group[0]), context.facts)
-        for n, loop in enumerate(shared.loops, 1):
-            inside = inside.inside(loop.var, ZERO, loop.stop, loop.kind)
-            self._shared_contexts[self.state.group_leader(group[0]).op, n] = inside
         for part in parts:
             op = part.stage.op
             label, definition = self._labels[op], self._definitions[op]
@@ -124,6 +122,10 @@ class Assembly:
                 self._depth_of_loop[loop.var] = self._depth_in(nest, n)
             for buffer, reference in nest.references():
                 self.references[buffer].append(reference)
+        for n, loop in enumerate(shared.loops, 1):
+            inside = inside.inside(loop.var, ZERO, loop.stop, loop.kind)
+            inside = inside.given(all_of(*common_guards([self.nests[x.op] for x in group], n)))
+            self._shared_contexts[self.state.group_leader(group[0]).op, n] = inside
         self.computed[depth].insert(0, group[-1].op)
 
     def _part(self, stage: StageState, depth: Depth) -> _Part:

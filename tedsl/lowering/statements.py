@@ -64,6 +64,12 @@ def plain_body(nest: Nest) -> Body:
     return Body(nest, [*(Level() for _ in nest.loops), Level(block(stmts))])
 
 
+def common_guards(nests: Sequence[Nest], depth: int) -> list[Expr]:
+    """Those without which none of some stages does anything in a loop that they share."""
+    first, *others = (nest.guards_down_to(depth) for nest in nests)
+    return [guard for guard in first if all(guard in each for each in others)]
+
+
 def group_statement(bodies: Sequence[Body], shared: int, attach: Attach) -> Stmt:
     """Some stages whose first `shared` loops are the same, each under guards of its own.
 
@@ -78,7 +84,8 @@ def group_statement(bodies: Sequence[Body], shared: int, attach: Attach) -> Stmt
         loop = first.loops[depth]
         if any(body.nest.loops[depth].kind is not loop.kind for body in bodies):
             loop = replace(loop, kind=LoopKind.SERIAL)  # A reduction can have no lanes here.
-        stmt = loop.enclosing(attach(first, depth + 1, stmt))
+        common = common_guards([body.nest for body in bodies], depth + 1)
+        stmt = loop.enclosing(only_if(common, attach(first, depth + 1, stmt)))
         levels = [(body.nest.guards_down_to(depth), body.levels[depth]) for body in bodies]
         before = [only_if(guards, level.before) for guards, level in levels]
         after = [only_if(guards, level.after) for guards, level in levels]

@@ -1,11 +1,13 @@
 """A recurrence's reduction as loops of its stage, which it becomes when a step first names one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
+from tedsl import poly
 from tedsl.arith import simplify
-from tedsl.ir import FALSE, Reduction, Select, Var, all_of, rename_bound
+from tedsl.ir import Expr, Reduction, Unary, Var, all_of, any_of, rename_bound
 from tedsl.ir.traverse import replace_outermost
-from tedsl.lang.definition import outer_reductions, recurrent_reduction
+from tedsl.lang.definition import outer_reductions, recurrent_reduction, ways_to
+from tedsl.schedule.new_stages import guarded
 from tedsl.schedule.state import StageState, State
 
 
@@ -16,17 +18,14 @@ def with_reduction_loops(state: State, stage: StageState, named: Collection[Var]
                                                                     if j <= i: total += ...
                                                                 x - total if j <= i else 0
     """
-    found = None if stage.reduce else recurrent_reduction(stage.definition)
-    if found is None or not any(span.var in named for span in found[0].ranges):
+    reduction = None if stage.reduce else recurrent_reduction(stage.definition)
+    if reduction is None or not any(span.var in named for span in reduction.ranges):
         return state
-    reduction, runs = found[0], simplify(found[1])
-    where = reduction.where
+    runs = _any_way(ways_to(reduction, stage.definition.values[0]))
     # The stage finds its reduction by its axes, which the others must therefore give up.
     others = outer_reductions(*stage.definition.values)
     changes: dict[Reduction, Reduction] = {other: rename_bound(other) for other in others}
-    changes[reduction] = reduction.replace(
-        where=Select(runs, where, FALSE) if where.reads else all_of(runs, where)
-    )
+    changes[reduction] = reduction.replace(where=guarded(runs, reduction.where))
     return state.with_stage(
         stage.but(
             definition=replace_outermost(stage.definition, changes),
@@ -34,3 +33,10 @@ def with_reduction_loops(state: State, stage: StageState, named: Collection[Var]
             loops=(*stage.loops, *(span.var for span in reduction.ranges)),
         )
     )
+
+
+def _any_way(ways: Sequence[tuple[Expr, ...]]) -> Expr:
+    """Branches that between them cover a triangle give just the triangle, which bounds loops."""
+    common = all_of(*(test for test in ways[0] if all(test in way for way in ways)))
+    exact = any_of(*(all_of(*way) for way in ways))
+    return simplify(exact if poly.is_possible([common, Unary("not", exact)]) else common)

@@ -169,6 +169,7 @@ def test_the_librarys_attention_streams_and_reads_no_block_above_the_diagonal(dt
     out = topi.nn.scaled_dot_product_attention(q, q, v, is_causal=True, scale=0.3)
     s = streamed(te.create_schedule(out).tensor("attention_mix"), 8, out)
     assert scratch(s, [q, v, out]) < 1000
+    assert "for s_outer in range(i1 // 8 + 1)" in str(tedsl.lower(s, [q, v, out]))
     a, b = normal(2, 64, 4).astype(dtype), normal(2, 64, 4).astype(dtype)
     wanted = [attention(*pair, np.tri(64, dtype=bool), 0) for pair in zip(a, b, strict=True)]
     np.testing.assert_allclose(tedsl.build(s, [q, v, out])(a, b), wanted, atol=2e-3)
