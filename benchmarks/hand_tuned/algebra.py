@@ -46,11 +46,13 @@ def cholesky(lower: Tensor) -> Schedule:
 
 
 def triangular_solve(x: Tensor) -> Schedule:
-    """A strip of columns goes down all rows, and stays in the cache."""
+    """Six rows of a strip share the sum over all the rows above them, in registers."""
     s = te.create_schedule(x)
     (i, j), (k,) = x.op.axis, x.op.reduce_axis
-    strip, lanes = s[x].vectorize(j, 8 * TARGET.lanes(x.dtype))
-    s[x].reorder(strip, i, k, lanes)
+    s[x].peel(k, 6)
+    band, row = s[x].unroll(i, 6)
+    strip, lanes = s[x].vectorize(j, 2 * TARGET.lanes(x.dtype))
+    s[x].reorder(strip, band, k, row, lanes)
     return s
 
 

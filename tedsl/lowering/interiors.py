@@ -143,6 +143,7 @@ def find_interiors(loop: For, facts: Facts) -> dict[Node, Interior]:
     A key is a node as `inside_of` meets it, with its operands replaced already.
     """
     found: dict[Node, Interior | None] = {}
+    guards: dict[Node, Interior | None] = {}
     long = is_long(loop, facts)
 
     def belongs_here(node: Node, tile: _Tile) -> bool:
@@ -172,10 +173,19 @@ def find_interiors(loop: For, facts: Facts) -> dict[Node, Interior]:
                 here = belongs_here(node, tile) and not node.reads and _is_index(node)
                 interior = _interior(node, costly[old], tile) if here else None
                 interior = interior if interior and interior.condition is not FALSE else None
-                found[node] = interior if found.get(node, interior) == interior else None
+                if costly[old] and node not in guards:
+                    guards[node] = found[node] = interior
+                elif costly[old] or node not in guards:
+                    found[node] = interior if found.get(node, interior) == interior else None
             if (node := _resolved(node, found)) is not old:
                 done[old] = node
-    return {node: interior for node, interior in found.items() if interior}
+    # The work is where the guards hold, so a select's interior elsewhere is of no use.
+    busy = facts.given(all_of(*(x.condition for x in guards.values() if x)))
+    return {
+        node: interior
+        for node, interior in found.items()
+        if interior and (node in guards or simplify(interior.condition, busy) is not FALSE)
+    }
 
 
 def _is_index(node: Node) -> bool:

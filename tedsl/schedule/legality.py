@@ -114,7 +114,7 @@ def check_order(state: State, stage: StageState) -> None:
             raise RefusalError(f"{example}, and would now run before it", hint)
         if dependence.early:
             if example := dependence.example(*timing.not_apart(stage.reduce_depth)):
-                hint = "keep the loop that carries this outside the loops of the reduction"
+                hint = "peel the nearest terms off the reduction, or keep its loops further in"
                 raise RefusalError(f"{example}, but their reductions would run together", hint)
         for loop in concurrent:
             if example := dependence.example(*timing.across(loop)):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tedsl.ir import ZERO, Const, Expr, Intrinsic, LoopKind, Range, Reduction, Var, dtypes, find
 from tedsl.lang import Axis, Operation, Value
-from tedsl.schedule import fusion, reshape_loops, tensorizing
+from tedsl.schedule import fusion, recurrences, reshape_loops, tensorizing
 from tedsl.schedule.history import History
 from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State
@@ -153,6 +153,15 @@ class Stage:
         state, skewed = reshape_loops.skew(self._state, self._stage, loops[0], loops[1], factor)
         self._set(state)
         return self._axes(loops[0], skewed)
+
+    @step("peel {self}'s loop {axis}")
+    def peel(self, axis: Axis, factor: int) -> None:
+        """End the loop of a recurrence's reduction after whole multiples of `factor` terms.
+
+        The rest are added as each element is finished, so `factor` elements can share the loop.
+        """
+        factor = whole_number(factor, "factor", 1)
+        self._set(self._state.with_stage(recurrences.peel(self._stage, self._loop(axis), factor)))
 
     def _mark(
         self, axis: Axis, kind: LoopKind, factor: int | None = None

@@ -37,6 +37,31 @@ def test_cholesky_sums_several_rows_at_once_in_vectors(size, sums):
         assert str(tedsl.lower(again, [a, low])) == str(tedsl.lower(s, [a, low]))
 
 
+def test_peeling_lets_the_rows_of_a_band_share_the_loop_over_those_above():
+    n = te.var("n")
+    low, b = te.placeholder((n, n), "float64"), te.placeholder((n, 5), "float64")
+
+    def element(x, i, j):
+        k = te.reduce_axis((0, i), "k")
+        return (b[i, j] - te.sum(low[i, k] * x[k, j], axis=k)) / low[i, i]
+
+    x = te.recurrence(b.shape, b.dtype, element, name="x")
+    s = te.create_schedule(x)
+    (i, j), (k,) = x.op.axis, x.op.reduce_axis
+    band, row = s[x].unroll(i, 3)
+    with pytest.raises(tedsl.ScheduleError, match="peel"):
+        s[x].reorder(band, k, row, j)
+    s[x].peel(k, 3)
+    s[x].reorder(band, k, row, j)
+    s[x].vectorize(j)
+    with pytest.raises(tedsl.ScheduleError, match="would run together"):
+        s[x].split(band, 2), s[x].reorder(k, s[x].loops[1])
+
+    rng = np.random.default_rng(0)
+    matrix, sides = np.tril(rng.normal(size=(11, 11))) + 5 * np.eye(11), rng.normal(size=(11, 5))
+    np.testing.assert_allclose(matrix @ tedsl.build(s, [low, b, x])(matrix, sides), sides)
+
+
 def test_a_sum_cannot_run_beside_one_whose_result_it_needs():
     low = cholesky(te.placeholder((8, 8)), 1)
     s = te.create_schedule(low)
