@@ -5,7 +5,7 @@ is sorted by one digit after another. Either is a few plain loops, whatever the 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tedsl import te
 from tedsl.ir import dtypes
@@ -86,37 +86,40 @@ def _by_rank(keys: Tensor, size: Size, item: Reader, name: str) -> Tensor:
     return distribute(shape, [item], lambda *i: ranks[i], starts, name)[0]
 
 
-def _digit(keys: Tensor, shift: int, bits: int) -> Reader:
-    sign = 2 ** (bits - 1) if shift + bits == _bits(keys.dtype) else 0
-    return lambda *index: ((keys[index] >> shift).astype("int64") + sign) & (2**bits - 1)
+def _digit(key: Reader, whole: int, shift: int, bits: int) -> Reader:
+    sign = 2 ** (bits - 1) if shift + bits == whole else 0
+    return lambda *index: ((key(*index) >> shift).astype("int64") + sign) & (2**bits - 1)
 
 
 def _by_digits(keys: Tensor, size: Size, buckets: Size, item: Reader | None, name: str) -> Tensor:
     """The lowest digit goes first. `buckets` may be 0 if `size` is."""
     shape, bits, step = (*keys.shape[:-1], size), _bits(keys.dtype), _digit_bits(keys)
-    moving: list[Any] = [keys] if item is None else [keys, item]
+    moving: list[Reader] = [keys] if item is None else [keys, item]
     for shift in range(0, bits, step):
         stage, width = f"{name}.digit{shift // step}", min(step, bits - shift)
-        digit = _digit(moving[0], shift, width)
+        digit = _digit(moving[0], bits, shift, width)
         starts = bucket_starts(shape, digit, buckets, stage)
-        *moving, _ = distribute(
-            shape, moving if shift + step < bits else moving[-1:], digit, starts, stage
-        )
-    return moving[-1]
+        needed = moving if shift + step < bits else moving[-1:]
+        *moved, _ = distribute(shape, needed, digit, starts, stage)
+        moving = [*moved]
+    return moved[-1]
+
+
+def _is_lone_line(keys: Tensor) -> bool:
+    """Then the buckets cost little time and memory, however short it turns out to be."""
+    return is_exactly(product(keys.shape[:-1]), 1)
 
 
 def _digit_bits(keys: Tensor) -> int:
-    is_wide = _bits(keys.dtype) > 16 and not decided(keys.shape[-1] < _LONG_LINE)
-    return _WIDE_DIGIT if is_wide else _DIGIT
+    is_long = decided(keys.shape[-1] >= _LONG_LINE)
+    is_long = _is_lone_line(keys) if is_long is None else is_long
+    return _WIDE_DIGIT if is_long and _bits(keys.dtype) > 16 else _DIGIT
 
 
 def _size_if(condition: Value, size: Size, name: str) -> Size:
     """`size` or 0, in a stage of its own, so that no proof has to look into it."""
-    return fixed(
-        te.compute((), lambda: te.if_then_else(condition, as_value(size).astype("int64"), 0), name)[
-            ()
-        ]
-    )
+    chosen = te.if_then_else(condition, as_value(size).astype("int64"), 0)
+    return fixed(te.compute((), lambda: chosen, name)[()])
 
 
 def sorted_lines(keys: Tensor, name: str, item: Reader | None = None) -> Reader:
@@ -125,8 +128,7 @@ def sorted_lines(keys: Tensor, name: str, item: Reader | None = None) -> Reader:
     buckets, carried = 2 ** _digit_bits(keys), keys if item is None else item
     if decided(size <= limit):
         return _by_rank(keys, size, carried, name)
-    # A lone line can afford the buckets, however short it turns out to be.
-    if decided(size > limit) or is_exactly(product(keys.shape[:-1]), 1):
+    if decided(size > limit) or _is_lone_line(keys):
         return _by_digits(keys, size, buckets, item, name)
     # Both methods are compiled, and the one that does not suit gets empty lines.
     few = _size_if(size <= limit, size, f"{name}.short")
@@ -152,13 +154,12 @@ def first_positions(keys: Tensor, count: Size, name: str) -> Reader:
     groups = simplified(_GROUPS * count + 33)
     if decided(size <= 2 * groups):
         return sorted_positions(keys, name)
-    groups = (
-        groups if isinstance(groups, int) else named(te.minimum(groups, size), f"{name}.groups")
-    )
+    if not isinstance(groups, int):
+        groups = named(te.minimum(groups, size), f"{name}.groups")
     last, dtype = te.max_value(keys.dtype), position_dtype(size)
 
     def least(*index: Value) -> Value:
-        # What is left over after whole rounds joins no group, unless the first round is not whole.
+        # Keys past the last whole turn join no group, which can only raise the bar.
         turn = te.reduce_axis((0, size // te.maximum(groups, 1)))
         return te.min(keys[(*index[:-1], clamped(turn * groups + index[-1], size))], axis=turn)
 
@@ -178,9 +179,7 @@ def first_positions(keys: Tensor, count: Size, name: str) -> Reader:
         when=lambda *i: keys[i] <= bar[i[:-1]],
     )
     every = [te.reduce_axis((0, n)) for n in lines]
-    most = (
-        te.compute((), lambda: te.max(below[every], axis=every), f"{name}.most") if lines else below
-    )
+    most = te.compute((), lambda: te.max(below[every], axis=every), f"{name}.most")
     length = named(te.minimum(te.maximum(most[()].astype("int64"), count), size), f"{name}.length")
 
     def candidate(*index: Value) -> Value:

@@ -68,6 +68,7 @@ def _resize(
     return topi.image.interpolate(data, sizes, scales, axes, *options, roi, outside)
 
 
+_SAMPLING: dict[str, Any] = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
 _MATHS = ["acos", "acosh", "asin", "asinh", "atan", "atanh", "cosh", "sinh", "tan"]
 
 ONNX_OPERATORS: dict[str, Any] = {
@@ -80,7 +81,7 @@ ONNX_OPERATORS: dict[str, Any] = {
         data, _coordinates_first(indices), batch
     ),
     "grid_sample": lambda data, grid, mode, padding, aligned: topi.image.grid_sample(
-        data, grid, mode if mode == "nearest" else f"bi{mode}", padding, aligned
+        data, grid, _SAMPLING[mode], padding, aligned
     ),
     "one_hot": _one_hot,
     "pad": lambda data, pads, value, axes=None, mode="constant": topi.nn.pad(

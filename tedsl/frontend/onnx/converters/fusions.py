@@ -31,7 +31,13 @@ def _simplified_norm(
 
 
 def _skip_norm(
-    x: Expr, skip: Expr, scale: Expr, shift: Any = None, bias: Any = None, *, epsilon: float = 1e-12
+    x: Expr,
+    skip: Expr,
+    scale: Expr,
+    shift: Expr | None = None,
+    bias: Expr | None = None,
+    *,
+    epsilon: float = 1e-12,
 ) -> list[Expr]:
     total = _plus(x + skip, bias)
     mean = graph.mean(total, -1, keepdims=True)
@@ -42,7 +48,7 @@ def _skip_norm(
 
 
 def _skip_simplified_norm(
-    x: Expr, skip: Expr, scale: Expr, bias: Any = None, *, epsilon: float = 1e-12
+    x: Expr, skip: Expr, scale: Expr, bias: Expr | None = None, *, epsilon: float = 1e-12
 ) -> list[Expr]:
     total = _plus(x + skip, bias)
     y, factor = _normalized(total, -1, epsilon)
@@ -83,8 +89,8 @@ def _activated(x: Expr, name: str, parameters: Sequence[float]) -> Expr:
 def _conv(
     x: Expr,
     w: Expr,
-    bias: Any = None,
-    other: Any = None,
+    bias: Expr | None = None,
+    other: Expr | None = None,
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
@@ -108,7 +114,7 @@ def _conv(
 def _gemm(
     a: Expr,
     b: Expr,
-    c: Any = None,
+    c: Expr | None = None,
     *,
     activation: str,
     activation_alpha: float | None = None,

@@ -30,7 +30,7 @@ from tedsl.graph.ir.types import same_size
 from tedsl.graph.ops.op import Op
 
 
-def _requantized(y: Expr, scale: Expr, zero: Any, like: Expr) -> Expr:
+def _requantized(y: Expr, scale: Expr, zero: Expr | None, like: Expr) -> Expr:
     return graph.nn.quantize(y, scale, zero, dtype=dtype_of(like))
 
 
@@ -38,12 +38,12 @@ def _binary(function: Op) -> Callable[..., Expr]:
     def converter(
         a: Expr,
         a_scale: Expr,
-        a_zero: Any,
+        a_zero: Expr | None,
         b: Expr,
         b_scale: Expr,
-        b_zero: Any,
+        b_zero: Expr | None,
         scale: Expr,
-        zero: Any = None,
+        zero: Expr | None = None,
     ) -> Expr:
         reals = graph.nn.dequantize(a, a_scale, a_zero), graph.nn.dequantize(b, b_scale, b_zero)
         return _requantized(function(*reals), scale, zero, a)
@@ -51,12 +51,20 @@ def _binary(function: Op) -> Callable[..., Expr]:
     return converter
 
 
-def _sigmoid(x: Expr, x_scale: Expr, x_zero: Any, scale: Expr, zero: Any = None) -> Expr:
+def _sigmoid(
+    x: Expr, x_scale: Expr, x_zero: Expr | None, scale: Expr, zero: Expr | None = None
+) -> Expr:
     return _requantized(graph.sigmoid(graph.nn.dequantize(x, x_scale, x_zero)), scale, zero, x)
 
 
 def _leaky_relu(
-    x: Expr, x_scale: Expr, x_zero: Any, scale: Expr, zero: Any = None, *, alpha: float = 0.01
+    x: Expr,
+    x_scale: Expr,
+    x_zero: Expr | None,
+    scale: Expr,
+    zero: Expr | None = None,
+    *,
+    alpha: float = 0.01,
 ) -> Expr:
     y = graph.nn.leaky_relu(graph.nn.dequantize(x, x_scale, x_zero), alpha)
     return _requantized(y, scale, zero, x)
@@ -82,9 +90,9 @@ def _global_average_pool(
 def _softmax(
     x: Expr,
     x_scale: Expr,
-    x_zero: Any,
+    x_zero: Expr | None,
     scale: Expr,
-    zero: Any = None,
+    zero: Expr | None = None,
     *,
     opset: int,
     axis: int = -1,
@@ -96,9 +104,9 @@ def _softmax(
 def _average_pool(
     x: Expr,
     x_scale: Expr,
-    x_zero: Any,
+    x_zero: Expr | None,
     scale: Expr,
-    zero: Any = None,
+    zero: Expr | None = None,
     *,
     kernel_shape: Sequence[int],
     auto_pad: windows.AutoPad = "NOTSET",
@@ -126,16 +134,18 @@ def _matmul_to_float(
     b: Expr,
     a_scale: Expr,
     b_scale: Expr,
-    a_zero: Any = None,
-    b_zero: Any = None,
-    bias: Any = None,
+    a_zero: Expr | None = None,
+    b_zero: Expr | None = None,
+    bias: Expr | None = None,
 ) -> Expr:
     total = cast(matmul_integer(a, b, a_zero, b_zero), "float32")
     y = total * (spread(a_scale, a, -2) * spread(b_scale, b, -1))
     return cast(y if bias is None else y + bias, dtype_of(a_scale))
 
 
-def _dynamic_matmul(a: Expr, b: Expr, b_scale: Expr, b_zero: Any = None, bias: Any = None) -> Expr:
+def _dynamic_matmul(
+    a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None = None, bias: Expr | None = None
+) -> Expr:
     low, high = graph.min(a, initial=0.0), graph.max(a, initial=0.0)
     scale = graph.where(high > low, (high - low) / 255, 1.0)
     zero = graph.nn.quantize(-low, scale)
@@ -162,13 +172,13 @@ def _lstm(*inputs: Any, **attrs: Any) -> list[Expr]:
 def _gemm(
     a: Expr,
     a_scale: Expr,
-    a_zero: Any,
+    a_zero: Expr | None,
     b: Expr,
     b_scale: Expr,
-    b_zero: Any,
-    bias: Any = None,
-    scale: Any = None,
-    zero: Any = None,
+    b_zero: Expr | None,
+    bias: Expr | None = None,
+    scale: Expr | None = None,
+    zero: Expr | None = None,
     *,
     alpha: float = 1.0,
     transA: int = 0,
@@ -187,9 +197,9 @@ def _matmul_n_bits(
     x: Expr,
     packed: Expr,
     scales: Expr,
-    zeros: Any = None,
-    groups: Any = None,
-    bias: Any = None,
+    zeros: Expr | None = None,
+    groups: Expr | None = None,
+    bias: Expr | None = None,
     *,
     K: int,
     N: int,
@@ -225,7 +235,7 @@ def _gather_blocks(
     data: Expr,
     indices: Expr,
     scales: Expr,
-    zeros: Any = None,
+    zeros: Expr | None = None,
     *,
     scope: Any,
     bits: Literal[2, 4, 8] = 4,

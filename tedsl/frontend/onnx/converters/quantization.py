@@ -27,7 +27,7 @@ def spread(parameter: Expr, x: Expr, axis: int) -> Expr:
     return along(parameter, rank_of(x), axis) if rank_of(parameter) == 1 else parameter
 
 
-def centred(x: Expr, zero: Any, axis: int) -> Expr:
+def centred(x: Expr, zero: Expr | None, axis: int) -> Expr:
     wide = cast(x, "int32")
     return wide if zero is None else wide - spread(zero, x, axis)
 
@@ -35,7 +35,7 @@ def centred(x: Expr, zero: Any, axis: int) -> Expr:
 def quantize(
     x: Expr,
     scale: Expr,
-    zero: Any = None,
+    zero: Expr | None = None,
     *,
     scope: Any,
     axis: int = 1,
@@ -56,7 +56,7 @@ def quantize(
 def dequantize(
     x: Expr,
     scale: Expr,
-    zero: Any = None,
+    zero: Expr | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
@@ -67,7 +67,9 @@ def dequantize(
     return cast(graph.nn.dequantize(x, wide, zero, axis, block_size), dtype)
 
 
-def matmul_integer(a: Expr, b: Expr, a_zero: Any = None, b_zero: Any = None) -> Expr:
+def matmul_integer(
+    a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None
+) -> Expr:
     return graph.matmul(centred(a, a_zero, -2), centred(b, b_zero, -1))
 
 
@@ -85,7 +87,9 @@ def _matmul(*inputs: Expr) -> Expr:
 
 
 @wraps(conv, assigned=())  # It takes the attributes of Conv.
-def _conv_integer(x: Expr, w: Expr, x_zero: Any = None, w_zero: Any = None, **attrs: Any) -> Expr:
+def _conv_integer(
+    x: Expr, w: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **attrs: Any
+) -> Expr:
     return conv(centred(x, x_zero, 1), centred(w, w_zero, 0), **attrs)
 
 

@@ -30,14 +30,14 @@ def _layout(x: Expr | None, shape: Sequence[int], dtype: int) -> tuple[Sequence[
 
 
 def _uniform(
-    x: Any = None,
+    x: Expr | None = None,
     *,
     low: float,
     high: float,
     scope: Any,
     shape: Sequence[int] = (),
     dtype: int = 0,
-    seed: Any = None,
+    seed: float | None = None,
 ) -> Expr:
     shape, name = _layout(x, shape, dtype)
     unit = cast(graph.random.uniform(_seed(scope, seed), shape, name), dtypes.computed_in(name))
@@ -45,27 +45,29 @@ def _uniform(
 
 
 def _normal(
-    x: Any = None,
+    x: Expr | None = None,
     *,
     mean: float,
     scale: float,
     scope: Any,
     shape: Sequence[int] = (),
     dtype: int = 0,
-    seed: Any = None,
+    seed: float | None = None,
 ) -> Expr:
     shape, name = _layout(x, shape, dtype)
     unit = graph.random.normal(_seed(scope, seed), shape, dtypes.computed_in(name))
     return cast(unit if (mean, scale) == (0, 1) else unit * scale + mean, name)
 
 
-def _bernoulli(x: Expr, *, scope: Any, dtype: int = 0, seed: Any = None) -> Expr:
+def _bernoulli(x: Expr, *, scope: Any, dtype: int = 0, seed: float | None = None) -> Expr:
     chance = scope.precision.wide(x)
     draw = graph.random.uniform(_seed(scope, seed), sizes_of(x), dtype_of(chance))
     return cast(draw < chance, dtype_from(dtype) if dtype else dtype_of(x))
 
 
-def _multinomial(x: Expr, *, dtype: int, sample_size: int, scope: Any, seed: Any = None) -> Expr:
+def _multinomial(
+    x: Expr, *, dtype: int, sample_size: int, scope: Any, seed: float | None = None
+) -> Expr:
     if rank_of(x) != 2:
         raise ShapeError(f"its input must have rank 2, but has shape {shape_of(x)}")
     totals = graph.cumsum(graph.nn.softmax(cast(scope.precision.wide(x), "float64")), 1)
@@ -76,7 +78,13 @@ def _multinomial(x: Expr, *, dtype: int, sample_size: int, scope: Any, seed: Any
 
 
 def _dropout(
-    x: Expr, ratio: Any = None, training: Any = None, *, opset: int, scope: Any, seed: Any = None
+    x: Expr,
+    ratio: Expr | None = None,
+    training: Expr | None = None,
+    *,
+    opset: int,
+    scope: Any,
+    seed: float | None = None,
 ) -> list[Expr]:
     if training is None or numbers(training) == [False] or numbers(ratio) == [0]:
         return [x, graph.ones(sizes_of(x), "bool" if opset >= 10 else dtype_of(x))]

@@ -9,14 +9,23 @@ from tedsl.frontend.onnx.values import cast, rank_of, scalar, single
 from tedsl.graph.ir.expr import Expr
 
 
-def _dft(x: Expr, length: Any = None, axis: Any = -2, *, inverse: int, onesided: int) -> Expr:
+def _dft(
+    x: Expr,
+    length: Expr | None = None,
+    axis: Expr | int | None = -2,
+    *,
+    inverse: int,
+    onesided: int,
+) -> Expr:
     """`axis` is an input from opset 20, and an attribute before."""
     at = -2 if axis is None else axis if isinstance(axis, int) else single(axis)
     count = None if length is None else single(length)
     return graph.dft(x, count, at, bool(inverse), bool(onesided))
 
 
-def _stft(x: Expr, step: Expr, window: Any = None, length: Any = None, *, onesided: int) -> Expr:
+def _stft(
+    x: Expr, step: Expr, window: Expr | None = None, length: Expr | None = None, *, onesided: int
+) -> Expr:
     x = graph.expand_dims(x, 2) if rank_of(x) == 2 else x  # ONNX Runtime takes this as real.
     count = None if length is None else single(length)
     return graph.stft(x, single(step), window, count, bool(onesided))
