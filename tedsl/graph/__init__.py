@@ -19,7 +19,7 @@ from typing import Any as _Anything
 
 import tedsl.graph.lazy as _lazy
 
-_MODULES = ("image", "nn", "passes", "vision")
+_MODULES = ("image", "nn", "passes", "random", "vision")
 
 
 # Each name is loaded on first use, so that running a saved graph does not import the compiler.
