@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
+from tedsl.analysis.dot_products import summed_factors
 from tedsl.arith import Facts, simplify
+from tedsl.arith.ranges import holds
 from tedsl.ir import (
     FALSE,
     TRUE,
     ZERO,
     Checked,
     Compare,
+    Const,
     Expr,
     Load,
     Node,
@@ -21,6 +24,8 @@ from tedsl.ir import (
     all_of,
     any_of,
     conjuncts,
+    dtypes,
+    rename_bound,
     replace_nodes,
     substitute,
     walk,
@@ -214,3 +219,24 @@ def merge_reductions(state: State, stage: StageState) -> State:
         whole = more
     stage = with_reduction(state, stage, replace_nodes(stage.definition, {own: whole}))
     return state.with_stage(stage)
+
+
+def offset_factor(state: State, stage: StageState, factor: int, offset: int) -> Extracted:
+    """Add a constant to a factor of an integer sum, and subtract what that adds. Both may wrap.
+
+    sum(x * y)      ->      sum((x + 128) * y) - 128 * sum(y)
+    """
+    own = _own_reduction(stage)
+    factors = summed_factors(own)
+    if not factors or not dtypes.is_integer(dtype := factors[0].dtype):
+        raise RefusalError(f"the {own.name} of {stage.name} is no sum of products of integers")
+    if not holds(dtype, (offset, offset)):
+        raise RefusalError(f"{dtype} does not hold the offset {offset}")
+    constant = Const(offset, dtype)
+    x, y = (term + constant if n == factor else term for n, term in enumerate(factors))
+    products = own.replace(sources=(x * y,))
+    others = rename_bound(own.replace(sources=(factors[1 - factor],)))
+    corrected = Reduced(products) - constant * Reduced(others)
+    definition = replace_nodes(stage.definition, {Reduced(own): corrected})
+    stage = with_reduction(state, stage, definition)
+    return _extract(state, stage, {others: TRUE}, definition.axes)

@@ -124,6 +124,16 @@ class Schedule(History):
         """Make a sum of sums one sum, over the axes of both. Likewise for any other reducer."""
         self._state = extraction.merge_reductions(self._state, self[tensor]._stage)
 
+    @step("offset a factor of {tensor}")
+    def offset_factor(self, tensor: Tensor, factor: int, offset: int) -> Tensor:
+        """In an integer `sum(x * y)`, add `offset` to factor 0 or 1, so that it suits an intrinsic.
+
+        Returns a new stage: the sums of the other factor, which make up for that.
+        """
+        numbers = whole_number(factor, "factor", 0, 1), whole_number(offset, "offset", -(2**31))
+        self._state, (op,) = extraction.offset_factor(self._state, self[tensor]._stage, *numbers)
+        return op.output(0)
+
     @step("precompute what {tensor} reads of {source}")
     def precompute(
         self, tensor: Tensor, source: Tensor, occurrence: int = 0, scope: str = "global"

@@ -59,6 +59,11 @@ class DotProduct:
         """How many products go into a lane."""
         return 2 if self.factors[0].endswith("16") else 4
 
+    @property
+    def rate(self) -> float:
+        """The products for each instruction."""
+        return self.lanes * self.depth / self.instructions
+
     def takes(self, x: Factor, y: Factor) -> bool:
         a, b = self.factors
         return (_fits(x, a) and _fits(y, b)) or (_fits(x, b) and _fits(y, a))
@@ -172,4 +177,4 @@ def is_shipped(code: Intrinsic) -> bool:
 def best_dot_product(features: tuple[str, ...], x: Factor, y: Factor) -> DotProduct | None:
     usable = (dot for dot in DOT_PRODUCTS.values() if set(dot.features) <= set(features))
     fitting = [dot for dot in usable if dot.takes(x, y)]
-    return max(fitting, key=lambda dot: dot.lanes * dot.depth / dot.instructions, default=None)
+    return max(fitting, key=lambda dot: dot.rate, default=None)

@@ -10,6 +10,7 @@ from tedsl.ir import (
     ZERO,
     Allocate,
     Binary,
+    CallIntrinsic,
     Check,
     Checked,
     Const,
@@ -68,6 +69,8 @@ def _instrumented(stmt, sizes):
     match stmt:
         case Prefetch(element):
             return Prefetch(element.map_children(checked))
+        case CallIntrinsic(_, blocks):
+            return block([*(Check(*check(first)) for first in blocks), stmt])
         case Store(targets, values):
             targets = tuple(target.map_children(checked) for target in targets)
             checks = [Check(*check(target)) for target in targets]

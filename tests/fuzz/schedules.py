@@ -25,6 +25,7 @@ from tedsl.driver import compile_program
 from tedsl.ir import DataSize, find
 from tedsl.schedule import record
 from tedsl.target import parse_target
+from tests.fuzz import intrinsics
 from tests.fuzz.brute_force import Trace, keeps_order, was_legal
 from tests.fuzz.floats import FloatPipeline, bits, reorders_a_reduction
 from tests.fuzz.guards import POISON, Fenced, suspicious
@@ -61,7 +62,9 @@ class Case:
                     counts[step[0]] += 1
                 except tedsl.ScheduleError as error:
                     assert s._state is before[0] and len(s._steps) == len(before[1])
-                    legal = was_legal(s, step, error, self.args, self.traces[0])
+                    # What an intrinsic demands of its loops is no question of order.
+                    calls = step[0] == "tensorize" or any(x._stage.tensorized for x in s.stages)
+                    legal = not calls and was_legal(s, step, error, self.args, self.traces[0])
                     counts["refused though legal" if legal else "refused"] += 1
         return s
 
@@ -104,7 +107,7 @@ class Case:
 
     def from_source(self, s):
         names = {tensor.name.split(".")[0]: tensor for tensor in self.outputs}
-        exec(s.as_python(), scope := {"te": te, **names})
+        exec(s.as_python(), scope := {"te": te, **names, **intrinsics.MADE})
         return scope["s"]
 
     def shrunk(self, s, seed):

@@ -1,12 +1,14 @@
 """Random steps of every primitive. A step is a function, so that it can be tried on a copy too."""
 
+from tedsl.analysis.dot_products import summed_factors
 from tedsl.ir import Reduction, find
+from tests.fuzz import intrinsics
 
 FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 8, 16]
 ON_LOOPS = [
     *["split", "split", "split", "reorder", "reorder", "fuse", "fuse", "tile", "skew"],
     *["unroll", "vectorize", "vectorize", "vectorize", "parallel", "parallel", "prefetch"],
-    *["compute_with", "compute_with"],
+    *["compute_with", "compute_with", "tensorize"],
 ]
 ON_SCRATCH = [
     *["compute_at"] * 10,
@@ -15,6 +17,7 @@ ON_SCRATCH = [
 ]
 ON_NESTED = ["extract_reductions", "extract_inner_reductions", "merge_reductions"]
 ON_SCHEDULE = ["cache_read", "cache_write", "rfactor", "rfactor", "precompute", *ON_NESTED]
+ON_SCHEDULE += ["offset_factor"]
 PRIMITIVES = {*ON_LOOPS, *ON_SCRATCH, *ON_SCHEDULE}
 
 
@@ -25,6 +28,8 @@ def random_step(rng, s):
     nested = [x for x in s.stages if len(find(Reduction, x.op.definition)) > 1]
     if nested and rng.random() < 0.2:
         stage, name = rng.choice(nested), rng.choice(ON_NESTED)
+    if any(map(summed_factors, find(Reduction, stage.op.definition))) and rng.random() < 0.15:
+        name = "offset_factor"
     arguments = _arguments(rng, s, stage, name)
     if arguments is None:
         return None
@@ -60,6 +65,10 @@ def _arguments(rng, s, stage, name):
             others = [x for x in s.stages if x._op is not stage._op and x.loops and loops]
             other = rng.choice(others) if others else None
             return other and (other, rng.choice(other.loops[: len(loops)]))
+        case "tensorize" if loops:
+            inner = loops[-rng.choice([1, 1, 2]) :]
+            code = intrinsics.for_loops(stage, inner)
+            return code and (inner[0], code)
         case "unroll" | "parallel" if loops:
             return some[:1]
         case "prefetch" if loops and op.input_tensors:
@@ -83,7 +92,9 @@ def _arguments(rng, s, stage, name):
             return op.output(0), "local"
         case "rfactor" if op.reduce_axis:
             reducing = [x for x in some if x.span.var in stage._stage.reducing]
-            return op.output(0), reducing[0], rng.randint(0, len(op.axis))
+            return (op.output(0), reducing[0], rng.randint(0, len(op.axis))) if reducing else None
+        case "offset_factor" if op.reduce_axis:
+            return op.output(0), rng.randrange(2), rng.choice([128, -3])
         case "extract_reductions":
             return op.output(0), rng.random() < 0.5
         case "extract_inner_reductions" | "merge_reductions" if op.reduce_axis:

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import tedsl
 from tedsl import te
-from tedsl.analysis.dot_products import dot_product
+from tedsl.analysis.dot_products import best_offset, dot_product
 from tedsl.ir import Reduction, find
 from tedsl.target import parse_target
 from tedsl.target.instructions import DOT_PRODUCTS
@@ -163,3 +163,36 @@ def test_arm_integers_are_exact_under_qemu(tmp_path):
             )
             expected += map(str, values)
     assert len(expected) == 3 * ROWS and run_c(tmp_path, "".join(lines), arm=True) == expected
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "zero", "expected"),
+    [
+        (ZEN4, "int8", 0, (1, 128)),
+        (ZEN4, "uint8", 0, (1, -128)),
+        (ZEN4, "int8", 3, (1, 131)),
+        (ARM, "int8", 0, None),
+        (HASWELL, "int8", 0, None),
+    ],
+)
+def test_an_offset_gives_bytes_the_signs_of_the_instruction(target, dtype, zero, expected):
+    a, b = te.placeholder((9, LENGTH), dtype), te.placeholder((10, LENGTH), dtype)
+    k = te.reduce_axis((0, LENGTH))
+    c = te.compute(
+        (9, 10),
+        lambda i, j: te.sum(a[i, k].astype("int32") * (b[j, k].astype("int32") - zero), axis=k),
+    )
+    definition, cpu = c.op.definition, parse_target(target)
+    assert best_offset(find(Reduction, definition)[0], definition.axes, cpu) == expected
+    if expected:
+        s = te.create_schedule(c)
+        assert s.offset_factor(c, *expected).shape == (9,)
+        assert chosen(s[c], target).instructions == 1
+        x, y = extremes(dtype, a.shape), extremes(dtype, b.shape)
+        assert_array_equal(tedsl.build(s, [a, b, c])(x, y), x @ (y.astype("int32") - zero).T)
+
+
+def test_only_sums_of_integer_products_take_an_offset():
+    y = matrix_vector("bfloat16", "bfloat16")[-1]
+    with pytest.raises(tedsl.ScheduleError, match="the sum of y is no sum of products of integers"):
+        te.create_schedule(y).offset_factor(y, 0, 1)
