@@ -9,8 +9,8 @@ import numpy as np
 
 from tedsl import ir, te
 from tedsl.driver import build, compile_program
-from tedsl.graph.backend.memory import aligned_empty
 from tedsl.runtime import Kernel, get_num_threads
+from tedsl.runtime.aligned import aligned_empty
 from tedsl.target import parse_target
 from tedsl.tools.timing import Method, time_block, wait_until_idle
 

@@ -34,6 +34,10 @@ def arguments_for(function):
     return [random(*type.shape, dtype=type.dtype, seed=n) for n, type in enumerate(types)]
 
 
+def as_written(function, *arrays):
+    return graph.build(function, opt_level=0)(*arrays)
+
+
 def assert_same(actual, expected, tolerance=1e-4):
     """The same tuples, shapes and dtypes, and values that are close beside the largest."""
     if isinstance(expected, tuple):

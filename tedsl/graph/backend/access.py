@@ -1,11 +1,10 @@
 """How a computation reads its inputs, worked out from its indices and never from its name."""
 
 import enum
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tedsl.analysis import typical
+from tedsl.analysis import Box, Interval, footprint, typical_length, volume
 from tedsl.arith import Facts, simplify
 from tedsl.graph.backend.memory import elements
 from tedsl.ir import (
@@ -23,8 +22,6 @@ from tedsl.ir import (
     Select,
     Var,
     find,
-    loads,
-    rewrite,
     substitute,
     walk,
 )
@@ -148,7 +145,14 @@ def _reads(definition: Definition) -> Iterator[tuple[Load, tuple[Range, ...]]]:
 
 
 def _volume(ranges: Sequence[Range]) -> int:
-    return math.prod(max(typical(r.stop - r.start), 1) for r in ranges)
+    return volume(_box(ranges).values())
+
+
+def _box(ranges: Sequence[Range]) -> Box:
+    box: dict[Var, Interval] = {}
+    for loop in ranges:
+        box[loop.var] = 0, typical_length(loop, box) - 1
+    return box
 
 
 def _long(ranges: Sequence[Range]) -> list[Expr]:
@@ -169,7 +173,8 @@ def _use(load: Load, axes: tuple[Range, ...], ranges: tuple[Range, ...]) -> Inde
         return Indexing.REUSED if in_reduction else Indexing.BROADCAST
     if not ranges:
         return Indexing.INJECTIVE
-    once = _volume((*axes, *ranges)) <= _ABOUT_ONCE * typical(elements(load.buffer.shape))
+    box = _box((*axes, *ranges))
+    once = volume(box.values()) <= _ABOUT_ONCE * volume(footprint(load, box))
     return Indexing.INJECTIVE if once else Indexing.REUSED
 
 
@@ -228,38 +233,3 @@ def _keeps_rows(definition: Definition) -> bool:
         return False
     indices = _long_indices(value)
     return len(indices) == len(loops) and set(indices) == set(loops) and indices[-1:] == loops[-1:]
-
-
-def formula_of(inputs: Sequence[Tensor], output: Tensor) -> Expr | None:
-    """The output as a function of one element of each input, if they broadcast as in NumPy.
-
-    Two computations have the same formula exactly when they do the same arithmetic.
-    """
-    formulas: dict[Buffer, Expr] = {
-        tensor.buffer: Var("operand", tensor.dtype, "data", -1 - n)
-        for n, tensor in enumerate(inputs)
-    }
-    for op in producers_first([output.op]):
-        if not (definition := op.definition):
-            continue
-        if definition.kind != "compute" or not all(
-            _broadcasts(load, definition.axes) for load in loads(*definition.values)
-        ):
-            return None
-        for buffer, value in zip(op.buffers, definition.values, strict=True):
-            formula = rewrite(value, lambda n: formulas[n.buffer] if isinstance(n, Load) else None)
-            if any(var.kind == "index" for var in formula.variables):
-                return None
-            formulas[buffer] = formula
-    return formulas[output.buffer]
-
-
-def _broadcasts(load: Load, axes: tuple[Range, ...]) -> bool:
-    if len(load.indices) > len(axes):
-        return False
-    for index, size, axis in zip(load.indices[::-1], load.buffer.shape[::-1], axes[::-1]):  # noqa: B905
-        either = Select(Compare("ne", size, ONE), axis.var, ZERO)
-        same = index is axis.var and (size is axis.stop or axis.stop.variables)
-        if not (same or size is ONE or index is either):
-            return False
-    return True

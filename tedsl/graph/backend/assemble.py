@@ -13,7 +13,7 @@ Python runs only between phases, to call a kernel whose output has a shape that 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -44,6 +44,7 @@ from tedsl.runtime.aligned import ALIGNMENT, aligned_empty
 _SMALL_BYTES = 16 << 10
 
 Param = Buffer | ir.Var
+T = TypeVar("T")
 
 
 def assemble(flow: Dataflow, options: Options, progress: Progress | None = None) -> Region:
@@ -63,10 +64,12 @@ class _Assembler:
 
         self.arrays.update({param: param for param in flow.params if isinstance(param, Buffer)})
         dynamic = [step for step in flow.steps if step.group.is_dynamic]
-        late: dict[Buffer, Any] = {output: output for step in dynamic for output in step.outputs}
+        late = {output: output for step in dynamic for output in step.outputs}
         self.arrays.update(late)
         # A result is new memory of its own: never an argument, a constant or another result.
-        self.results = [late.pop(b, None) or self._exported(b) for b in leaves(flow.result)]
+        self.results = [
+            late.pop(b) if b in late else self._exported(b) for b in leaves(flow.result)
+        ]
         for n, result in enumerate(self.results):
             result.name = f"out[{n}]" if isinstance(flow.result, tuple) else "out"
         for step in dynamic:
@@ -244,8 +247,8 @@ class _Assembler:
         return dict(zip(first, offsets, strict=True)), size
 
 
-def _split(items: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list[Any]]:
-    parts: dict[Any, list[Any]] = {}
+def _split(items: Iterable[T], key: Callable[[T], int]) -> dict[int, list[T]]:
+    parts: dict[int, list[T]] = {}
     for item in items:
         parts.setdefault(key(item), []).append(item)
     return parts

@@ -10,7 +10,7 @@ import numpy as np
 from tedsl import ir
 from tedsl.arith import simplify
 from tedsl.errors import ShapeError, TedslError
-from tedsl.graph.backend.groups import Group, Groups, label_of, placeholder_like, trace
+from tedsl.graph.backend.groups import Buffers, Group, Groups, label_of, placeholder_like, trace
 from tedsl.graph.backend.memory import elements
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.expr import (
@@ -106,7 +106,7 @@ class Dataflow:
                 raise GraphError(f"{name!r} is used, but is not a parameter of the function")
         raise GraphError(f"a straight-line function cannot hold a {type(node).__name__}")
 
-    def _call(self, function: Function, operands: list[Any]) -> Any:
+    def _call(self, function: Function, operands: list[Buffers]) -> Buffers:
         inputs, operands = leaves(operands), self._named(function, operands)
         group, sizes = self._groups.get(function, operands)
         variables = ir.find(ir.Var, *sizes)
@@ -134,7 +134,7 @@ class Dataflow:
         buffers = dict(zip([*group.inputs, *group.outputs], [*inputs, *step.outputs], strict=True))
         return map_leaves(buffers.__getitem__, group.result)
 
-    def _named(self, function: Function, operands: list[Any]) -> list[Any]:
+    def _named(self, function: Function, operands: list[Buffers]) -> list[Buffers]:
         """The operands, with each computed one named after the operator's parameter that reads it.
 
         Names are compiled into messages, and a group's code must not depend on what came before.
@@ -170,7 +170,7 @@ class Dataflow:
         message = (f"{view.name} reads ", want, f" elements of {source.name}, which has ", have)
         self.require([Check(Compare("le", want, have), Failure("BoundsError", message))])
 
-    def _widened(self, step: Step, function: Function, operands: list[Any]) -> Step:
+    def _widened(self, step: Step, function: Function, operands: list[Buffers]) -> Step:
         """The step through a group that takes its large sizes at run time, if one does the same."""
         try:
             group, sizes = self._groups.get(function, operands, any_size=True)

@@ -1,10 +1,10 @@
 """Tracing fused groups, once for all that differ only in the names of sizes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import schedules
 from tedsl import ir, te
@@ -22,6 +22,9 @@ from tedsl.target import Target
 _PLAIN_SIZE = 16
 # Up to here, a size is likely to be a window or a tile, which an operator needs to know.
 _SMALL_SIZE = 8
+
+Buffers: TypeAlias = "Buffer | tuple[Buffers, ...]"
+"""Where a graph value lies."""
 
 
 def label_of(function: Function) -> str:
@@ -97,7 +100,7 @@ def _plain_schedule(outputs: Sequence[Tensor]) -> te.Schedule:
     return s
 
 
-def trace(function: Function, operands: Sequence[Any], sizes: Sequence[ir.Var] = ()) -> Group:
+def trace(function: Function, operands: Sequence[Buffers], sizes: Sequence[ir.Var] = ()) -> Group:
     """Run a group on placeholders like `operands`: a buffer or a tuple for each parameter."""
     values: dict[Expr, Any] = {
         param: map_leaves(placeholder_like, operand)
@@ -120,10 +123,10 @@ class Groups:
 
     def __init__(self, run_once: bool = False) -> None:
         self._run_once = run_once
-        self._known: dict[Any, Group] = {}
+        self._known: dict[Hashable, Group] = {}
 
     def get(
-        self, function: Function, operands: Sequence[Any], any_size: bool = False
+        self, function: Function, operands: Sequence[Buffers], any_size: bool = False
     ) -> tuple[Group, list[ir.Expr]]:
         """The group for this call, and the value that the call gives to each of its `sizes`.
 

@@ -9,7 +9,7 @@ from functools import lru_cache, reduce
 from tedsl.analysis import typical
 from tedsl.arith import simplify
 from tedsl.ir import ONE, ZERO, Binary, Expr, dtypes
-from tedsl.runtime.aligned import ALIGNMENT, aligned_empty  # noqa: F401
+from tedsl.runtime.aligned import ALIGNMENT
 
 
 @lru_cache(maxsize=256)

@@ -17,7 +17,7 @@ def frozen_attrs(attrs: Mapping[str, Any] | None) -> Mapping[str, Any]:
     return MappingProxyType({k: frozen(v) for k, v in attrs.items()}) if attrs else NO_ATTRS
 
 
-def frozen(value: Any) -> Any:
+def frozen(value: object) -> Any:
     """An attribute in its one form: tuples for lists, Python's numbers, dtypes by name."""
     if value is None or type(value) in (int, str, bool, float):
         return value
@@ -51,7 +51,7 @@ def attr_key(value: Any) -> Any:
 class _ByIdentity:
     """Holds on to an unhashable object, so that its address is not used again."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __hash__(self) -> int:

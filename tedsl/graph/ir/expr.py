@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl.errors import DTypeError, TedslError
 from tedsl.graph.errors import GraphError
@@ -131,7 +132,7 @@ class Expr(NumPySyntax):
     def __len__(self) -> int:
         return syntax("length")(self) if self._is_tensor() else lookup("field_count")(self)
 
-    def __getitem__(self, key: Any) -> Expr:
+    def __getitem__(self, key: object) -> Expr:
         """A field of a tuple, or what NumPy's index takes from a tensor."""
         if not isinstance(key, int | np.integer) or self._is_tensor():
             return syntax("getitem")(self, key)
@@ -392,7 +393,7 @@ def var(
     return Var(name, TensorType(shape, dtype))
 
 
-def const(value: Any, dtype: Any = None) -> Constant:
+def const(value: Any, dtype: DTypeLike | None = None) -> Constant:
     """A copy of an array, a number or nested lists of numbers, as a graph value.
 
     Without `dtype`, NumPy values keep theirs, and Python numbers are 32-bit if they fit.

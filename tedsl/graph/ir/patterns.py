@@ -30,7 +30,7 @@ class Pattern:
         for pattern in self.patterns:
             yield from pattern.walk()
 
-    def rebuilt(self, variables: Iterator[Any]) -> Pattern:
+    def rebuilt(self, variables: Iterator[Var]) -> Pattern:
         """This pattern, binding the next of `variables` in place of each of its own."""
         return self
 
@@ -45,7 +45,7 @@ class PatternVar(Pattern):
     def __init__(self, var: Var) -> None:
         (self.var,) = listed([var], Var, "what a pattern binds")
 
-    def rebuilt(self, variables: Iterator[Any]) -> Pattern:
+    def rebuilt(self, variables: Iterator[Var]) -> Pattern:
         return PatternVar(next(variables))
 
 
@@ -61,7 +61,7 @@ class PatternConstructor(Pattern):
                 f"but its pattern has {len(self.patterns)}"
             )
 
-    def rebuilt(self, variables: Iterator[Any]) -> Pattern:
+    def rebuilt(self, variables: Iterator[Var]) -> Pattern:
         return PatternConstructor(self.constructor, [p.rebuilt(variables) for p in self.patterns])
 
 
@@ -71,21 +71,21 @@ class PatternTuple(Pattern):
     def __init__(self, patterns: Iterable[Pattern] | None = None) -> None:
         self._hold(patterns or ())
 
-    def rebuilt(self, variables: Iterator[Any]) -> Pattern:
+    def rebuilt(self, variables: Iterator[Var]) -> Pattern:
         return PatternTuple([pattern.rebuilt(variables) for pattern in self.patterns])
 
 
 class Clause:
     """A case of a `Match`: `body`, with the variables of `pattern` bound."""
 
-    def __init__(self, pattern: Pattern, body: Any) -> None:
+    def __init__(self, pattern: Pattern, body: object) -> None:
         (self.pattern,) = listed([pattern], Pattern, "the pattern of a clause")
         self.body = as_expr(body)
         self.variables = tuple(p.var for p in pattern.walk() if isinstance(p, PatternVar))
         if len(set(self.variables)) < len(self.variables):
             raise GraphError("a pattern binds one variable twice")
 
-    def rebuilt(self, children: Iterator[Any]) -> Clause:
+    def rebuilt(self, children: Iterator[Expr]) -> Clause:
         """A clause like this one, taking its variables and then its body from `children`."""
         return Clause(self.pattern.rebuilt(children), next(children))
 
@@ -101,12 +101,12 @@ class Match(Expr):
 
     __match_args__ = ("value", "clauses", "complete")
 
-    def __init__(self, value: Any, clauses: Iterable[Clause], complete: bool = True) -> None:
+    def __init__(self, value: object, clauses: Iterable[Clause], complete: bool = True) -> None:
         self.value, self.complete = as_expr(value), bool(complete)
         self.clauses: tuple[Clause, ...] = listed(clauses, Clause, "the clauses of a match")
         self.children = (self.value, *(x for c in self.clauses for x in (*c.variables, c.body)))
 
-    def with_children(self, children: Sequence[Any]) -> Expr:
+    def with_children(self, children: Sequence[Expr]) -> Expr:
         rest = iter(children[1:])
         return Match(children[0], [clause.rebuilt(rest) for clause in self.clauses], self.complete)
 

@@ -111,7 +111,7 @@ class Spelling:
                 return f"{dtype}({texts[0]})", 3
         return f"{getattr(node, 'op', type(node).__name__.lower())}({', '.join(texts)})", 3
 
-    def attr(self, value: Any) -> str:
+    def attr(self, value: object) -> str:
         if isinstance(value, tuple):
             return as_tuple(map(self.attr, value))
         if isinstance(value, Value):

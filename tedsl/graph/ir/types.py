@@ -10,6 +10,8 @@ import typing
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, ClassVar
 
+from numpy.typing import DTypeLike
+
 from tedsl import ir
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.graph.errors import TypeCheckError
@@ -40,7 +42,7 @@ class Any:
 ANY = Any()
 
 
-def as_graph_size(size: typing.Any) -> typing.Any:
+def as_graph_size(size: object) -> typing.Any:
     """A size in the form that types hold. One that depends on data becomes `ANY`."""
     if size is ANY or (type(size) is int and 0 <= size < 2**63):
         return size
@@ -50,12 +52,12 @@ def as_graph_size(size: typing.Any) -> typing.Any:
     return ANY if ir.find(ir.DataSize, expr) else size_value(expr)
 
 
-def size_key(size: typing.Any) -> typing.Any:
+def size_key(size: object) -> typing.Any:
     """A stand-in for a size that can be hashed and compared."""
     return size.raw if isinstance(size, Value) else size
 
 
-def same_size(a: typing.Any, b: typing.Any) -> bool:
+def same_size(a: object, b: object) -> bool:
     """Whether two sizes are plainly equal at run time, which two `ANY`s need not be."""
     return a is not ANY and size_key(a) == size_key(b)
 
@@ -109,7 +111,7 @@ class TensorType(Type):
 
     __match_args__ = ("shape", "dtype")
 
-    def __init__(self, shape: typing.Any, dtype: typing.Any = "float32") -> None:
+    def __init__(self, shape: object, dtype: DTypeLike = "float32") -> None:
         sizes = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else [shape]
         self.shape: tuple[typing.Any, ...] = tuple(map(as_graph_size, sizes))
         if len(self.shape) > MOST_AXES:
@@ -242,7 +244,7 @@ def tensor_types(root: Type) -> list[TensorType]:
     return [part for part in walk_type(root) if isinstance(part, TensorType)]
 
 
-def size_variables(*sizes: typing.Any) -> list[ir.Var]:
+def size_variables(*sizes: object) -> list[ir.Var]:
     """The `te.var`s in sizes, in types and in nested tuples of them, in order of appearance."""
     found: dict[ir.Var, None] = {}
     for size in sizes:

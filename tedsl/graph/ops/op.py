@@ -37,7 +37,7 @@ class Op:
         self.__signature__ = inspect.signature(function)
         self.__name__, self.__doc__ = name.rpartition(".")[2], function.__doc__
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Call:
+    def __call__(self, *args: object, **kwargs: object) -> Call:
         try:
             given = self.__signature__.bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -95,19 +95,19 @@ class Op:
         positions = self.arguments(range(count), attrs)
         return [name for name in positions if name not in attrs for _ in leaves(positions[name])]
 
-    def run(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    def run(self, operands: Sequence[object], attrs: Mapping[str, Any]) -> Any:
         """The function's tensor, or tuple of them, carrying all that the function required."""
         bound = inspect.BoundArguments(self.__signature__, self.arguments(operands, attrs))
         return self._as_result(keeping_requirements(self.function)(*bound.args, **bound.kwargs))
 
-    def _as_result(self, result: Any) -> Any:
+    def _as_result(self, result: object) -> Any:
         if isinstance(result, tuple | list):
             return tuple(map(self._as_result, result))
         if not isinstance(result, Tensor):
             raise DTypeError(f"{self.name} must return a tensor or several, but gave {result!r}")
         return result
 
-    def __get__(self, instance: Any, owner: Any = None) -> "Op":
+    def __get__(self, instance: object, owner: object = None) -> "Op":
         return self  # With this, help() shows an operator as a function, with its signature.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -117,7 +117,7 @@ class Op:
         return f"<operator {self.name}>"
 
 
-def apply_op(call: Call, operands: Sequence[Any]) -> Any:
+def apply_op(call: Call, operands: Sequence[object]) -> Any:
     """Apply a call's operator to `te` tensors, giving a tensor or a tuple of them.
 
     `operands` has a tensor for each of `call.args`, or a tuple of them for a tuple-typed one.
@@ -126,7 +126,7 @@ def apply_op(call: Call, operands: Sequence[Any]) -> Any:
     return call.op.run(with_literals(call.args, operands), call.attrs)
 
 
-def with_literals(args: Sequence[Expr], operands: Sequence[Any]) -> list[Any]:
+def with_literals(args: Sequence[Expr], operands: Sequence[object]) -> list[Any]:
     """The operands, with a Python number in the place of each literal."""
     result = []
     for arg, operand in zip(args, operands, strict=True):

@@ -51,14 +51,14 @@ class Parameter:
             return self.operand(value)
         return self.attribute(value)
 
-    def attribute(self, value: Any) -> Any:
+    def attribute(self, value: object) -> Any:
         """A value that is not a graph value, once it is sure to have the annotated type."""
         try:
             return value if self.role == "any" else conform(self.name, value, self.hint)
         except TedslError as error:
             raise type(error)(f"{self.op}: {error}") from None
 
-    def operand(self, value: Any) -> Expr:
+    def operand(self, value: object) -> Expr:
         if isinstance(value, Expr):
             return value
         if isinstance(value, Value):

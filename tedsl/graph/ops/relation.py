@@ -1,6 +1,6 @@
 """The type relation of every operator: its function, run on placeholders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,7 +26,7 @@ class TracedCall:
     type: Type
 
 
-_traces: dict[Any, TracedCall] = {}
+_traces: dict[Hashable, TracedCall] = {}
 
 
 def result_type(call: Call, operands: Sequence[Type]) -> Type:
@@ -48,7 +48,7 @@ def trace_of(call: Call, operands: Sequence[Type]) -> TracedCall:
 def _relate(op: Op, operands: Sequence[Any], attrs: Mapping[str, Any]) -> TracedCall:
     known = set(size_variables(*operands, *attrs.values()))
 
-    def stand_in(operand: Any, name: str) -> Any:
+    def stand_in(operand: object, name: str) -> Any:
         if not isinstance(operand, Type):
             return operand
         if not isinstance(operand, TensorType):

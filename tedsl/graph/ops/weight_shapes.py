@@ -12,7 +12,7 @@ from topi.layout import Layout
 Shapes = dict[str, Any]
 
 
-def _listed(value: Any, count: int = 1) -> tuple[Any, ...]:
+def _listed(value: object, count: int = 1) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,) * count
 
 
@@ -23,13 +23,13 @@ def _size(data: TensorType, axis: int) -> Any:
 
 
 def _per_channel(*names: str) -> Callable[..., Shapes]:
-    def rule(data: TensorType, axis: Any = 1, **_: Any) -> Shapes:
+    def rule(data: TensorType, axis: object = 1, **_: object) -> Shapes:
         return dict.fromkeys(names, tuple(_size(data, a) for a in _listed(axis)))
 
     return rule
 
 
-def _dense(data: TensorType, units: Any, **_: Any) -> Shapes:
+def _dense(data: TensorType, units: object, **_: object) -> Shapes:
     return {} if units is None else {"weight": (units, _size(data, -1))}
 
 

@@ -6,11 +6,12 @@ from typing import Any
 from tedsl.errors import ArgumentError, DTypeError, ShapeError, TedslError
 from tedsl.graph.ir.expr import Call, Expr, Tuple, TupleGetItem, is_op_call
 from tedsl.graph.ir.traverse import post_order, rebuilt
-from tedsl.graph.ir.types import tensor_types
+from tedsl.graph.ir.types import Type, tensor_types
 from tedsl.graph.ops.registry import get_op
 from tedsl.graph.passes.common import GraphPass
 from tedsl.graph.passes.layout_rules import (
     LaidOut,
+    Placed,
     Transforms,
     check_divides,
     rule_for,
@@ -20,7 +21,7 @@ from tedsl.graph.typing.infer import type_of
 from tedsl.graph.typing.layouts import WINOGRAD, WINOGRAD_WEIGHT, declared_layouts, has_layouts
 from tedsl.target import Target, parse_target
 
-Hook = Callable[[Mapping[str, Any], list[Expr], list[Any], Any], Expr | None]
+Hook = Callable[[Mapping[str, Any], list[Expr], list[Type], Type], Expr | None]
 
 
 @GraphPass
@@ -51,18 +52,17 @@ def alter_op_layout(
 class _Rewriter:
     def __init__(self, hooks: Mapping[str, Hook]) -> None:
         self.hooks, self.transforms = hooks, Transforms()
-        self.placed: dict[Expr, Any] = {}
-        """For each old node a `LaidOut`, or a tuple of them for one that makes a tuple."""
-        self._tuples: dict[Any, Expr] = {}
+        self.placed: dict[Expr, Placed] = {}
+        self._tuples: dict[Placed, Expr] = {}
 
-    def restored(self, placed: Any) -> Expr:
+    def restored(self, placed: Placed) -> Expr:
         if isinstance(placed, LaidOut):
             return self.transforms.restored(placed)
         if placed not in self._tuples:
             self._tuples[placed] = Tuple(map(self.restored, placed))
         return self._tuples[placed]
 
-    def rewritten(self, node: Any) -> Any:
+    def rewritten(self, node: Expr) -> Placed:
         children = [self.placed[child] for child in node.children]
         if isinstance(node, Tuple):
             return tuple(children)
@@ -74,7 +74,7 @@ class _Rewriter:
                 return result
         return LaidOut(rebuilt(node, [self.restored(child) for child in children]))
 
-    def _followed(self, call: Call, args: list[Any]) -> LaidOut | None:
+    def _followed(self, call: Call, args: list[Placed]) -> LaidOut | None:
         try:
             result = rule_for(call)(call, args, self.transforms)
             return result if result and type_of(self.restored(result)) == type_of(call) else None
@@ -82,7 +82,7 @@ class _Rewriter:
             # A user's operator that was written for one rank may fail in any of these ways.
             return None
 
-    def _replaced(self, call: Call, args: list[Any]) -> LaidOut | None:
+    def _replaced(self, call: Call, args: list[Placed]) -> LaidOut | None:
         inputs, wanted = [self.restored(arg) for arg in args], type_of(call)
         tinfos = [type_of(arg) for arg in call.args]
         new: Any = self.hooks[call.op.name](dict(call.attrs), list(inputs), tinfos, wanted)

@@ -46,7 +46,7 @@ def bind_params(mod: Module, params: Mapping[Any, Any]) -> Module:
     return bound.reachable()
 
 
-def _constant_for(param: Var, array: Any) -> Constant:
+def _constant_for(param: Var, array: object) -> Constant:
     """The array as a constant of the parameter's dtype."""
     wanted, where = param.type_annotation, f"params[{param.name!r}]"
     if wanted is None:
@@ -59,7 +59,7 @@ def _constant_for(param: Var, array: Any) -> Constant:
     return value
 
 
-def _fixed(item: Any, sizes: Mapping[ir.Var, ir.Expr]) -> Any:
+def _fixed(item: object, sizes: Mapping[ir.Var, ir.Expr]) -> Any:
     """A type or an attribute, with numbers in the place of some sizes."""
     if isinstance(item, Type):
         return map_sizes(item, lambda size: _fixed(size, sizes))
@@ -69,7 +69,7 @@ def _fixed(item: Any, sizes: Mapping[ir.Var, ir.Expr]) -> Any:
 
 
 def _with_sizes(function: Function, sizes: Mapping[ir.Var, ir.Expr]) -> Function:
-    def rule(node: Any) -> Expr | None:
+    def rule(node: Expr) -> Expr | None:
         if isinstance(node, Var):
             return Var(node.name, _fixed(node.type_annotation, sizes))
         if isinstance(node, Function):

@@ -1,7 +1,5 @@
 """Rewriting operators in terms of plainer ones, which the later passes know more about."""
 
-from typing import Any
-
 from tedsl import graph
 from tedsl.errors import TedslError
 from tedsl.graph.ir.expr import Call, Constant, Expr, Tuple, is_op_call
@@ -22,7 +20,7 @@ def canonicalize_ops(function: Expr) -> Expr:
     reshape(x, const([2, 3]))       ->      reshape(x, (2, 3)), and so for any constant sizes
     """
 
-    def rule(node: Any) -> Expr | None:
+    def rule(node: Expr) -> Expr | None:
         if is_op_call(node, "nn.bias_add"):
             return _plain_add(node)
         if is_op_call(node, "power"):
@@ -94,7 +92,7 @@ def simplify_inference(function: Expr) -> Expr:
     nn.dropout(x)                                   ->      x
     """
 
-    def rule(node: Any) -> Expr | None:
+    def rule(node: Expr) -> Expr | None:
         if is_op_call(node, "nn.batch_norm"):
             return _scale_and_shift(node)
         if is_op_call(node, "nn.dropout"):

@@ -9,9 +9,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tedsl import ir
 from tedsl.analysis import TYPICAL_SIZE, typical
 from tedsl.errors import DTypeError
-from tedsl.graph.backend.access import Indexing, Kind, OpPattern, formula_of, pattern_of
+from tedsl.graph.backend.access import Indexing, Kind, OpPattern, pattern_of
+from tedsl.graph.backend.formulas import formula_of
 from tedsl.graph.ir.expr import (
     Call,
     Constant,
@@ -49,7 +51,7 @@ class GraphPass(Generic[P]):
         self.__name__ = on_typed.__name__
         update_wrapper(self, on_typed)
 
-    def __call__(self, program: Any, *args: P.args, **kwargs: P.kwargs) -> Any:
+    def __call__(self, program: object, *args: P.args, **kwargs: P.kwargs) -> Any:
         if not isinstance(program, Module | Expr):
             raise DTypeError(
                 f"{self.__name__} takes a module or a function, but got {type(program).__name__}"
@@ -119,7 +121,7 @@ def pattern(call: Call) -> OpPattern:
     return replace(_patterns[trace], uses=tuple(by_operand))
 
 
-def formula(call: Call) -> Any:
+def formula(call: Call) -> ir.Expr | None:
     """The arithmetic of a call that is element-wise, with broadcasting. None for any other."""
     if not all(isinstance(type_of(value), TensorType) for value in (call, *call.args)):
         return None

@@ -4,9 +4,9 @@ A rule gives the new call with the layouts of its result, or None to fall back: 
 return to their original layouts. The pass checks the type of whatever a rule gives.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from tedsl import graph
 from tedsl.errors import ShapeError
@@ -36,11 +36,15 @@ class LaidOut:
         return self.original != self.current
 
 
+Placed: TypeAlias = "LaidOut | tuple[Placed, ...]"
+"""What stands for an old node: for one that makes a tuple, a tuple."""
+
+
 class Transforms:
     """The nodes that change layouts. All consumers of a value in one layout share one node."""
 
     def __init__(self) -> None:
-        self._made: dict[Any, Expr] = {}
+        self._made: dict[Hashable, Expr] = {}
 
     def between(self, value: Expr, source: Layout, target: Layout) -> Expr:
         if source == target:

@@ -33,7 +33,7 @@ def viewed(array: np.ndarray, moves: list[Call]) -> np.ndarray:
         if (matrix := _index_matrix(traced(call))) is None:
             array = array.reshape(shape)
         else:
-            corner = array[(*(slice(start, None) for start in matrix[:, -1]), ...)]
+            corner = array[tuple(slice(start, None) for start in matrix[:, -1])]
             array = as_strided(corner, shape, np.array(array.strides, int) @ matrix[:, :-1])
     return array
 

@@ -1,6 +1,6 @@
 """The default hooks of `alter_op_layout`. What suits a CPU is decided in `schedules.layouts`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from topi.layout import Layout
 from topi.nn.windows import per_axis, spatial_axes
 
 
-def target_hooks(cpu: Target) -> dict[str, Any]:
+def target_hooks(cpu: Target) -> dict[str, Callable[..., Expr | None]]:
     """Hooks that block the channels of convolutions, and pack constant matrices."""
     constants = Constants()
     hooks = {

@@ -4,6 +4,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from tedsl.errors import DTypeError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.module import Module
@@ -57,18 +59,18 @@ class Prelude:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._names]
 
-    def get_name(self, name: str, dtype: Any) -> str:
+    def get_name(self, name: str, dtype: DTypeLike) -> str:
         """The full name of a part of the generic tensor arrays; the type is "tensor_t"."""
         return Family(self.mod, dtype, None).name(name)
 
-    def get_var(self, name: str, dtype: Any) -> Any:
+    def get_var(self, name: str, dtype: DTypeLike) -> Any:
         """A function, a constructor or the type ("tensor_t") of the generic tensor arrays."""
         return Family(self.mod, dtype, None).get(name)
 
-    def get_name_static(self, name: str, dtype: Any, shape: Any) -> str:
+    def get_name_static(self, name: str, dtype: DTypeLike, shape: object) -> str:
         """The full name of a part of the static tensor arrays of this shape."""
         return Family(self.mod, dtype, TensorType(shape).shape).name(name)
 
-    def get_var_static(self, name: str, dtype: Any, shape: Any) -> Any:
+    def get_var_static(self, name: str, dtype: DTypeLike, shape: object) -> Any:
         """A function, a constructor or the type ("tensor_t") of the static tensor arrays."""
         return Family(self.mod, dtype, TensorType(shape).shape).get(name)

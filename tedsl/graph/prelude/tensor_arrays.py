@@ -8,6 +8,8 @@ from importlib.resources import files
 from string import Template
 from typing import TYPE_CHECKING, Any
 
+from numpy.typing import DTypeLike
+
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.graph.errors import GraphError
 from tedsl.graph.ir.data_types import Constructor, TypeData
@@ -39,7 +41,7 @@ def _has_all(template: str, words: dict[str, str]) -> bool:
 class Family:
     """A type of slot and the functions on arrays of it. The generic family's shape is None."""
 
-    def __init__(self, mod: Module, dtype: Any, shape: Any) -> None:
+    def __init__(self, mod: Module, dtype: DTypeLike, shape: object) -> None:
         self.mod, self.dtype = mod, dtypes.canonical(dtype)
         self.shape = None if shape is None else TensorType(shape).shape
         if self.shape is None:
@@ -146,7 +148,7 @@ class Family:
         }
 
 
-def indices_type(shape: Any) -> str:
+def indices_type(shape: object) -> str:
     stated = TensorType((ANY,) if shape is None else shape, "int32")
     if stated.ndim != 1 or not (stated.is_static or stated.shape[0] is ANY):
         raise ShapeError(
@@ -166,7 +168,7 @@ class StaticTensorArrayOps:
     List[static_tensor_float32_2_t]
     """
 
-    def __init__(self, prelude: Prelude, dtype: Any, shape: Any) -> None:
+    def __init__(self, prelude: Prelude, dtype: DTypeLike, shape: object) -> None:
         self._family = Family(prelude.mod, dtype, TensorType(shape).shape)
         self.prelude, self.dtype, self.shape = prelude, self._family.dtype, self._family.shape
 
@@ -181,7 +183,7 @@ class StaticTensorArrayOps:
         return self._family.get(name)
 
     def define_tensor_array_scatter(
-        self, indices_shape: Any = None, force_update: bool = False
+        self, indices_shape: object = None, force_update: bool = False
     ) -> None:
         """Define scatter for indices of this shape. Only `force_update` replaces a definition."""
         self._family.define(
@@ -189,7 +191,7 @@ class StaticTensorArrayOps:
         )
 
     def define_tensor_array_split(
-        self, value_shape: Any = None, lengths_shape: Any = None, force_update: bool = False
+        self, value_shape: object = None, lengths_shape: object = None, force_update: bool = False
     ) -> None:
         """Define split for arguments of these shapes. Only `force_update` replaces a definition."""
         value = Family(
@@ -205,7 +207,7 @@ class StaticTensorArrayOps:
         )
 
 
-def get_tensor_array_shape(expr: Any, dtype: Any, prelude: Prelude) -> Shape | None:
+def get_tensor_array_shape(expr: object, dtype: DTypeLike, prelude: Prelude) -> Shape | None:
     """The shape of the slots of a static tensor array of this dtype, or None for a generic one."""
     found = slot = type_of(expr, prelude.mod)
     if isinstance(found, TypeCall) and found.func.name == "List":

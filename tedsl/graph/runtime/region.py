@@ -53,7 +53,7 @@ class Region:
         )
         self._wraps = plan["is_tuple"] and count == 1
 
-    def __call__(self, *arrays: Any, out: Sequence[Any] | None = None) -> Any:
+    def __call__(self, *arrays: object, out: Sequence[object] | None = None) -> Any:
         """`out` has an array to fill for each result."""
         if len(arrays) != self.plan["arguments"]:
             raise DTypeError(f"expected {self.plan['arguments']} arrays, but got {len(arrays)}")
@@ -89,7 +89,7 @@ class Region:
         return cls(list(map(make_kernel, data["kernels"])), data["constants"], data["plan"])
 
 
-def fill(out: Sequence[Any], results: Sequence[np.ndarray]) -> list[Any]:
+def fill(out: Sequence[object], results: Sequence[np.ndarray]) -> list[Any]:
     """Copy the results into the caller's arrays, once it is sure that all of them fit."""
     targets = [
         as_array(Param("out", result.dtype.name, "output"), given, f"out[{n}]")

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 from tedsl.graph.ir.expr import (
     Call,
@@ -79,7 +78,7 @@ class _Drawing:
         self.lines.append(f'n{number} [label={label}, fillcolor="{_COLOURS[kind]}"];')
         self.edges += [f"n{self.ids[child]} -> n{number};" for child in node.children]
 
-    def _layout(self, node: Any) -> str | None:
+    def _layout(self, node: Expr) -> str | None:
         """What the attributes say or, for an operator that names none, what it is given."""
         if not is_op_call(node) or not isinstance(result := self.types[node], TensorType):
             return None
@@ -94,7 +93,7 @@ class _Drawing:
         return None
 
 
-def _title(node: Any) -> tuple[str, str]:
+def _title(node: Expr) -> tuple[str, str]:
     if isinstance(node, Var):
         return f"%{node.name}", "variable"
     if isinstance(node, Constant):

@@ -1,5 +1,6 @@
 """Reading a module from text. docs/graph-text.md has the grammar."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from tedsl import lang
@@ -163,7 +164,7 @@ class _Parser(Reader):
             variable.type_annotation = self.type()
         return key, variable
 
-    def _bind(self, key: Any, value: Any) -> Any:
+    def _bind(self, key: Hashable, value: Any) -> Any:
         self.hidden.append((key, self.locals.get(key)))
         self.locals[key] = value
         return value

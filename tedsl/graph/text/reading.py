@@ -211,7 +211,7 @@ class Reader(Tokens):
         return const(array, stated.dtype)
 
 
-def _as_attr(value: Any) -> Any:
+def _as_attr(value: object) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_as_attr, value))
     if isinstance(value, ir.Expr):

@@ -17,7 +17,7 @@ from tedsl.ir import unwind
 P = TypeVar("P", Module, Function, Expr)
 
 
-def type_of(expr: Any, mod: Module | None = None) -> Type:
+def type_of(expr: object, mod: Module | None = None) -> Type:
     """The type of a graph value. Global variables mean what they do in `mod`, if it is given.
 
     Nodes remember their types, so this costs only as much as there are new nodes, unless they

@@ -62,7 +62,7 @@ def instantiated(signature: Type) -> tuple[Type, list[Hole]]:
     return substituted(plain, fresh), list(fresh.values())
 
 
-def _differ(a: Any, b: Any) -> bool:
+def _differ(a: object, b: object) -> bool:
     return a is not ANY and b is not ANY and not same_size(a, b) and decided(a == b) is False
 
 
@@ -142,7 +142,7 @@ def size_bindings(function: FuncType, arguments: Sequence[Type]) -> dict[ir.Var,
     return {v: size for v, size in sizes.items() if getattr(size, "raw", None) is not v}
 
 
-def resized(root: Type, bindings: Mapping[ir.Var, Any]) -> Type:
+def resized(root: Type, bindings: Mapping[ir.Var, object]) -> Type:
     """The type with size variables replaced. A size that uses one bound to `ANY` becomes `ANY`."""
     known = {v: as_index(size, "a size") for v, size in bindings.items() if size is not ANY}
     unknown = bindings.keys() - known.keys()

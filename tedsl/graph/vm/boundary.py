@@ -31,7 +31,7 @@ class ValueChecker:
         self._done: dict[tuple[int, Type], Data] = {}
 
     def values(
-        self, values: Sequence[Any], types: Sequence[Type], names: Sequence[str]
+        self, values: Sequence[object], types: Sequence[Type], names: Sequence[str]
     ) -> list[Any]:
         taken = [
             self._tensor(value, type, name)
@@ -43,7 +43,7 @@ class ValueChecker:
             bind_sizes(self._shapes.values(), self.sizes)
         return taken
 
-    def _tensor(self, value: Any, wanted: TensorType, where: str) -> np.ndarray:
+    def _tensor(self, value: object, wanted: TensorType, where: str) -> np.ndarray:
         if type(value) is not np.ndarray or value.dtype != wanted.dtype:
             param = Param(where, wanted.dtype, "input", shape=(0,) * wanted.ndim)
             value = as_array(param, value.data if isinstance(value, Constant) else value, where)
@@ -55,7 +55,7 @@ class ValueChecker:
         # Copied once here, and not by each step of a loop.
         return value if value.flags.c_contiguous and value.flags.aligned else value.copy()
 
-    def _value(self, value: Any, wanted: Type, where: str) -> Recursive[Any]:
+    def _value(self, value: object, wanted: Type, where: str) -> Recursive[Any]:
         if isinstance(wanted, TensorType):
             return self._tensor(value, wanted, where)
         if isinstance(wanted, TupleType):
@@ -82,7 +82,7 @@ class ValueChecker:
         return self._done[key]
 
     def _each(
-        self, values: Sequence[Any], types: Sequence[Type], where: str
+        self, values: Sequence[object], types: Sequence[Type], where: str
     ) -> Recursive[list[Any]]:
         taken = []
         for n, (value, wanted) in enumerate(zip(values, types, strict=True)):
@@ -98,7 +98,7 @@ def _as_data(value: Any) -> Any:
     return Data(value.op, *value.args) if is_made else value
 
 
-def _items(value: Any) -> list[Any] | None:
+def _items(value: object) -> list[Any] | None:
     items: list[Any] = []
     while isinstance(value := _as_data(value), Data):
         if (value.constructor, len(value.fields)) != ("Cons", 2):
@@ -108,7 +108,7 @@ def _items(value: Any) -> list[Any] | None:
     return [*items, *value] if isinstance(value, list | tuple | PersistentList) else None
 
 
-def _mismatch(value: Any, wanted: Type, where: str) -> DTypeError:
+def _mismatch(value: object, wanted: Type, where: str) -> DTypeError:
     form = f"a tuple of {len(wanted.parts)}"
     if isinstance(wanted, TypeCall) and (data := wanted.func.data):
         choices = " or ".join(f"{c.name} with {len(c.inputs)}" for c in data.constructors)
@@ -119,7 +119,7 @@ def _mismatch(value: Any, wanted: Type, where: str) -> DTypeError:
     )
 
 
-def handed_out(result: Any, borrowed: set[int]) -> Any:
+def handed_out(result: object, borrowed: set[int]) -> Any:
     """A result as users get it: with Python lists, and arrays that nothing else refers to."""
     done: dict[int, Any] = {}
 
@@ -128,7 +128,7 @@ def handed_out(result: Any, borrowed: set[int]) -> Any:
         borrowed.add(id(array))
         return array if is_fresh else array.copy()
 
-    def convert(value: Any) -> Recursive[Any]:
+    def convert(value: object) -> Recursive[Any]:
         if not isinstance(value, Data | PersistentList | tuple):
             return value
         if id(value) in done:

@@ -26,7 +26,7 @@ class Builder:
         self.steps.append(Instruction(kind, inputs, [output], detail))
         return output
 
-    def sizes_in(self, *roots: Any) -> dict[ir.Var, Slot]:
+    def sizes_in(self, *roots: object) -> dict[ir.Var, Slot]:
         return {v: self.sizes[v] for v in size_variables(*roots) if v in self.sizes}
 
     def finished(self, result: Slot, bound: list[Slot]) -> Block:
@@ -42,7 +42,7 @@ def _narrows(wanted: Sequence[Any], given: Sequence[Any]) -> bool:
     return any(a is not ANY and not same_size(a, b) for a, b in size_pairs(wanted, given))
 
 
-def as_type(builder: Builder, slot: Any, wanted: Type, name: str) -> Slot:
+def as_type(builder: Builder, slot: Slot, wanted: Type, name: str) -> Slot:
     """A slot of the wanted type with the same value, which is checked if it has to be."""
     if slot.type == wanted:
         return slot

@@ -43,8 +43,8 @@ def _checked(wanted: Any, variables: Sequence[ir.Var], values: Any, sizes: Any) 
     ValueChecker(dict(zip(variables, sizes, strict=True))).values(values, *wanted)
 
 
-def _no_match(routine: Routine, value: Any) -> MatchError:
-    def outline(part: Any) -> str:
+def _no_match(routine: Routine, value: object) -> MatchError:
+    def outline(part: object) -> str:
         if isinstance(part, tuple):
             return f"({', '.join(map(outline, part))})"
         if isinstance(part, PersistentList):
@@ -67,7 +67,7 @@ class _Emitter:
         self.lines: list[tuple[str, Routine | None]] = []
         """Each line, and a routine that makes it needless by being simple."""
 
-    def refer(self, value: Any) -> str:
+    def refer(self, value: object) -> str:
         name = f"k{len(self.namespace)}"
         self.namespace[name] = value
         return name

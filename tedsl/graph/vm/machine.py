@@ -57,7 +57,7 @@ class VirtualMachine:
 
         self.source, self._main = translate(plan(self.mod), code_of)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         if len(args) != len(self._types):
             raise DTypeError(f"main takes {len(self._types)} arguments, but got {len(args)}")
         checker = ValueChecker()
@@ -82,7 +82,7 @@ class VirtualMachine:
         return {"text": text.encode(), "opt_level": self.opt_level, "regions": regions}
 
 
-def finish(value: Any) -> Any:
+def finish(value: object) -> Any:
     """The result of a call, which may have given a generator instead; see `emit`."""
     waiting: list[Any] = []
     while True:

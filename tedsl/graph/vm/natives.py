@@ -22,13 +22,13 @@ def _nth(items: PersistentList, position: np.ndarray) -> Any:
     return items.get(index)
 
 
-def _update(items: PersistentList, position: np.ndarray, value: Any) -> PersistentList:
+def _update(items: PersistentList, position: np.ndarray, value: object) -> PersistentList:
     if not 0 <= (index := position.item()) < items.length:
         raise _outside(index, items)
     return items.replaced(index, value)
 
 
-def _replicate(count: np.ndarray, value: Any) -> PersistentList:
+def _replicate(count: np.ndarray, value: object) -> PersistentList:
     if count < 0:
         raise ArgumentError(f"a list cannot have {count} elements")
     return PersistentList.of([value] * count.item())

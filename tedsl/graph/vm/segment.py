@@ -60,7 +60,7 @@ def _region(steps: list[Instruction], uses: Counter[Slot]) -> Instruction:
     params = [Var(slot.name, known_type(slot)) for slot in inputs]
     values: dict[Slot, Expr] = dict(zip(inputs, params, strict=True))
 
-    def operand(slot: Any) -> Expr:
+    def operand(slot: Slot) -> Expr:
         if isinstance(slot, tuple):
             return Tuple(map(operand, slot))
         return values[slot] if slot.constant is None else slot.constant

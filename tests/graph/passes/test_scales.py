@@ -6,7 +6,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tedsl import graph
 from tedsl.graph import const, nn, passes
-from tests.graph.compiling import function_of, operators, random
+from tests.graph.compiling import (
+    as_written,
+    assert_same,
+    conv2d,
+    function_of,
+    operators,
+    random,
+)
+
+X = graph.var("x", (2, 4, 3))
 
 
 def floats(*values):
@@ -70,3 +79,37 @@ def test_fusion_changes_no_bit():
         assert_array_equal(ours, theirs)
         assert not np.isnan(ours).any()
     assert_array_equal(fused[2], a * b + a)
+
+
+def test_a_batch_norm_after_a_convolution_leaves_only_a_bias():
+    w, bias, (g, b, m, v) = random(8, 4, 3, 3), random(8), np.abs(random(4, 8)) + 0.5
+    y = nn.bias_add(nn.conv2d(graph.var("x", (1, 4, 5, 5)), const(w)), const(bias))
+    function = function_of(nn.batch_norm(y, *map(const, (g, b, m, v)))[0])
+    for name in ("simplify_inference", "canonicalize_ops", "fold_scales", "fold_constants"):
+        function = getattr(passes, name)(function)
+    assert operators(function) == ["nn.conv2d", "add"]
+    x, (bias, g, b, m, v) = random(1, 4, 5, 5), (a[:, None, None] for a in (bias, g, b, m, v))
+    assert_same(as_written(function, x), (conv2d(x, w) + bias - m) / np.sqrt(v + 1e-5) * g + b)
+
+
+def test_scales_on_both_sides_of_a_matrix_are_folded():
+    w, before, after, x = random(5, 3), random(3), random(5), random(2, 4, 3)
+    body = [nn.dense(X * const(before), const(w)) / 4, const(after) * (X @ const(w.T) + 1)]
+    result = passes.fold_constants(passes.fold_scales(function_of(body)))
+    assert operators(result) == ["nn.dense", "matmul", "add"]
+    assert_same(as_written(result, x), ((x * before) @ w.T / 4, after * (x @ w.T + 1)))
+
+
+def test_a_scale_stays_where_folding_would_change_values_or_repeat_work():
+    y = nn.dense(X, const(random(4, 3)))
+    whole = nn.dense(graph.cast(X, "int8"), const(np.ones((4, 3), "int8")))
+    for body in (y * const(random(4, 1)), y * np.inf, y / 0, 2 / y, [y, y * 2], whole * 2):
+        function = passes.infer_type(function_of(body))
+        assert graph.structural_equal(passes.fold_scales(function), function)
+
+
+def test_a_computed_scale_that_is_infinite_stays_out_of_the_weights():
+    x, divisor = graph.var("x", (1, 2)), nn.relu(graph.const([-1.0, 2.0]))
+    layer = nn.dense(x, graph.const([[1.0, 0.0], [3.0, 1.0]]))
+    for y in (layer / divisor, layer * (1 / divisor)):
+        assert graph.build(y)(np.ones((1, 2), "float32")).tolist() == [[np.inf, 2]]
