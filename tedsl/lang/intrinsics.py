@@ -56,11 +56,12 @@ def intrinsic(
     name, definition = check_name(output.name if name is None else name), output.op.definition
     if not definition or definition.kind != "compute" or len(definition.writes) != 1:
         raise DefinitionError(f"the output of the intrinsic {name} must be one te.compute")
-    own = {x.buffer: Buffer(x.name, x.buffer.shape, x.dtype) for x in (output, *inputs)}
-    if len(own) <= len(inputs) or set(inputs_read := output.op.inputs) != set(own) - {
-        output.buffer
-    }:
-        read = ", ".join(x.name for x in output.op.inputs)
+    own: dict[Buffer, Buffer] = {
+        x.buffer: Buffer(x.name, x.buffer.shape, x.dtype) for x in (output, *inputs)
+    }
+    inputs_read = output.op.inputs
+    if len(own) <= len(inputs) or set(inputs_read) != {x.buffer for x in inputs}:
+        read = ", ".join(x.name for x in inputs_read)
         raise DefinitionError(f"the intrinsic {name} must list each input once: {read}")
     if other := next((x for x in inputs_read if x.op.definition or x.contents), None):
         raise DefinitionError(f"the input {other.name} of {name} must be a te.placeholder")
@@ -130,14 +131,18 @@ def _check_formula(name: str, value: Expr, spans: Sequence[Range], inputs: list[
 
 def _misreads(buffer: Buffer, value: Expr, spans: Sequence[Range]) -> str | None:
     counts, shape = [polynomial(x.stop).constant for x in spans], shape_of(buffer)
-    at = dict(zip((span.var for span in spans), np.indices(counts, sparse=True), strict=True))
+    at: dict[Expr, np.ndarray] = dict(
+        zip((span.var for span in spans), np.indices(counts, sparse=True), strict=True)
+    )
     read = set[int]()
     for load in (x for x in loads(value) if x.buffer is buffer):
         flat = np.array(0)
         for index, size in zip(map(polynomial, load.indices), shape, strict=True):
             if any(len(term) > 1 or term[0] not in at for term in index.terms if term):
                 return f"needs sums of multiples of its axes as indices, but reads {load}"
-            place = np.array(sum(c * (at[m[0]] if m else 1) for m, c in index.terms.items()))
+            place = sum(
+                (at[m[0]] * c for m, c in index.terms.items() if m), np.array(index.constant)
+            )
             if place.min() < 0 or place.max() >= size:
                 return f"reads {load} outside {buffer.name}"
             flat = flat * size + place

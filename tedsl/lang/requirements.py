@@ -59,7 +59,7 @@ def require(condition: Any, message: str, on: Tensor | Sequence[Tensor] | None =
 
 
 def _operations(on: object) -> list[Operation]:
-    tensors = on if isinstance(on, tuple | list) else [on]
+    tensors: Sequence[Any] = on if isinstance(on, tuple | list) else [on]
     if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
         raise DTypeError(f"on must be a tensor or a list of tensors, but got {on!r}")
     return [tensor.op for tensor in tensors]

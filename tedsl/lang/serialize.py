@@ -82,7 +82,8 @@ def _make(kind: str, fields: list[Any]) -> object:
         return buffer
     if kind == "Operation":
         name, attributes = fields
-        cls = next(c for c in (Operation, *Operation.__subclasses__()) if c.__name__ == name)
+        classes: list[type[Operation]] = [Operation, *Operation.__subclasses__()]
+        cls = next(c for c in classes if c.__name__ == name)
         op = object.__new__(cls)
         Operation.__init__(op, attributes["name"], attributes["buffers"])
         vars(op).update(attributes)

@@ -1,22 +1,14 @@
-"""Finding the interior of a loop: the tiles in which masks and border rules change nothing.
+"""Finding the interior of a loop: the tiles in which masks and border rules change nothing."""
 
-However a border is spelled, its index is affine in pieces, and its tests are affine. The piece that
-counts as the interior is the one that holds in the middle of the loops.
-"""
-
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import TypeGuard
 
-from tedsl import poly
-from tedsl.arith import Facts, Polynomial, at_least_zero, exact, highest, lowest, simplify
-from tedsl.arith.facts import negated
+from tedsl.arith import Facts, simplify
 from tedsl.ir import (
     FALSE,
     NOTHING,
-    TRUE,
-    ZERO,
     Binary,
     Checked,
     Compare,
@@ -26,41 +18,21 @@ from tedsl.ir import (
     If,
     Let,
     Load,
-    LoopKind,
     Node,
-    Range,
     Reduction,
     Select,
     Stmt,
     Unary,
-    Var,
     all_of,
     conjuncts,
     dtypes,
     rewrite,
     walk,
-    within,
 )
 from tedsl.ir.evaluate import fold
 from tedsl.ir.traverse import N
-from tedsl.lowering.guards import FIXED, slack
+from tedsl.lowering.pieces import Interior, TileLoops, interior_of, is_long
 from tedsl.lowering.storage import row_major
-
-SHORT_LOOP = 16
-"""A serial loop of up to this many iterations, such as a window's, counts as part of a tile."""
-LONG_LOOP = 4
-"""From this many iterations, a loop has an interior that is worth a loop of its own."""
-_LARGE_SIZE = 1024  # Stands for every size, where borders must be small beside the interior.
-_BORDER = 32  # An index that leaves its period by no more than this only wraps at the rims.
-
-
-@dataclass(frozen=True)
-class Interior:
-    """Under `condition` a node equals `inside` for a whole tile. Elsewhere it equals `at_edge`."""
-
-    condition: Expr
-    inside: Expr
-    at_edge: Expr
 
 
 def inside_of(root: N, interiors: Mapping[Node, Interior]) -> N:
@@ -79,64 +51,6 @@ def _resolved(node: Node, interiors: Mapping[Node, Interior | None]) -> Node:
     return found.inside if found else node
 
 
-def in_the_middle(expr: Expr, facts: Facts) -> int | None:
-    """Its value halfway through every loop, if that depends on indices and sizes alone."""
-
-    def rule(node: Node) -> Node | None:
-        match node:
-            case Var(kind="size"):
-                return Const(_LARGE_SIZE)
-            case Var() if node in facts.loops:
-                start, stop = facts.loops[node]
-                if (key := ("middle", node)) not in facts.memo:
-                    facts.memo[key] = in_the_middle((start + stop - 1) // 2, facts)
-                return None if facts.memo[key] is None else Const(facts.memo[key])
-            case Select(Const(truth), a, b):
-                return a if truth else b
-        return fold(node) if isinstance(node, Expr) else None
-
-    value = expr if expr.reads else rewrite(expr, rule)
-    return value.value if isinstance(value, Const) else None
-
-
-def is_short(span: For | Range) -> bool:
-    count = (exact(span.stop) - exact(span.start)).value
-    return count is not None and count <= SHORT_LOOP
-
-
-def is_long(loop: For, facts: Facts) -> bool:
-    return (in_the_middle(loop.stop - loop.start, facts) or 0) >= LONG_LOOP
-
-
-@dataclass(frozen=True)
-class _Tile:
-    """The loops between the one that is being split and some statement inside it."""
-
-    outer: Facts
-    facts: Facts
-    lanes: frozenset[Var] = frozenset()
-    fixed: frozenset[Var] = frozenset()
-    """The variables of vector and unrolled loops."""
-    short: frozenset[Var] = frozenset()
-    plain: frozenset[Var] = frozenset()
-    """All others."""
-
-    @property
-    def running(self) -> frozenset[Var]:
-        return self.fixed | self.short | self.plain
-
-    def inside(self, span: For | Range) -> "_Tile":
-        kind = span.kind if isinstance(span, For) else LoopKind.SERIAL
-        tile = replace(self, facts=self.facts.inside(span.var, span.start, span.stop))
-        if kind is LoopKind.VECTOR:
-            tile = replace(tile, lanes=self.lanes | {span.var})
-        if kind in FIXED:
-            return replace(tile, fixed=self.fixed | {span.var})
-        if is_short(span):
-            return replace(tile, short=self.short | {span.var})
-        return replace(tile, plain=self.plain | {span.var})
-
-
 def find_interiors(loop: For, facts: Facts) -> dict[Node, Interior]:
     """What makes masks, gathers or unrolled branches in a loop, and is settled at its own level.
 
@@ -146,12 +60,12 @@ def find_interiors(loop: For, facts: Facts) -> dict[Node, Interior]:
     guards: dict[Node, Interior | None] = {}
     long = is_long(loop, facts)
 
-    def belongs_here(node: Node, tile: _Tile) -> bool:
+    def belongs_here(node: Node, tile: TileLoops) -> bool:
         """A node belongs to the innermost plain loop that it depends on."""
         by_window = long and loop.var in node.variables and node.variables & tile.lanes
         return node.variables.isdisjoint(tile.plain if by_window else tile.plain | tile.short)
 
-    pending: list[tuple[Node, _Tile]] = [(loop.body, _Tile(facts, facts))]
+    pending: list[tuple[Node, TileLoops]] = [(loop.body, TileLoops(facts, facts))]
     while pending:
         stmt, tile = pending.pop()
         if isinstance(stmt, For):
@@ -168,10 +82,10 @@ def find_interiors(loop: For, facts: Facts) -> dict[Node, Interior]:
         for old in dict.fromkeys([*nodes, *costly]) if costly else ():
             node = old
             if any(child in done for child in old.children):
-                node = old.map_children(lambda child, done=done: done.get(child, child))
+                node = old.map_children(partial(_done, done))
             if old in costly and isinstance(node, Expr):
                 here = belongs_here(node, tile) and not node.reads and _is_index(node)
-                interior = _interior(node, costly[old], tile) if here else None
+                interior = interior_of(node, costly[old], tile) if here else None
                 interior = interior if interior and interior.condition is not FALSE else None
                 if costly[old] and node not in guards:
                     guards[node] = found[node] = interior
@@ -188,11 +102,15 @@ def find_interiors(loop: For, facts: Facts) -> dict[Node, Interior]:
     }
 
 
+def _done(done: Mapping[Node, Node], node: Node) -> Node:
+    return done.get(node, node)
+
+
 def _is_index(node: Node) -> bool:
     return all(var.kind != "data" for var in node.variables)
 
 
-def _varying(stmt: Node, tile: _Tile) -> list[Node]:
+def _varying(stmt: Node, tile: TileLoops) -> list[Node]:
     """A statement's expressions that differ within a tile, children first, and its reductions."""
 
     def varies(node: Node) -> bool:
@@ -203,7 +121,7 @@ def _varying(stmt: Node, tile: _Tile) -> list[Node]:
     return [*dict.fromkeys(inner), *nodes]
 
 
-def _costly(stmt: Node, nodes: list[Node], tile: _Tile) -> dict[Node, bool]:
+def _costly(stmt: Node, nodes: list[Node], tile: TileLoops) -> dict[Node, bool]:
     """The comparisons and the pieces of indices. True marks a guard, which must hold inside."""
     costly: dict[Node, bool] = {}
     guard = stmt.where if isinstance(stmt, Reduction) else None
@@ -236,125 +154,18 @@ def _tests(condition: Expr) -> Iterator[Node]:
     return filter(_is_test, logic)
 
 
-def _is_by_lane(node: Expr, tile: _Tile) -> bool:
+def _is_by_lane(node: Expr, tile: TileLoops) -> bool:
     return node.dtype == dtypes.INDEX and not tile.lanes.isdisjoint(node.variables)
 
 
-def _is_division(node: Node, tile: _Tile) -> TypeGuard[Binary]:
+def _is_division(node: Node, tile: TileLoops) -> TypeGuard[Binary]:
     return isinstance(node, Binary) and node.op in ("floordiv", "mod") and _is_by_lane(node, tile)
 
 
-def _divides_by_lane(nodes: list[Node], tile: _Tile) -> bool:
+def _divides_by_lane(nodes: list[Node], tile: TileLoops) -> bool:
     """Whether some address needs a division. That of `x[f // n, f % n]` is just `f`."""
     if not any(_is_division(node, tile) for node in nodes):
         return False
     addresses = (row_major(x.indices, x.buffer.shape) for x in nodes if isinstance(x, Load))
     parts = walk(*(simplify(x, tile.facts) for x in addresses))
     return any(_is_division(part, tile) for part in parts)
-
-
-def _interior(node: Expr, is_guard: bool, tile: _Tile) -> Interior | None:
-    match node:
-        case Compare():
-            return _of_test(node, is_guard, tile)
-        case Binary("min" | "max" as op, a, b):
-            low, high = (b, a) if in_the_middle(Compare("lt", b, a), tile.facts) else (a, b)
-            return _of_piece(node, low if op == "min" else high, [Compare("le", low, high)], tile)
-        case Unary("abs", a) if in_the_middle(Compare("lt", a, ZERO), tile.facts):
-            return _of_piece(node, ZERO - a, [Compare("le", a, ZERO)], tile)
-        case Unary("abs", a):
-            return _of_piece(node, a, [Compare("le", ZERO, a)], tile)
-        case Binary(_, _, period) if tile.running.isdisjoint(period.variables):
-            return _of_one_period(node, tile) or _of_any_period(node, tile)
-    return None
-
-
-def _of_piece(node: Expr, piece: Expr, tests: list[Compare], tile: _Tile) -> Interior | None:
-    conditions = [_throughout(test, tile) for test in tests]
-    found = [condition for condition in conditions if condition]
-    return Interior(all_of(*found), piece, node) if len(found) == len(tests) else None
-
-
-def _of_one_period(node: Binary, tile: _Tile) -> Interior | None:
-    """A periodic border, where an index passes the ends of its period only by a little.
-
-    (j - 1) % n     ->      j - 1, if 0 <= j - 1 < n
-    """
-    periods, period = in_the_middle(node.a // node.b, tile.facts) or 0, exact(node.b)
-    index = exact(node.a) - period * periods
-    first, last = (bound(index, tile.facts.loops.keys(), tile.facts) for bound in (lowest, highest))
-    if not first or not last or not index.is_moderate:
-        return None
-    # The last tile may end a whole vector past the last index.
-    overhang = sum(exact(tile.facts.loops[var][1]).value or 0 for var in tile.lanes)
-    ends = -first, last - period - overhang
-    border = Polynomial.number(_BORDER if period.value is None else period.value // 8)
-    if not all(tile.facts.nonnegative(border - end) for end in ends):
-        return None
-    phase = index.expr()
-    tests = [Compare("le", ZERO, phase), Compare("lt", phase, node.b)]
-    return _of_piece(node, phase if node.op == "mod" else Const(periods), tests, tile)
-
-
-def _of_any_period(node: Binary, tile: _Tile) -> Interior | None:
-    """The tiles that lie within one period need one scalar division.
-
-    (o * 8 + i) % n     ->      o * 8 % n + i, if o * 8 % n + 7 < n
-    """
-    index, period = exact(node.a), exact(node.b)
-    first, last = (bound(index, tile.running, tile.facts) for bound in (lowest, highest))
-    reach = (last - first).value if first and last and index.is_moderate else None
-    if not first or reach is None or (period.value is not None and period.value < 4 * (reach + 1)):
-        return None
-    phase = first.expr() % node.b
-    inside = phase + (index - first).expr() if node.op == "mod" else first.expr() // node.b
-    return Interior(simplify(Compare("lt", phase + reach, node.b), tile.outer), inside, node)
-
-
-def _of_test(test: Compare, is_guard: bool, tile: _Tile) -> Interior | None:
-    if test.op in ("eq", "ne") and tile.running.isdisjoint(test.variables):
-        differ = test if test.op == "ne" else negated(test)
-        wanted = test.op == "ne" or not is_guard
-        truths = (TRUE, FALSE) if test.op == "ne" else (FALSE, TRUE)
-        return Interior(differ, *truths) if wanted else None
-    if test.op in ("eq", "ne"):
-        gap = in_the_middle(test.b - test.a, tile.facts)
-        if not gap or (is_guard and test.op == "eq"):
-            return None
-        apart = Compare("lt", *((test.a, test.b) if gap > 0 else (test.b, test.a)))
-        return _of_piece(test, TRUE if test.op == "ne" else FALSE, [apart], tile)
-    if not is_guard and in_the_middle(test, tile.facts) is False:
-        return _of_piece(test, FALSE, [negated(test)], tile)
-    condition = _throughout(test, tile)
-    return Interior(condition, TRUE, _at_edge(test, tile)) if condition else None
-
-
-def _throughout(test: Compare, tile: _Tile) -> Expr | None:
-    """When an inequality holds in a whole tile."""
-    room = slack(test)
-    # A choice between values, such as the start of a sliding window, is no edge of a tile.
-    if any(isinstance(a, Select) and a.variables & tile.outer.loops.keys() for a in room.atoms()):
-        return None
-    least = lowest(room, tile.running, tile.facts)
-    if least is None or not least.is_moderate:
-        return None
-    if not all(isinstance(atom, Var) for atom in room.atoms() if tile.running & atom.variables):
-        ranges = [within(var, *ends) for var, ends in tile.facts.loops.items()]
-        if not poly.is_possible([*ranges, *tile.outer.conditions, Unary("not", test)]):
-            return TRUE
-    return simplify(at_least_zero(least), tile.outer)
-
-
-def _at_edge(guard: Compare, tile: _Tile) -> Expr:
-    """The guard in a tile that is not full. With static sizes, what is left there is a constant.
-
-    o * 8 + i < 21      ->      o * 8 < 21 and i < 5
-    """
-    room, running = slack(guard), tile.running
-    terms, least = room.terms.items(), lowest(room, running, tile.facts)
-    start = Polynomial({m: c for m, c in terms if all(running.isdisjoint(a.variables) for a in m)})
-    step = math.gcd(*(c for m, c in start.terms.items() if m))
-    reach = (start - least).value if least else None
-    if reach is None or not 0 < reach <= step or not tile.facts.nonnegative(start - room):
-        return guard
-    return all_of(at_least_zero(start), at_least_zero(room - start + start.constant % step))

@@ -137,8 +137,8 @@ class _Narrower:
                     return _cast((yield self._low(value, narrow)), dtype)
             case Compare() | Binary() | Unary() if narrow := self._dtype_of_operation(node):
                 operands: dict[Node, Expr] = {}
-                for child in (node.a,) if isinstance(node, Unary) else (node.a, node.b):
-                    operands[child] = yield self._low(child, narrow)
+                for operand in (node.a,) if isinstance(node, Unary) else (node.a, node.b):
+                    operands[operand] = yield self._low(operand, narrow)
                 return _cast(node.map_children(operands.__getitem__), node.dtype)
         done = {}
         for child in node.children:

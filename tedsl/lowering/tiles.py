@@ -29,14 +29,8 @@ from tedsl.ir import (
     walk,
 )
 from tedsl.lowering.guards import FIXED, as_bound
-from tedsl.lowering.interiors import (
-    Interior,
-    find_interiors,
-    in_the_middle,
-    inside_of,
-    is_long,
-    is_short,
-)
+from tedsl.lowering.interiors import find_interiors, inside_of
+from tedsl.lowering.pieces import Interior, in_the_middle, is_long, is_short
 from tedsl.lowering.simplify import simplify_loops, written_size
 
 _MOST_EDGES = 2  # An edge of an edge gets no fast version of its own beyond this depth.

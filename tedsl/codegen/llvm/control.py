@@ -123,7 +123,7 @@ class Control:
         """Whether a condition that has been evaluated holds everywhere, if scalars can tell."""
         result = ALWAYS
         for part in conjuncts(condition):
-            value = self.values.get(part)
+            value: Any = self.values.get(part)
             if not is_uniform(value):
                 value = self._masks[value].all if value in self._masks else None
             if value is None:

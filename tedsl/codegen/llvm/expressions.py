@@ -1,6 +1,5 @@
 """Code for expressions. Methods that may go deep are generators, run by `tedsl.ir.unwind`."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 from tedsl.arith import Facts, exact
 from tedsl.codegen.llvm import division
 from tedsl.codegen.llvm.constants import constant_address
-from tedsl.codegen.llvm.control import Branch, Control, cannot_wrap, is_index
+from tedsl.codegen.llvm.control import cannot_wrap, is_index
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
 from tedsl.codegen.llvm.lanes import ALWAYS, Lanes, Linear, Mask, is_uniform, linear_op, materialize
-from tedsl.codegen.llvm.memory import Access, Memory, records_of
+from tedsl.codegen.llvm.memory import Memory, MemoryAccess, records_of
 from tedsl.codegen.llvm.plan import Plan
+from tedsl.codegen.llvm.reductions import Reductions, given
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import (
-    TRUE,
     Binary,
     Buffer,
     Cast,
@@ -36,28 +35,14 @@ from tedsl.ir import (
     unwind,
     walk,
 )
-from tedsl.lang.definition import compares_indices
 from tedsl.llvm.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
-
-
-def _given(values: Sequence[Lanes]) -> Recursive[Sequence[Lanes]]:
-    """A branch that computes nothing."""
-    yield from ()
-    return values
 
 
 def _is_fixed(node: Node) -> bool:
     return not node.reads and all(var.kind == "size" for var in node.variables)
 
 
-def _is_safe_anywhere(reduction: Reduction, *conditions: Expr) -> bool:
-    """Whether lanes that fail the conditions may take a step too, with no mask on its loads."""
-    steps = walk(*reduction.sources, *reduction.step, *reduction.until, enter=lambda x: x.reads)
-    may_fail = any(isinstance(node, Checked | Reduction) for node in steps)
-    return not may_fail and not any(map(compares_indices, conditions))
-
-
-class Expressions(Control):
+class Expressions(Reductions):
     """Evaluates expressions, each shared node once in the blocks that its value reaches."""
 
     def __init__(self, unit: Unit, b: Builder, report: Value) -> None:
@@ -84,8 +69,8 @@ class Expressions(Control):
             pointer = self.b.offset(pointer, I8, offset)
         return Memory(pointer, IN_MEMORY[buffer.dtype])
 
-    def access(self, buffer: Buffer, index: Lanes) -> Access:
-        return Access(self.b, self.unit.cpu, self.memory(buffer), index, self.mask)
+    def access(self, buffer: Buffer, index: Lanes) -> MemoryAccess:
+        return MemoryAccess(self.b, self.unit.cpu, self.memory(buffer), index, self.mask)
 
     def evaluate(self, *roots: Expr) -> Recursive[list[Any]]:
         """Cheap arithmetic is safe anywhere, so it comes first. The rest follows a plan."""
@@ -114,7 +99,7 @@ class Expressions(Control):
                 yield self._check_once(node)
                 (value,) = yield self._follow(plan, node.value)
             elif isinstance(node, Reduction):
-                value = yield self._reduce(node)
+                value = yield self.reduce(node)
             else:
                 value = self._operate(node)
             self.remember(node, value)
@@ -142,7 +127,7 @@ class Expressions(Control):
                 return linear_op(b, "sub", const(I64, 0), operands[0]) or operands[0]
             case Compare(op, x, y) if Linear in map(type, operands):
                 if all(is_uniform(self.values[side]) or cannot_wrap(side) for side in (x, y)):
-                    return self.compare_indices(op, *operands, near=cannot_wrap(y - x))
+                    return self.compare_indices(op, operands[0], operands[1], cannot_wrap(y - x))
         operands = [materialize(b, operand) for operand in operands]
         match node:
             case Binary("floordiv" | "mod" as op) if self._divides_by_size(node):
@@ -210,7 +195,7 @@ class Expressions(Control):
                     and expr not in self.values
                 ):
                     unused = [const(IN_REGISTER[node.dtype], 0)]
-                    needed, skipped = partial(branch, expr), partial(_given, unused)
+                    needed, skipped = partial(branch, expr), partial(given, unused)
                     values = yield self.choose(mask.any, needed, skipped, self.lanes)
                 else:
                     values = yield branch(expr)
@@ -253,75 +238,3 @@ class Expressions(Control):
         type = Type(f"i{self.lanes}")
         bits = self.b.emit(type, f"bitcast {self.mask.lanes} to {type}")
         return self.b.extract(value, self.b.call(f"llvm.cttz.{type}", type, bits, ALWAYS))
-
-    def _reduce(self, reduction: Reduction) -> Recursive[list[Value]]:
-        lanes, mask = self.lanes_of(reduction), self.mask
-
-        def run() -> Recursive[list[Value]]:
-            with self.scope():
-                self.lanes, self.mask = lanes, Mask(mask.lanes, ALWAYS) if mask and lanes else None
-                init = yield self.evaluate(*reduction.init)
-                state = [materialize(self.b, value, lanes) for value in init]
-                # A fold that can stop carries one more value: whether it is still running.
-                if reduction.until:
-                    state.append(
-                        self.b.splat(ALWAYS, 0 if self._stays_stopped(reduction) else lanes)
-                    )
-                return (yield self._nest(reduction, 0, state))[: len(reduction.state)]
-
-        if not (mask and mask.may_be_empty):
-            return (yield run())
-        unused = [const(IN_REGISTER[var.dtype], 0) for var in reduction.state]
-        return (yield self.choose(mask.any, run, lambda: _given(unused), lanes))
-
-    def _stays_stopped(self, fold: Reduction) -> bool:
-        """Whether a lane that has stopped would stop at each later point, so none is marked."""
-        counters = {span.var for span in fold.ranges}
-        ends = (end for span in fold.ranges for end in (span.start, span.stop))
-        uniform = all(is_uniform(self.values.get(v, ALWAYS)) for x in ends for v in x.variables)
-        return uniform and fold.where is TRUE and counters.isdisjoint(fold.until[0].variables)
-
-    def _nest(self, reduction: Reduction, depth: int, state: list[Value]) -> Recursive[Any]:
-        """The loops of a reduction from `depth` inwards."""
-        for var, value in zip(reduction.state, state, strict=False):
-            self.bind(var, value)
-        if depth < len(reduction.ranges):
-            loop = reduction.ranges[depth]
-            start, stop = yield self.evaluate(loop.start, loop.stop)
-            self.count_loop(loop, start, stop)
-            inner = partial(self._nest, reduction, depth + 1)
-            return (yield self.loop(loop, start, stop, state, inner, bool(reduction.until)))
-
-        def step() -> Recursive[list[Lanes]]:
-            sources = yield self.evaluate(*reduction.sources)
-            for var, value in zip(reduction.operands, sources, strict=True):
-                self.bind(var, value)
-            return (yield self.evaluate(*reduction.step))
-
-        def step_unless_stopped() -> Recursive[list[Lanes]]:
-            going = self.b.op("xor", (yield self.evaluate(*reduction.until))[0], True)
-            eager = _is_safe_anywhere(reduction, *reduction.until)
-            running = (
-                going
-                if is_uniform(going) or not is_uniform(state[-1])
-                else self.narrowed(going).any
-            )
-            return [*(yield self._update_where(going, step, state[:-1], eager)), running]
-
-        point = step_unless_stopped if reduction.until else step
-        if reduction.where is TRUE:
-            return (yield point())
-        (where,) = yield self.evaluate(reduction.where)
-        eager = _is_safe_anywhere(reduction, reduction.where) and not reduction.until
-        return (yield self._update_where(where, point, state, eager))
-
-    def _update_where(
-        self, condition: Value, update: Branch, state: list[Value], eager: bool
-    ) -> Recursive[list[Value]]:
-        """The results of `update` in the lanes where the condition holds, and `state` in others."""
-        if is_uniform(condition):
-            return (yield self.choose(condition, update, lambda: _given(state), self.lanes))
-        if not eager:
-            self.mask = self.narrowed(condition)
-        results = zip((yield update()), state, strict=True)
-        return [self.b.select(condition, materialize(self.b, new), old) for new, old in results]

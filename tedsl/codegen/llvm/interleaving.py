@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from tedsl.codegen.llvm.lanes import Linear, Mask
-from tedsl.codegen.llvm.memory import Access
+from tedsl.codegen.llvm.memory import MemoryAccess
 from tedsl.codegen.llvm.shuffles import from_several
 from tedsl.ir import Buffer
 from tedsl.llvm.builder import Value
@@ -13,7 +13,7 @@ _LARGEST_STRIDE = 8
 
 
 class _Store(NamedTuple):
-    access: Access
+    access: MemoryAccess
     lanes: Linear
     constant: int
     value: Value
@@ -29,7 +29,7 @@ class HeldStores:
         return bool(self._groups)
 
     @staticmethod
-    def has_gaps(access: Access) -> bool:
+    def has_gaps(access: MemoryAccess) -> bool:
         """Whether other stores like it could make it dense."""
         index = access.index
         if not isinstance(index, Linear) or index.scale:
@@ -38,7 +38,7 @@ class HeldStores:
         return len(set(index.offsets)) == lanes < span <= _LARGEST_STRIDE * lanes
 
     def hold(
-        self, buffer: Buffer, access: Access, value: Value, key: Hashable, constant: int
+        self, buffer: Buffer, access: MemoryAccess, value: Value, key: Hashable, constant: int
     ) -> None:
         """Indices with one `key` differ only by their `constant`."""
         assert isinstance(access.index, Linear)
@@ -73,4 +73,4 @@ def _store_together(group: list[_Store]) -> None:
     if mask:
         mask = Mask(b.shuffle(mask.lanes, [n % lanes for n in order]), mask.any)
     index = Linear(first.lanes.base, tuple(places[n] - first.constant for n in order))
-    Access(b, first.access.cpu, first.access.memory, index, mask).store(value)
+    MemoryAccess(b, first.access.cpu, first.access.memory, index, mask).store(value)

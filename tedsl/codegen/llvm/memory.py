@@ -56,7 +56,7 @@ def records_of(load: Load) -> Records:
     return Records(length, index.constant % length)
 
 
-class Access:
+class MemoryAccess:
     """One access to `memory[index]` by the lanes of `mask`, or by all if there is none."""
 
     def __init__(self, b: Builder, cpu: Cpu, memory: Memory, index: Lanes, mask: Mask | None):

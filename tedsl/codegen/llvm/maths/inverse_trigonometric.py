@@ -1,6 +1,6 @@
 """asin, acos, atan and atan2: a small angle from a polynomial, and some right angles."""
 
-from tedsl.codegen.llvm.maths.lanes import Float, Mask, horner, muladd, where
+from tedsl.codegen.llvm.maths.lanes import Float, Truths, horner, muladd, where
 
 
 def _plus_right_angles(angle: Float, count: Float) -> Float:
@@ -8,7 +8,7 @@ def _plus_right_angles(angle: Float, count: Float) -> Float:
     return muladd(count, head, muladd(count, tail, angle))
 
 
-def _arcsine(a: Float) -> tuple[Mask, Float]:
+def _arcsine(a: Float) -> tuple[Truths, Float]:
     """Whether `a` is above a half; and then `acos(a)`, or otherwise `asin(a)`."""
     steep = a > 0.5
     square = where(steep, muladd(a, -0.5, 0.5), a * a)

@@ -70,16 +70,16 @@ class _Instruction(Generic[L]):
         return lambda b: a.like(a.builder.op(self.opcode, *map(_operand, (a, b)[:: self.step])))
 
 
-def _comparison(predicate: str) -> Callable[[Any, Any], Mask]:
-    return lambda a, b: Mask(a.builder, a.builder.compare(predicate, a.value, _operand(b)))
+def _comparison(predicate: str) -> Callable[[Any, Any], Truths]:
+    return lambda a, b: Truths(a.builder, a.builder.compare(predicate, a.value, _operand(b)))
 
 
-class Mask(Lanes):
+class Truths(Lanes):
     """A truth value in each lane."""
 
-    __and__, __or__, __xor__ = (_Instruction["Mask"](opcode) for opcode in ("and", "or", "xor"))
+    __and__, __or__, __xor__ = (_Instruction["Truths"](opcode) for opcode in ("and", "or", "xor"))
 
-    def __invert__(self) -> Mask:
+    def __invert__(self) -> Truths:
         return self ^ True
 
     def any(self) -> Value:
@@ -136,7 +136,7 @@ class Float(Lanes):
         return self.bits & 1 << self.format.width - 1
 
     @property
-    def negative(self) -> Mask:
+    def negative(self) -> Truths:
         """Whether the sign bit is set, which x86 can blend on with no comparison."""
         return _comparison("slt")(self.bits, 0)
 
@@ -160,7 +160,7 @@ class Float(Lanes):
         return self.at_least(low).at_most(high)
 
 
-def where(mask: Mask, a: L | float, b: L | float) -> L:
+def where(mask: Truths, a: L | float, b: L | float) -> L:
     """`a` where the mask holds, and else `b`. One of them may be a Python number."""
     model: Any = a if isinstance(a, Lanes) else b
     return model.like(mask.builder.select(mask.value, _operand(a), _operand(b)))

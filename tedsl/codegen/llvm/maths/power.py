@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tedsl.codegen.llvm.maths import exact
 from tedsl.codegen.llvm.maths.exponential import LN2, exp_from, exponent_range, nearest_multiple
-from tedsl.codegen.llvm.maths.lanes import Float, Mask, horner, muladd, where
+from tedsl.codegen.llvm.maths.lanes import Float, Truths, horner, muladd, where
 from tedsl.codegen.llvm.maths.logarithm import with_log_limits
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ def _in_pairs(a: Float, y: Float) -> Float:
     return exp_from(product, LN2, reduced)
 
 
-def _is_whole(x: Float) -> Mask:
+def _is_whole(x: Float) -> Truths:
     return exact.nearest_integer(x).equals(x)
 
 

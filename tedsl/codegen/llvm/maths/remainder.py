@@ -3,7 +3,7 @@
 import math
 
 from tedsl.codegen.llvm.maths import exact
-from tedsl.codegen.llvm.maths.lanes import Float, Mask, muladd, where
+from tedsl.codegen.llvm.maths.lanes import Float, Truths, muladd, where
 
 
 def _partial_remainder(r: Float, divisor: Float, stride: Float) -> Float:
@@ -44,7 +44,7 @@ def truncmod(x: Float, y: Float) -> Float:
     return where(active, r, where(defined, a, math.nan)).intrinsic("copysign", x)
 
 
-def _has_wrong_sign(r: Float, y: Float) -> Mask:
+def _has_wrong_sign(r: Float, y: Float) -> Truths:
     return (abs(r) > 0) & (r.negative ^ y.negative)
 
 
