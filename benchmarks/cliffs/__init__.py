@@ -1,0 +1,1 @@
+"""Finding cliffs: equal programs whose spellings run at very different speeds."""
