@@ -46,6 +46,9 @@ def _kernel(data: dict[str, Any], target: str | None) -> Kernel:
     from tedsl.ir.serialize import from_json
     from tedsl.target import parse_target
 
-    machine = parse_target(target or "llvm", data["signature"].get("arithmetic", ()))
-    constants = constants_in(data["code"], *(code for code, _ in data.get("linked", ())))
+    own, objects = "llvm", [data["code"], *(code for code, _ in data.get("linked", ()))]
+    if device := data.get("device"):
+        own, objects = f"cuda -arch={device['architecture']}", [device["constants"]]
+    machine = parse_target(target or own, data["signature"].get("arithmetic", ()))
+    constants = constants_in(*objects)
     return compile_program(from_json(data["program"], constants), machine)

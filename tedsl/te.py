@@ -71,6 +71,7 @@ from tedsl.lang.functions import (
 from tedsl.lang.intrinsics import intrinsic
 from tedsl.lang.reduce import comm_reducer, fold, max, min, prod, reduce_axis, sum
 from tedsl.schedule import Schedule, Stage, create_schedule
+from tedsl.schedule.binding import thread_axis
 
 size_var = var
 
@@ -148,6 +149,7 @@ __all__ = [
     "sum",
     "tan",
     "tanh",
+    "thread_axis",
     "to_sympy",
     "trunc",
     "truncdiv",

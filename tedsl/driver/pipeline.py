@@ -13,15 +13,17 @@ from tedsl.codegen.llvm.machine import assemble
 from tedsl.constants import constants_in, has_constants, with_constants
 from tedsl.driver import cache
 from tedsl.driver.intrinsics import check_intrinsic
-from tedsl.errors import DTypeError
-from tedsl.ir import Buffer, CallIntrinsic, Program, Stmt, walk
+from tedsl.errors import DTypeError, TargetError
+from tedsl.ir import Buffer, CallIntrinsic, Program, Stmt, Store, find, walk
 from tedsl.ir.lifetimes import compiling
 from tedsl.ir.serialize import from_json, large_constants, to_json
+from tedsl.ir.stmt import has_launches
 from tedsl.runtime.kernel import FORMAT, Kernel
 from tedsl.runtime.signature import Signature
 from tedsl.runtime.variants import Aliases
 from tedsl.target import Target, parse_target
 from tedsl.target.cpu import Cpu
+from tedsl.target.cuda import Gpu
 
 if TYPE_CHECKING:
     from tedsl.lang import Tensor, Value
@@ -38,13 +40,18 @@ class _Recipe:
         return to_json(self.program)
 
 
-def lower(s: Schedule, args: Sequence[Tensor | Value], name: str = "kernel") -> Program:
-    """The loop nest that a schedule stands for. It prints as Python-like text."""
+def lower(
+    s: Schedule, args: Sequence[Tensor | Value], name: str = "kernel", target: str | Target = "llvm"
+) -> Program:
+    """The loop nest that a schedule stands for. It prints as Python-like text.
+
+    One that binds a loop is lowered for a GPU, whatever the `target`.
+    """
     from tedsl import lowering
 
     if not isinstance(name, str):
         raise DTypeError(f"a kernel's name is a string, but got {name!r}")
-    return lowering.lower(s, args, name)
+    return lowering.lower(s, args, name, parse_target(target))
 
 
 def build(
@@ -61,7 +68,7 @@ def compile_schedule(
     """`build`, without a look in the cache before the schedule is lowered."""
     from tedsl.lowering import finalize
 
-    return compile_program(finalize(lower(s, args, name)), target)
+    return compile_program(finalize(lower(s, args, name, target)), target)
 
 
 def build_with(
@@ -117,7 +124,8 @@ class Callee(NamedTuple):
 
 def compile_callee(program: Program, target: Target) -> Callee:
     """Compile the body of a finalized program, whose outputs' shapes do not depend on data."""
-    assert isinstance(target, Cpu)
+    if not isinstance(target, Cpu):
+        return Callee(b"", b"", ())  # All that runs on a GPU becomes one module.
     _check_intrinsics(program, target)
     text, linkage = generate_callee(program, target)
     code, optimized = _object_file(program, text, target)
@@ -128,10 +136,24 @@ def compile_program(
     program: Program, target: str | Target = "llvm", callees: Mapping[Program, Callee] | None = None
 ) -> Kernel:
     """Compile a finalized program. Of those that it invokes, `callees` are only linked."""
-    cpu, callees = parse_target(target), callees or {}
-    assert isinstance(cpu, Cpu)
-    _check_intrinsics(program, cpu)
-    return _compiled(program, cpu, callees)
+    machine = parse_target(target)
+    _check_suits(program, machine)
+    if isinstance(machine, Gpu):
+        from tedsl.driver.cuda import compile_for_gpu
+
+        return compile_for_gpu(program, machine, _Recipe(program))
+    assert isinstance(machine, Cpu)
+    _check_intrinsics(program, machine)
+    return _compiled(program, machine, callees or {})
+
+
+def _check_suits(program: Program, target: Target) -> None:
+    if has_launches(program.body) == isinstance(target, Gpu):
+        return
+    if not isinstance(target, Gpu):
+        raise TargetError(f'{program.name} is scheduled for a GPU, so it needs target="cuda"')
+    if find(Store, program.body):
+        raise TargetError(f"{program.name} was lowered for a CPU; build it again for the GPU")
 
 
 def _check_intrinsics(program: Program, cpu: Cpu) -> None:

@@ -36,14 +36,18 @@ from tedsl.ir.node import Node
 from tedsl.ir.stmt import (
     NOTHING,
     Allocate,
+    Atomic,
+    Barrier,
     Block,
     Check,
     For,
     If,
     Invoke,
+    Launch,
     Let,
     Prefetch,
     Program,
+    Shuffle,
     Stmt,
     Store,
     Timed,
@@ -254,15 +258,24 @@ class _Printer:
                 yield self.suite(f"if {self.text(condition)}", then, depth)
                 if otherwise is not NOTHING:
                     yield self.suite("else", otherwise, depth)
+            case Atomic():
+                self.line(depth, f"with atomic: {self.assignment(stmt)}")
             case Store():
                 self.store(stmt, depth)
+            case Launch(body):
+                yield self.suite("with launch()", body, depth)
+            case Barrier():
+                self.line(depth, "barrier()")
+            case Shuffle(target, source, distance):
+                self.line(depth, f"{self.text(target)} = shuffle({self.text(source)}, {distance})")
             case Let(var, value, body):
                 self.line(depth, f"{self.name(var)} = {self.text(value)}")
                 yield self.stmt(body, depth)
-            case Allocate(buffer, shape, body):
+            case Allocate(buffer, shape, body, scope):
                 with self.names.scope(buffer):
                     sizes = self.text(*shape) + "," * (len(shape) == 1)
-                    self.line(depth, f"{self.name(buffer)} = empty(({sizes}), {buffer.dtype})")
+                    made = f"{scope or 'empty'}(({sizes}), {buffer.dtype})"
+                    self.line(depth, f"{self.name(buffer)} = {made}")
                     yield self.stmt(body, depth)
             case Views(views, body):
                 for view in views:

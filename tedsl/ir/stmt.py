@@ -11,6 +11,7 @@ from tedsl.ir.dtypes import INDEX, SIZE_LIMIT
 from tedsl.ir.expr import Buffer, Cast, Compare, Const, Expr, Failure, Load, Select, Var
 from tedsl.ir.highlight import highlighted
 from tedsl.ir.node import Node
+from tedsl.ir.traverse import walk
 
 CACHE_LINE = 64
 """The bytes that one `Prefetch` brings."""
@@ -27,6 +28,25 @@ class LoopKind(enum.Enum):
     UNROLLED = "unrolled"
     VECTOR = "vectorized"
     PARALLEL = "parallel"
+    BLOCK_X = "blockIdx.x"
+    BLOCK_Y = "blockIdx.y"
+    BLOCK_Z = "blockIdx.z"
+    THREAD_X = "threadIdx.x"
+    THREAD_Y = "threadIdx.y"
+    THREAD_Z = "threadIdx.z"
+
+    @property
+    def is_block(self) -> bool:
+        return self.value.startswith("block")
+
+    @property
+    def is_thread(self) -> bool:
+        return self.value.startswith("thread")
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether its iterations are the blocks or the threads of a GPU."""
+        return self.is_block or self.is_thread
 
 
 class For(Stmt):
@@ -96,12 +116,13 @@ class Allocate(Stmt):
     """Give `buffer` uninitialised memory of `shape` elements for the length of `body`.
 
     If the buffer is one of the program's outputs, its shape depends on data, and the memory
-    outlives the call as that result.
+    outlives the call as that result. With the `scope` "shared", a GPU's block has it in common.
     """
 
     buffer: Buffer
     shape: tuple[Expr, ...]
     body: Stmt
+    scope: str = ""
 
 
 class View(Node):
@@ -156,6 +177,44 @@ class Timed(Stmt):
 
     counter: Load
     body: Stmt
+
+
+class Launch(Stmt):
+    """Run `body` on a GPU, after all earlier launches. A program with one keeps its arrays there.
+
+    Outermost in `body` are the loops over blocks, the shared allocations and the loops over
+    threads. What lies inside them is the program of one thread, and has no bound loop.
+    """
+
+    body: Stmt
+
+
+class Barrier(Stmt):
+    """Wait for all threads of the block, and see what they have written."""
+
+
+class Shuffle(Stmt):
+    """`target` = the `source` of the lane whose number is this one's xor `distance`, in a warp."""
+
+    target: Load
+    source: Load
+    distance: int
+
+
+class Atomic(Store):
+    """A store of one value, between whose read and write of the target no other thread comes."""
+
+    targets: tuple[Load, ...]
+    values: tuple[Expr, ...]
+    stage: str = ""
+
+
+def has_launches(program: Stmt) -> bool:
+    stmts = walk(program, enter=lambda node: isinstance(node, Stmt))
+    return any(
+        isinstance(x, Launch) or (isinstance(x, Invoke) and has_launches(x.callee.body))
+        for x in stmts
+    )
 
 
 @dataclass(frozen=True)

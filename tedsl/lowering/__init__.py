@@ -1,3 +1,3 @@
 """From a schedule to the loop IR."""
 
-from tedsl.lowering.passes import finalize, lower
+from tedsl.lowering.targets import finalize, lower

@@ -87,9 +87,15 @@ class Assembly:
         self._unused = {self.scratch[buffer] for buffer in self.stored[_TOP]}
         self.statements: dict[Operation, Stmt] = {}
         for group in groups:
-            bodies = [self._body(self.nests[stage.op]) for stage in group]
-            stmt = group_statement(bodies, len(bodies[0].nest.shared), self._with_attached)
-            self.statements[group[-1].op] = stmt
+            self.statements[group[-1].op] = self._statement(group)
+
+    def _statement(self, group: Sequence[StageState]) -> Stmt:
+        bodies = [self._body(self.nests[stage.op]) for stage in group]
+        return group_statement(bodies, len(bodies[0].nest.shared), self._with_attached)
+
+    def _context(self, stage: StageState, depth: Depth) -> Context:
+        """What stands still, and what is known, while a stage is computed at a depth."""
+        return self._at(depth)
 
     def _depth(self, site: Site) -> Depth:
         if site.op is None or site.loop is None:
@@ -108,7 +114,7 @@ class Assembly:
 
     def _place(self, group: Sequence[StageState]) -> None:
         depth = self._depth(self.state.site(group[0]))
-        context, parts = self._at(depth), [self._part(stage, depth) for stage in group]
+        context, parts = self._context(group[0], depth), [self._part(x, depth) for x in group]
         shared, inside = SharedLoops(), context
         if len(group) > 1:
             members = [(part.stage, part.box) for part in parts]
@@ -130,7 +136,7 @@ class Assembly:
 
     def _part(self, stage: StageState, depth: Depth) -> _Part:
         """Find the box that a stage's readers need at a depth, and give it storage."""
-        context, buffers = self._at(depth), stage.op.buffers
+        context, buffers = self._context(stage, depth), stage.op.buffers
         part = _Part(stage, {}, list(self._step_limits[stage.op]))
         if stage.definition.kind == "compute":
             needed = zip(self._definitions[stage.op].axes, stage.definition.axes, strict=True)
@@ -209,7 +215,7 @@ class Assembly:
         store = self._depth(site if self.state.encloses(each_time, site) else each_time)
         outside = self._at(store).kinds
         for var, kind in self._at(compute).kinds.items():
-            if var not in outside and kind in (LoopKind.PARALLEL, LoopKind.VECTOR):
+            if var not in outside and kind not in (LoopKind.SERIAL, LoopKind.UNROLLED):
                 store = self._depth_of_loop[var]
         return store
 

@@ -75,7 +75,7 @@ def _with_blocks(state: State, stage: StageState, terms: int) -> tuple[State, Va
     vectors = [x for x in stage.reducing if stage.kind(x) is LoopKind.VECTOR and x in own]
     lanes = [x for x in vectors if extents[x] is not ONE][-1:]
     whole = stage.loops[stage.loops.index(stage.tensorized[0]) :] if stage.tensorized else ()
-    loops = [x for x in stage.reducing if x not in (*lanes, *whole)]
+    loops = [x for x in stage.reducing if x not in (*lanes, *whole) and not stage.kind(x).is_bound]
     match _overflowing([extents[x] for x in loops], terms, facts):
         case (position, 1):
             return state, loops[position]

@@ -45,7 +45,9 @@ from tedsl.schedule.inline import inline
 from tedsl.schedule.state import State, producer
 
 
-def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> Program:
+def make_program(
+    state: State, params: tuple[Buffer | Var, ...], name: str, assemble: type[Assembly] = Assembly
+) -> Program:
     """The loops just as the schedule gives them, with a guard wherever one may be needed."""
     outputs = tuple(p for p in params if isinstance(p, Buffer) and producer(p).definition)
     state = in_run_order(state)
@@ -58,7 +60,7 @@ def make_program(state: State, params: tuple[Buffer | Var, ...], name: str) -> P
             formulas.update((write.target.buffer, write) for write in definition.writes)
         else:
             definitions[op] = inline(definition, formulas, definition.axes)
-    assembly = Assembly(state, definitions, outputs)
+    assembly = assemble(state, definitions, outputs)
 
     top = _TopLevel(lambda value: assembly.in_storage(inline(value, formulas)))
     for op, stage in state.stages.items():

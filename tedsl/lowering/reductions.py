@@ -30,6 +30,7 @@ from tedsl.ir import (
     walk,
 )
 from tedsl.ir.traverse import replace_outermost
+from tedsl.lowering.gpu.nodes import AllReduce
 from tedsl.lowering.guards import as_bound
 from tedsl.lowering.long_sums import exceeds, is_plain_sum, two_sum
 from tedsl.lowering.nest import Loop, Nest
@@ -58,11 +59,15 @@ class Accumulator:
         self.fields = range(len(self.reduction.state))
         self.spatial = [loop for loop in nest.loops[self.depth :] if not loop.reduces]
         self.inside = max(n for n, loop in enumerate(nest.loops, 1) if loop.reduces)
+        self.threads = tuple(x.kind for x in nest.loops if x.reduces and x.kind.is_thread)
+        """The axes of a GPU's threads along which each has a part of the result."""
         self.shared, self.skipped = self._shared_fields(attached)
 
         self.held = held = [*self.spatial, *filter(None, [nest.lanes])]
         results = tuple(Reduced(self.reduction, n) for n in self.fields)
-        plain = nest.definition.values == results and not nest.lanes and not self.shared
+        plain = nest.definition.values == results and not (
+            nest.lanes or self.shared or self.threads
+        )
         alone = box_sized and all(loop.stop is ONE for loop in nest.loops[: self.depth])
         self.in_place = plain and (alone or not _fits_registers(held, self.reduction))
         self.scratch: list[Buffer] = []
@@ -136,8 +141,12 @@ class Accumulator:
         )
 
     def _element(self, dtype: str, loops: Sequence[Loop], skipped: Collection[Loop]) -> Load:
-        """An element of new scratch, which has one for each iteration of some loops."""
-        loops, name = [x for x in loops if x not in skipped], self.reduction.name
+        """An element of new scratch, which has one for each iteration of some loops.
+
+        On a GPU, each thread has scratch of its own.
+        """
+        loops = [x for x in loops if x not in skipped and not x.kind.is_bound]
+        name = self.reduction.name
         self.scratch.append(Buffer(f"{self.nest.name}.{name}", tuple(x.stop for x in loops), dtype))
         return Load(self.scratch[-1], tuple(loop.var for loop in loops))
 
@@ -172,7 +181,7 @@ class Accumulator:
         steps: Sequence[Expr],
         totals: Sequence[Load],
         items: Sequence[Expr],
-    ) -> Stmt:
+    ) -> Store:
         """`targets = steps(totals, items)`."""
         carried = (*self.reduction.state, *self.reduction.operands)
         values = dict(zip(carried, (*totals, *items), strict=True))
@@ -186,7 +195,7 @@ class Accumulator:
         def of_lane(lane: Expr) -> tuple[Load, ...]:
             return tuple(substitute(x, {lanes.var: lane}) if lanes else x for x in self.totals)
 
-        stmts = []
+        stmts: list[Stmt] = []
         count = lanes.stop.value if lanes and isinstance(lanes.stop, Const) else 1
         while count > 1:
             lane, kept = new_var("lane"), (count + 1) // 2
@@ -194,6 +203,10 @@ class Accumulator:
             halving = self._combine(lower, self.reduction.step, lower, of_lane(lane + kept))
             stmts.append(Loop(lane, Const(count - kept), LoopKind.VECTOR).enclosing(halving))
             count = kept
+        if self.threads:
+            reduction, totals = self.reduction, of_lane(ZERO)
+            step = self._combine(totals, reduction.step, totals, reduction.operands).values
+            stmts.append(AllReduce(self.threads, totals, reduction.operands, step, nest.label))
         results = {Reduced(self.reduction, n): total for n, total in enumerate(of_lane(ZERO))}
         values = [nest.in_loops(replace_nodes(value, results)) for value in nest.definition.values]
         return block([*stmts, Store(self._targets(), tuple(values), nest.label)])
@@ -204,7 +217,7 @@ class Accumulator:
         A streamed product has a sum for each column, but only one maximum for the whole row.
         """
         nest, inner = self.nest, self.nest.loops[self.inside :]
-        if nest.lanes or nest.is_shared(self.inside + 1) or len(self.fields) == 1:
+        if nest.lanes or self.threads or nest.is_shared(self.inside + 1) or len(self.fields) == 1:
             return [], []
         depths = range(self.inside + 1, len(nest.loops) + 1)
         masks = [nest.where, *(guard for n in depths for guard in nest.reduce_guards[n])]
@@ -258,7 +271,7 @@ class Accumulator:
         list(walk(*steps, enter=enter))
         targets = [*(self.totals[n] for n in self.shared), *kept.values()]
         values = [*(reduction.step[n] for n in self.shared), *kept]
-        update = self._combine(targets, values, self.totals, sources)
+        update: Stmt = self._combine(targets, values, self.totals, sources)
         masks = [g for n in range(self.inside, len(nest.loops)) for g in nest.reduce_guards[n + 1]]
         update = only_if(masks, only_if([nest.in_loops(nest.where)], update))
         return self._each(inner, update, self.skipped), [replace_outermost(x, kept) for x in steps]
@@ -273,6 +286,7 @@ def _rolled(stmt: Stmt) -> Stmt:
 
 
 def _fits_registers(loops: Sequence[Loop], reduction: Reduction) -> bool:
-    sizes = [loop.stop.value if isinstance(loop.stop, Const) else math.inf for loop in loops]
+    stops = [loop.stop for loop in loops if not loop.kind.is_bound]
+    sizes = [stop.value if isinstance(stop, Const) else math.inf for stop in stops]
     width = sum(dtypes.itemsize(var.dtype) for var in reduction.state)
     return math.prod(sizes) * width <= _REGISTER_BYTES

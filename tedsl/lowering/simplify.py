@@ -18,6 +18,7 @@ from tedsl.ir import (
     Expr,
     For,
     If,
+    Launch,
     Let,
     Load,
     LoopKind,
@@ -128,25 +129,27 @@ def _visit(stmt: Any, facts: Facts, copies: int) -> Recursive[Stmt]:
             return If(condition, then, otherwise)
         case Let(var, value, body):
             return Let(var, simplify(value, facts), (yield _visit(body, facts, copies)))
-        case Allocate(buffer, shape, body):
+        case Allocate(buffer, shape, body, scope):
             sizes = tuple(simplify(size, facts) for size in shape)
-            return _allocation(buffer, sizes, (yield _visit(body, facts, copies)))
+            return _allocation(buffer, sizes, (yield _visit(body, facts, copies)), scope)
+        case Launch(body):
+            return Launch((yield _visit(body, facts, copies)))
     stmt = simplify(stmt, facts)
     return NOTHING if isinstance(stmt, Check) and stmt.condition is TRUE else stmt
 
 
-def _allocation(buffer: Buffer, sizes: tuple[Expr, ...], body: Stmt) -> Stmt:
+def _allocation(buffer: Buffer, sizes: tuple[Expr, ...], body: Stmt, scope: str) -> Stmt:
     """The buffer's own shape must follow `sizes` if it names a loop, as that loop may be gone."""
     in_loop = any(var.kind == "index" for size in buffer.shape for var in size.variables)
     if not in_loop or sizes == buffer.shape:
-        return Allocate(buffer, sizes, body)
+        return Allocate(buffer, sizes, body, scope)
     fitted = Buffer(buffer.name, sizes, buffer.dtype)
 
     def rule(node: Node) -> Node | None:
         is_access = isinstance(node, Load) and node.buffer is buffer
         return node.replace(buffer=fitted) if is_access else None
 
-    return Allocate(fitted, sizes, rewrite(body, rule))
+    return Allocate(fitted, sizes, rewrite(body, rule), scope)
 
 
 def _loop(loop: For, facts: Facts, copies: int) -> Recursive[Stmt]:

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn, Self, SupportsBytes, TypeAlias
+from typing import Any, NoReturn, SupportsBytes, TypeAlias
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from tedsl import host
 from tedsl.constants import constants_in
@@ -72,7 +73,14 @@ class Kernel(Storable):
         objects = [code, *(callee for callee, _ in self.linked)]
         library = native.link(objects, ["tedsl_prepare", "tedsl_run"], imports)
         self._code = Code(self.signature, library, {})
-        self.__call__ = make_function(Codes(self._code, in_place and partial(_variant, in_place)))
+        self.__call__ = self._function(Codes(self._code, in_place and partial(_variant, in_place)))
+
+    def _function(self, codes: Codes) -> Callable[..., Any]:
+        return make_function(codes)
+
+    def resident(self, array: np.ndarray) -> object:
+        """An input that never changes, in the form that costs a call least."""
+        return array
 
     @property
     def name(self) -> str:
@@ -122,7 +130,11 @@ class Kernel(Storable):
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any], in_place: InPlace | None = None) -> Self:
+    def from_data(cls, data: Mapping[str, Any], in_place: InPlace | None = None) -> "Kernel":
+        if "device" in data:
+            from tedsl.runtime.cuda.kernel import GpuKernel
+
+            return GpuKernel.from_data(data)
         parts = data["code"], data["signature"], data["source"].decode(), data["format"]
         return cls(*parts, data["program"], data.get("linked", ()), in_place)
 

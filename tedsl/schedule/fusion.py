@@ -218,7 +218,7 @@ def _check_read(
     late = earlier(then, first) if tied else Unary("not", earlier(first, then))
     faults = [(late, "writes only later")]
     for n, loop in enumerate(reader.loops[:common]):
-        if reader.kind(loop) in (LoopKind.PARALLEL, LoopKind.VECTOR):
+        if reader.kind(loop) not in (LoopKind.SERIAL, LoopKind.UNROLLED):
             apart = all_of(same(first[:n], then[:n]), Compare("ne", first[n], then[n]))
             faults.append((apart, f"writes in another iteration of the loop {loop.name}"))
     axes = [span.var for span in reader.spans if span.var in load.variables]

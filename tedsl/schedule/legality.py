@@ -93,9 +93,17 @@ def _same_order(whole: Pair, outer: Pair, inner: Pair) -> list[Expr]:
 
 
 def _is_concurrent(stage: StageState, loop: Var) -> bool:
-    """Whether iterations share their accumulator. The lanes of a reduction each get their own."""
+    """Whether iterations run at once, on the same elements.
+
+    The lanes of a reduction each get an accumulator, as a GPU's threads do. There, the updates of
+    a scatter that commute are atomic.
+    """
     kind = stage.kind(loop)
-    return kind is LoopKind.PARALLEL or (kind is LoopKind.VECTOR and loop not in stage.reducing)
+    if kind.is_bound and stage.definition.commutes:
+        return False
+    if kind is LoopKind.VECTOR or kind.is_thread:
+        return loop not in stage.reducing
+    return kind is LoopKind.PARALLEL or kind.is_block
 
 
 def check_order(state: State, stage: StageState) -> None:

@@ -78,7 +78,7 @@ def cache_read(state: State, buffer: Output, scope: str, readers: Sequence[Stage
         )
         for r in readers
     ]
-    return with_new_stage(state, copy, changed)
+    return with_new_stage(state, copy.but(scope=scope), changed)
 
 
 def check_is_compute(stage: StageState) -> None:
@@ -119,7 +119,7 @@ def cache_write(state: State, stage: StageState, scope: str) -> Added:
     cache = new_stage(f"{stage.name}.{scope}", definition.axes, definition.values, stage.scan)
     index = tuple(axis.var for axis in definition.axes)
     copying = definition.with_values(Load(buffer, index) for buffer in cache.op.buffers)
-    return with_new_stage(state, cache, [with_reduction(state, stage, copying)])
+    return with_new_stage(state, cache.but(scope=scope), [with_reduction(state, stage, copying)])
 
 
 def rfactor(state: State, stage: StageState, loop: Var, position: int) -> Added:

@@ -61,7 +61,7 @@ class Schedule(History):
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """Add a stage that copies `tensor`, and make `readers` read the copy, which is returned.
 
-        `scope` only names the copy; where it lives follows from where it is computed.
+        On a CPU, `scope` only names the copy. For a GPU, see `Stage.set_scope`.
         """
         stages = [self[reader]._stage for reader in as_list(readers)]
         if not stages:

@@ -9,6 +9,7 @@ import numpy as np
 from tedsl.ir import ZERO, Const, Expr, Intrinsic, LoopKind, Range, Reduction, Var, dtypes, find
 from tedsl.lang import Axis, Operation, Value
 from tedsl.schedule import fusion, recurrences, reshape_loops, tensorizing
+from tedsl.schedule.binding import AXES
 from tedsl.schedule.history import History
 from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.state import ROOT, RefusalError, Site, StageState, State
@@ -210,6 +211,25 @@ class Stage:
         The blocks' totals are added with compensation, so the error does not grow with the length.
         """
         self._change(block_terms=whole_number(terms, "terms", 1, 2**24))
+
+    @step("bind {self}'s loop {axis} to {thread}")
+    def bind(self, axis: Axis, thread: str) -> None:
+        """Run the iterations as the blocks or the threads of a GPU, along a `te.thread_axis`.
+
+        Threads may share a reduction. In a scatter that adds, or takes a maximum or a minimum,
+        iterations that may meet at an element update it atomically.
+        """
+        if not isinstance(thread, str) or thread not in AXES:
+            raise RefusalError(f"{thread!r} is not a thread axis", f"those are: {', '.join(AXES)}")
+        self._mark(axis, AXES[thread])
+
+    @step("give {self} the scope {scope}")
+    def set_scope(self, scope: str) -> None:
+        """Inside a GPU's launch, keep it "shared" by a block's threads, or "local" to each."""
+        self._check_is_scratch()
+        if scope not in ("shared", "local", "global"):
+            raise RefusalError('the scopes are "shared", "local" and "global"')
+        self._change(scope=scope)
 
     @step("compute {self} at {stage}'s loop {axis}")
     def compute_at(self, stage: Stage, axis: Axis) -> None:

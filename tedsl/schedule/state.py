@@ -88,6 +88,8 @@ class StageState:
     """Loops of one iteration that stand for no axis."""
     kinds: Mapping[Var, LoopKind] = field(default_factory=dict)
     inlined: bool = False
+    scope: str = ""
+    """Inside a GPU's launch: "shared" by the threads of a block, "local" to each, or as needed."""
     compute_at: Site = ROOT
     compute_with: Site | None = None
     """The last loop that it shares with another stage, which leads their group."""

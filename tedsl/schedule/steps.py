@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from tedsl.lang import Axis, Operation
+from tedsl.schedule.binding import check_bindings
 from tedsl.schedule.fusion import check_groups, follow_leaders, in_run_order
 from tedsl.schedule.history import Step
 from tedsl.schedule.legality import check_order
@@ -87,6 +88,7 @@ def verify(before: State, after: State) -> None:
         if stage.reduce:
             rectangular_ranges(stage)
         check_extents(after, stage)
+        check_bindings(after, old, stage)
         if old is None or (old.loops, old.kinds) != (stage.loops, stage.kinds):
             check_order(after, stage)
         if old is None or (old.definition, old.inlined) != (stage.definition, stage.inlined):

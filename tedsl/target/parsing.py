@@ -1,11 +1,14 @@
 """From a target's text, such as "llvm -mcpu=x86-64-v3", to the target."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from tedsl.errors import DTypeError, TargetError
 from tedsl.target.base import Target
 from tedsl.target.cpu import parse_cpu
+from tedsl.target.cuda import parse_gpu
+
+_KINDS: dict[str, Callable[[Sequence[str]], Target]] = {"llvm": parse_cpu, "cuda": parse_gpu}
 
 
 def parse_target(target: str | Target = "llvm", arithmetic: Sequence[str] = ()) -> Target:
@@ -20,6 +23,8 @@ def parse_target(target: str | Target = "llvm", arithmetic: Sequence[str] = ()) 
 @cache
 def _parse(text: str, *defaults: str) -> Target:
     kind, *words = text.split() or [""]
-    if kind != "llvm":
-        raise TargetError(f'unknown target {text!r}; use "llvm" or, say, "llvm -mcpu=x86-64-v3"')
-    return parse_cpu([*defaults, *words])
+    if kind not in _KINDS:
+        raise TargetError(
+            f'unknown target {text!r}; use "llvm" or "cuda" or, say, "llvm -mcpu=x86-64-v3"'
+        )
+    return _KINDS[kind]([*defaults, *words])

@@ -16,7 +16,7 @@ It may import `tedsl_parallel`, `tedsl_acquire`, `tedsl_release` and `tedsl_cloc
 `tedsl.runtime` defines. `tedsl.runtime.signature` describes the signature.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from tedsl.codegen.cpu.linking import SERVICES, Linkage, declare_callee
@@ -36,9 +36,16 @@ def generate(
     for callee, linkage in callees:
         declare_callee(unit, callee, linkage)
         imported.update(linkage.imports)
+    _emit_run(unit, program)
+    return with_signature(unit, program, imported)
+
+
+def with_signature(
+    unit: Unit, program: Program, imported: Collection[str] = ()
+) -> tuple[str, dict[str, Any]]:
+    """Add `tedsl_prepare` to a unit that has its `tedsl_run`, and describe the two."""
     slots: dict[Expr, int] = {var: place for place, var in enumerate(program.scalars)}
-    position = {param: place for place, param in enumerate(program.params)}
-    _emit_run(unit, program, position)
+    cpu, position = unit.cpu, {param: place for place, param in enumerate(program.params)}
     for buffer in program.buffers:
         for extent in () if buffer in unit.late_outputs else buffer.shape:
             if not isinstance(extent, Const):
@@ -75,17 +82,17 @@ def generate(
     return unit.source(), signature
 
 
-def _read_slot(function: Statements, slots: Value, place: int, dtype: str) -> Value:
+def read_slot(function: Statements, slots: Value, place: int, dtype: str) -> Value:
     stored, type = ("float64", F64) if dtypes.is_float(dtype) else ("int64", I64)
     return function.arithmetic.cast(function.b.load(type, slots, place), stored, dtype)
 
 
-def _emit_run(unit: Unit, program: Program, position: dict[Buffer | Var, int]) -> None:
+def _emit_run(unit: Unit, program: Program) -> None:
     b = unit.module.function("tedsl_run", I32, [PTR, PTR, PTR], exported=True)
     data, slots, report = b.params
     function = Statements(unit, b, report)
-    pointers = [b.load(PTR, data, position[buffer]) for buffer in program.buffers]
-    scalars = [_read_slot(function, slots, i, var.dtype) for i, var in enumerate(program.scalars)]
+    pointers = [b.load(PTR, data, n) for n, x in enumerate(program.params) if isinstance(x, Buffer)]
+    scalars = [read_slot(function, slots, i, var.dtype) for i, var in enumerate(program.scalars)]
     b.ret(b.call(unwind(program_function(unit, program)), I32, report, *pointers, *scalars))
 
 
@@ -98,7 +105,7 @@ def _emit_prepare(
     function = Statements(unit, b, report)
     for param in program.params:
         if isinstance(param, Var):
-            function.bind(param, _read_slot(function, slots, places[param], param.dtype))
+            function.bind(param, read_slot(function, slots, places[param], param.dtype))
     for binding in program.bindings:
         extent = new_var("extent")
         function.bind(

@@ -349,7 +349,7 @@ class Statements(Expressions):
         b.start(after)
         self.on_failure = outer
 
-    def _from_heap(self, allocator: str, stmt: Allocate, shape: list[Value]) -> Value:
+    def _from_heap(self, allocator: str, stmt: Allocate, shape: list[Value], *pool: Value) -> Value:
         b, size = self.b, const(I64, dtypes.itemsize(stmt.buffer.dtype))
         for extent in shape:
             product, overflowed = self._multiply(size, b.intrinsic("smax", extent, 0))
@@ -358,7 +358,7 @@ class Statements(Expressions):
         size = b.select(
             self.overflows(stmt.shape), _MAX_BYTES, b.intrinsic("smin", size, _MAX_BYTES)
         )
-        pointer = b.call(allocator, PTR, b.intrinsic("smax", size, 1))
+        pointer = b.call(allocator, PTR, *pool, b.intrinsic("smax", size, 1))
         with b.when(b.compare("eq", pointer, NULL), rare=True):
             sizes = [part for extent in shape for part in (extent, ", ")][:-1]
             name = f"not enough memory for {stmt.buffer.name}, a {stmt.buffer.dtype} array"

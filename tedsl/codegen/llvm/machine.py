@@ -21,12 +21,12 @@ def assemble(text: str, triple: str) -> tuple[bytes, str]:
             if function.linkage is llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"
         module.verify()
-        _optimize(module, machine)
+        optimize(module, machine)
         optimized = str(module)
         return machine.emit_object(module), optimized
 
 
-def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     """The schedule has decided what is unrolled and vectorised, so LLVM does neither.
 
     It simplifies each function at level 1. Level 2, or the passes over whole modules that would

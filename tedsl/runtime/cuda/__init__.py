@@ -1,0 +1,1 @@
+"""Calling kernels on an NVIDIA GPU, through its driver alone."""

@@ -1,0 +1,143 @@
+"""Where a call's arrays live: their device, their library's stream, and how it makes new ones."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tedsl.errors import ArgumentError
+from tedsl.runtime.cuda import driver
+from tedsl.runtime.cuda.dlpack import CUDA, View, capsule_of, gpu_of, view_of
+from tedsl.runtime.cuda.driver import DEFAULT_STREAM
+from tedsl.runtime.cuda.memory import Stream
+
+
+class GpuArray:
+    """An array on a GPU, for programs that use no library with arrays of its own there.
+
+    `tedsl.to_gpu` makes one, `np.asarray` copies it back, and DLPack shares it.
+    """
+
+    def __init__(self, view: View, gpu: int) -> None:
+        self._view, self._gpu = view, gpu
+        self.shape, self.dtype, self.ndim = view.shape, view.dtype, view.ndim
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CUDA, self._gpu
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        **options: Any,
+    ) -> object:
+        if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError("a GpuArray is shared only where it lies; np.asarray copies it back")
+        if stream not in (None, -1, DEFAULT_STREAM):
+            wait(self._gpu)
+        return capsule_of(self._view, self._gpu, max_version)
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("an array on the GPU can reach NumPy only as a copy")
+        with (device := driver.device(self._gpu)).current():
+            return np.asarray(Stream(device, DEFAULT_STREAM).download(self._view), dtype)
+
+    def __repr__(self) -> str:
+        return f"<GpuArray {self.dtype}{self.shape} on GPU {self._gpu}>"
+
+
+def to_gpu(array: np.typing.ArrayLike, gpu: int = 0) -> GpuArray:
+    """A copy of an array on a GPU. Kernels that are given such arrays return them too."""
+    array = np.asarray(array)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise ArgumentError(f"an array on the GPU holds numbers, but this one holds {array.dtype}")
+    with (device := driver.device(gpu)).current():
+        stream = Stream(device, DEFAULT_STREAM)
+        view = stream.upload(array, "the copy")
+        stream.wait()
+    return GpuArray(view, gpu)
+
+
+def wait(gpu: int) -> None:
+    """Return when a GPU has done all that it was given, on any stream."""
+    with (device := driver.device(gpu)).current():
+        device.driver.call("cuCtxSynchronize")
+
+
+def to_host(array: Any) -> np.ndarray:
+    """A copy of any library's array on a GPU."""
+    library = Library([("the array", array)])
+    with library.stream.device.current():
+        return library.stream.download(view_of(array, library.stream.handle, "the array"))
+
+
+class Resident:
+    """An array that never changes, such as a weight. Each GPU gets its copy once."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self._views = array, dict[driver.Device, View]()
+
+    def on(self, device: driver.Device) -> View:
+        if device not in self._views:
+            stream = Stream(device, DEFAULT_STREAM)
+            view = stream.upload(self.array, "a constant")
+            stream.wait()  # Other streams will read it.
+            self._views.setdefault(device, view)
+        return self._views[device]
+
+
+class Library:
+    """The library of the first array on a GPU. With none, arrays are NumPy's, and are copied."""
+
+    def __init__(self, arrays: Iterable[tuple[str, object]]) -> None:
+        """`arrays` are the arguments that lie somewhere, each with how a message names it."""
+        places = {gpu_of(value): (where, value) for where, value in reversed(list(arrays))}
+        if len(places) > 1:
+            said = [
+                f"{x[0]} is on {'the CPU' if n is None else f'GPU {n}'}" for n, x in places.items()
+            ]
+            raise ArgumentError(f"{said[-1]}, but {said[0]}; move them to one device")
+        gpu, (_, self._model) = next(iter(places.items()), (None, ("", None)))
+        self.is_on_host = gpu is None
+        self._name = "" if gpu is None else type(self._model).__module__.partition(".")[0]
+        self.stream = Stream(driver.device(gpu or 0), self._current_stream(gpu) or DEFAULT_STREAM)
+
+    def _current_stream(self, gpu: int | None) -> int:
+        if self._name == "cupy":
+            with self._model.device:  # type: ignore[attr-defined]
+                return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
+        if self._is_torch:
+            return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream)
+        return DEFAULT_STREAM
+
+    @property
+    def _is_torch(self) -> bool:
+        return "torch" in sys.modules and isinstance(self._model, sys.modules["torch"].Tensor)
+
+    @property
+    def must_wait(self) -> bool:
+        """Whether the library, like JAX, may reuse memory without regard to our stream."""
+        return self.is_on_host or not (self._is_torch or self._name in ("cupy", "tedsl"))
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype, name: str) -> tuple[View, Any]:
+        """New memory, with the library's own array if it gave the memory."""
+        model: Any = self._model
+        if self._is_torch and not self.is_on_host:
+            array = model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        elif self._name == "cupy":
+            with model.device:
+                array = sys.modules["cupy"].empty(shape, dtype)
+        else:
+            return self.stream.empty(shape, dtype, name), None
+        return view_of(array, self.stream.handle, name), array
+
+    def result(self, view: View) -> Any:
+        """A view of our own memory as the caller's kind of array."""
+        if self.is_on_host:
+            return self.stream.download(view)
+        array = GpuArray(view, self.stream.device.number)
+        namespace = getattr(self._model, "__array_namespace__", None)
+        return namespace().from_dlpack(array) if namespace else array
