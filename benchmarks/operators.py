@@ -80,9 +80,9 @@ def stacked_slices(library: Any, x: Any) -> Any:
 
 
 _IMAGE = "(float[1, 8, h, w] x) => (y)"
-ROWS: dict[str, tuple[Callable[[], Race], float]] = {  # With the ratio that is aimed at.
+ROWS: dict[str, tuple[Callable[[], Race], float | None]] = {  # With the ratio aimed at, if any.
     "sort of 1M": (lambda: in_numpy(topi.sort, np.sort, (10**6,)), 0.5),
-    "sort of 1,000 rows of 100": (lambda: in_numpy(topi.sort, np.sort, (1000, 100)), 0.5),
+    "sort of 1,000 rows of 100": (lambda: in_numpy(topi.sort, np.sort, (1000, 100)), None),
     "argsort of 1M": (
         lambda: in_numpy(topi.argsort, partial(np.argsort, stable=True), (10**6,)),
         1,
@@ -138,7 +138,7 @@ ROWS: dict[str, tuple[Callable[[], Race], float]] = {  # With the ratio that is 
             lambda x: np.fft.fft(x.view("complex64"), axis=1).view("float32"),
             (256, 1024, 2),
         ),
-        0.5,
+        None,
     ),
 }
 
@@ -158,10 +158,8 @@ def main() -> None:
         result = tedsl.bench(
             ours, *arrays, against=peer, threads=1, rounds=args.rounds, tolerance=1e-3
         )
-        print(
-            f"{name:34}{built:9.1f}{result.seconds * 1e6:10.0f}{result.speedup:7.2f}{target:8}",
-            flush=True,
-        )
+        figures = f"{built:9.1f}{result.seconds * 1e6:10.0f}{result.speedup:7.2f}"
+        print(f"{name:34}{figures}{target or '':8}", flush=True)
 
 
 if __name__ == "__main__":
