@@ -41,7 +41,9 @@ def test_a_target_tells_its_registers(target, lanes, registers, has_fma):
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ("cuda", "unknown target 'cuda'"),
+        ("metal", "unknown target 'metal'"),
+        ("cuda -arch=sm_35", "try one of sm_75"),
+        ("cuda -mcpu=haswell", "unknown option '-mcpu=haswell' for cuda"),
         ("", "unknown target"),
         (f"{X86} -mcpu=haswel", "try one of haswell"),
         ("llvm -mtriple=aarch64-linux-gnu -mcpu=haswell", "unknown aarch64 CPU"),
