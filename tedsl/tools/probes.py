@@ -72,7 +72,8 @@ class _Timers:
         return stmt.stage or stmt.targets[0].buffer.name  # Programs saved by 0.1 have no labels.
 
     def _at_root(self, stmt: Stmt) -> ir.Recursive[Stmt]:
-        if isinstance(stmt, ir.Block | ir.Let | ir.Allocate | ir.Views):
+        is_choice = isinstance(stmt, ir.If) and isinstance(stmt.then, Invoke)
+        if is_choice or isinstance(stmt, ir.Block | ir.Let | ir.Allocate | ir.Views):
             return (yield _with_inner(stmt, self._at_root))
         if isinstance(stmt, Invoke):
             return self._timed(self._part((stmt.callee, stmt.scalars), stmt.callee.name), stmt)

@@ -123,7 +123,7 @@ class _Assembler:
         return constants
 
     def _compile_groups(self, progress: Progress) -> None:
-        inputs = {step.group: self._inputs_of(step) for step in self.steps}
+        inputs = {x.group: self._inputs_of(x) for step in self.steps for x in step.versions}
         for group, compiled in compile_groups(inputs, self.options, progress).items():
             if group.is_dynamic:
                 self.kernels[group] = Kernel.from_data(compiled)
@@ -149,9 +149,7 @@ class _Assembler:
         flow = self.flow
         self._compile_groups(progress)
         for step in (step for step in self.steps if not step.group.is_dynamic):
-            program = self.programs[step.group]
-            sizes = dict(zip(program.scalars, step.sizes, strict=True))
-            flow.require(simplify(ir.substitute(x, sizes)) for x in program.requirements)
+            flow.require(self._requirements(step))
             # What a later phase reads has to outlive the arena.
             for base in map(flow.base, step.reads):
                 if base not in self.arrays and flow.phases[base] < step.phase:
@@ -221,19 +219,29 @@ class _Assembler:
             for buffer in used
             if self.arrays.get(base(buffer)) is not buffer
         ]
-        body: Stmt = ir.block(
-            Invoke(self.programs[step.group], (*step.reads, *step.outputs), tuple(step.sizes))
-            for step in steps
-        )
+        body: Stmt = ir.block(map(self._invocation, steps))
         body = Views(tuple(views), body) if views else body
         body = Allocate(arena, arena.shape, body) if offsets else body
         sizes = [x for x in inputs if isinstance(x, ir.Var)]
         bindings = bindings_of((x for x in inputs if isinstance(x, Buffer)), sizes)
         params = (*inputs, *outputs)
         program = Program("graph", params, tuple(outputs), bindings, tuple(checks), body)
-        invoked = (self.programs[step.group] for step in steps)
+        invoked = (self.programs[x.group] for step in steps for x in step.versions)
         callees = {callee: self.callees[callee] for callee in invoked}
         return compile_program(program, self.options.target, callees), inputs, outputs
+
+    def _invocation(self, step: Step) -> Stmt:
+        call = Invoke(self.programs[step.group], (*step.reads, *step.outputs), tuple(step.sizes))
+        if step.special is None:
+            return call
+        condition, special = step.special
+        needed = (check.condition for check in self._requirements(special))
+        return ir.If(ir.all_of(condition, *needed), self._invocation(special), call)
+
+    def _requirements(self, step: Step) -> list[Check]:
+        program = self.programs[step.group]
+        sizes = dict(zip(program.scalars, step.sizes, strict=True))
+        return [simplify(ir.substitute(check, sizes)) for check in program.requirements]
 
     def _plan_memory(self, steps: list[Step]) -> tuple[dict[Buffer, ir.Expr], ir.Expr]:
         """Where in the arena each buffer that only this phase uses lies, and its whole size."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from tedsl import ir
 from tedsl.arith import simplify
 from tedsl.errors import ShapeError, TedslError
+from tedsl.graph.backend.access import Kind
 from tedsl.graph.backend.groups import Buffers, Group, Groups, label_of, placeholder_like, trace
 from tedsl.graph.backend.memory import elements
 from tedsl.graph.errors import GraphError
@@ -26,6 +28,7 @@ from tedsl.graph.ir.expr import (
 )
 from tedsl.graph.ir.traverse import post_order
 from tedsl.graph.ir.types import ANY, TensorType, size_variables, tensor_types
+from tedsl.graph.typing.sizes import with_sizes
 from tedsl.ir import ZERO, Buffer, Check, Compare, Failure
 from tedsl.lang import compute
 from tedsl.lang.nested import leaves, map_leaves, map_with_paths
@@ -45,6 +48,12 @@ class Step:
     sizes: list[ir.Expr]
     outputs: list[Buffer]
     phase: int
+    special: "tuple[ir.Expr, Step] | None" = None
+    """A condition on the sizes, and a step that does the same more quickly where that holds."""
+
+    @property
+    def versions(self) -> "list[Step]":
+        return [self, self.special[1]] if self.special else [self]
 
     @property
     def reads(self) -> list[Buffer]:
@@ -72,6 +81,7 @@ class Dataflow:
         self.phases: dict[Buffer | ir.Var, int] = {}
         """The first phase that can read each buffer that is computed."""
         self._groups = Groups(runs_once)
+        self._products: list[tuple[Step, Function, list[Buffers]]] = []
         labels = Counter(
             label_of(x.op) for x in post_order(function) if runs_once and is_group_call(x)
         )
@@ -89,6 +99,9 @@ class Dataflow:
                 values[node] = self._value(node, values)
         self.result = values[function.body]
         self._check_result(function)
+        tokens = _appended(arrays, leaves(self.result))
+        for product in self._products if tokens else ():
+            self._specialize(*product, tokens)
 
     def _value(self, node: Expr, values: dict[Expr, Any]) -> Any:
         match node:
@@ -131,6 +144,8 @@ class Dataflow:
         elif step.outputs:
             is_repeated = group.label in self._repeated
             self.steps.append(self._widened(step, function, operands) if is_repeated else step)
+            if group.pattern.kind is Kind.CONTRACTION:
+                self._products.append((step, function, operands))
         buffers = dict(zip([*group.inputs, *group.outputs], [*inputs, *step.outputs], strict=True))
         return map_leaves(buffers.__getitem__, group.result)
 
@@ -182,6 +197,29 @@ class Dataflow:
         same = shapes == [output.shape for output in step.outputs] and group.read == step.group.read
         return wide if holds and same and not step.group.is_dynamic else step
 
+    def _specialize(
+        self, step: Step, function: Function, operands: list[Buffers], tokens: set[ir.Var]
+    ) -> None:
+        """Give a product a version for one token, whose best schedule is not that of many.
+
+        With a constant weight, the batch makes rows too, so that has to be one as well.
+        """
+        variables = ir.find(ir.Var, *step.sizes)
+        if tokens.isdisjoint(variables):
+            return
+        has_weight = any(self.base(buffer) in self.constants for buffer in step.reads)
+        ones: dict[ir.Var, ir.Expr] = {v: ir.ONE for v in variables if has_weight or v in tokens}
+
+        def fixed(buffer: Buffer) -> Buffer:
+            shape = tuple(simplify(ir.substitute(size, ones)) for size in buffer.shape)
+            return Buffer(buffer.name, shape, buffer.dtype)
+
+        with suppress(TedslError):  # It may need more than one.
+            group, sizes = self._groups.get(with_sizes(function, ones), map_leaves(fixed, operands))
+            if group.read == step.group.read and len(group.outputs) == len(step.outputs):
+                condition = ir.all_of(*(Compare("eq", var, ir.ONE) for var in ones))
+                step.special = condition, Step(group, step.inputs, sizes, step.outputs, step.phase)
+
     def _check_result(self, function: Function) -> None:
         """A declared type may say more than inference could, and then has to be tested."""
         types = [] if function.ret_type is None else tensor_types(function.ret_type)
@@ -210,6 +248,18 @@ class Dataflow:
         group = Group("copy", tuple(sizes), [data], copied)
         self.steps.append(Step(group, [source], list(sizes), [output], phase))
         return output
+
+
+def _appended(params: Sequence[Buffer], results: Sequence[Buffer]) -> set[ir.Var]:
+    """The sizes by which a result is longer than an argument, as a decoder's cache is."""
+    given, returned = (
+        {x for b in side for x in enumerate(b.shape) if x[1].variables}
+        for side in (params, results)
+    )
+    pairs = (
+        (old, simplify(new - old)) for m, old in given for n, new in returned - given if m == n
+    )
+    return {gain for old, gain in pairs if isinstance(gain, ir.Var) and gain not in old.variables}
 
 
 def _buffers_for(params: Sequence[Var], given: Sequence[ir.Var]) -> list[Buffer]:

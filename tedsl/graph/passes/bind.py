@@ -5,12 +5,11 @@ from typing import Any
 
 from tedsl import ir
 from tedsl.errors import ArgumentError, DTypeError
-from tedsl.graph.ir.expr import Constant, Expr, Function, GlobalVar, Var, const, is_op_call
+from tedsl.graph.ir.expr import Constant, Function, GlobalVar, Var, const
 from tedsl.graph.ir.module import Module
-from tedsl.graph.ir.traverse import post_order, rewrite, substitute
-from tedsl.graph.ir.types import TensorType, Type, map_sizes
-from tedsl.graph.typing.sizes import Given, bind_sizes
-from tedsl.lang import Value
+from tedsl.graph.ir.traverse import post_order, substitute
+from tedsl.graph.ir.types import TensorType
+from tedsl.graph.typing.sizes import Given, bind_sizes, with_sizes
 
 
 def bind_params(mod: Module, params: Mapping[Any, Any]) -> Module:
@@ -42,7 +41,7 @@ def bind_params(mod: Module, params: Mapping[Any, Any]) -> Module:
     for name, function in mod.functions.items():
         bound[old if name == "main" else name] = substitute(function, calls)
     main = Function(kept, substitute(main.body, values | calls), main.ret_type, attrs=main.attrs)
-    bound["main"] = _with_sizes(main, sizes) if sizes else main
+    bound["main"] = with_sizes(main, sizes) if sizes else main
     return bound.reachable()
 
 
@@ -57,26 +56,3 @@ def _constant_for(param: Var, array: object) -> Constant:
     if (dtype := value.data.dtype) != wanted.dtype:
         raise DTypeError(f"{where} must have dtype {wanted.dtype}, but got {dtype}")
     return value
-
-
-def _fixed(item: object, sizes: Mapping[ir.Var, ir.Expr]) -> Any:
-    """A type or an attribute, with numbers in the place of some sizes."""
-    if isinstance(item, Type):
-        return map_sizes(item, lambda size: _fixed(size, sizes))
-    if isinstance(item, tuple):
-        return tuple(_fixed(part, sizes) for part in item)
-    return Value(ir.substitute(item.raw, sizes), item.weak) if isinstance(item, Value) else item
-
-
-def _with_sizes(function: Function, sizes: Mapping[ir.Var, ir.Expr]) -> Function:
-    def rule(node: Expr) -> Expr | None:
-        if isinstance(node, Var):
-            return Var(node.name, _fixed(node.type_annotation, sizes))
-        if isinstance(node, Function):
-            result = _fixed(node.ret_type, sizes)
-            return Function(node.params, node.body, result, node.type_params, node.attrs)
-        if is_op_call(node):
-            return node.with_attrs(**{name: _fixed(v, sizes) for name, v in node.attrs.items()})
-        return None
-
-    return rewrite(function, rule)

@@ -143,7 +143,7 @@ def _folded(values: list[Expr], host: Options) -> dict[Expr, Expr]:
     parts = {value: peeled(value) for value in values}
     sources = dict.fromkeys(source for source, _ in parts.values())
     known = _evaluated([x for x in sources if not isinstance(x, Constant)], host)
-    folded = {}
+    folded: dict[Expr, Expr] = {}
     for value, (source, moves) in parts.items():
         if moves and isinstance(constant := known.get(source, source), Constant):
             folded[value] = adopted(copied(viewed(constant.data, moves)))

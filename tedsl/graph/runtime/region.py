@@ -71,7 +71,7 @@ class Region:
 
     @cached_property
     def programs(self) -> tuple[Program, ...]:
-        """The loops of each of the plan's groups. One with data-dependent shapes is a kernel."""
+        """The loops of each version of each group. One with data-dependent shapes is a kernel."""
         from tedsl.driver import program_of  # Running a saved graph needs no compiler.
 
         found: list[Program] = []

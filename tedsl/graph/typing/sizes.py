@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tedsl import ir
 from tedsl.arith import simplify
 from tedsl.errors import ShapeError
-from tedsl.graph.ir.types import TensorType, size_variables
+from tedsl.graph.ir.expr import Expr, Function, Var, is_op_call
+from tedsl.graph.ir.traverse import rewrite
+from tedsl.graph.ir.types import TensorType, Type, map_sizes, size_variables
 from tedsl.lang import Value
 from tedsl.lowering.arguments import bindings_of
 
@@ -64,3 +66,28 @@ def bind_sizes(arrays: Iterable[Given], known: Sizes) -> dict[ir.Var, int]:
             told = (f" with {v.name} = {sizes[v]}" for v in size_variables(type) if v in sizes)
             raise ShapeError(f"{name} must have shape {type.shape}{''.join(told)}, but got {shape}")
     return sizes
+
+
+def _fixed(item: object, sizes: Mapping[ir.Var, ir.Expr]) -> Any:
+    """A type or an attribute, with numbers in the place of some sizes."""
+    if isinstance(item, Type):
+        return map_sizes(item, lambda size: _fixed(size, sizes))
+    if isinstance(item, tuple):
+        return tuple(_fixed(part, sizes) for part in item)
+    return Value(ir.substitute(item.raw, sizes), item.weak) if isinstance(item, Value) else item
+
+
+def with_sizes(function: Function, sizes: Mapping[ir.Var, ir.Expr]) -> Function:
+    """The function with other sizes for some variables, in its types and attributes."""
+
+    def rule(node: Expr) -> Expr | None:
+        if isinstance(node, Var):
+            return Var(node.name, _fixed(node.type_annotation, sizes))
+        if isinstance(node, Function):
+            result = _fixed(node.ret_type, sizes)
+            return Function(node.params, node.body, result, node.type_params, node.attrs)
+        if is_op_call(node):
+            return node.with_attrs(**{name: _fixed(v, sizes) for name, v in node.attrs.items()})
+        return None
+
+    return rewrite(function, rule)
