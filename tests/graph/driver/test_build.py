@@ -138,7 +138,7 @@ def test_params_become_constants_that_later_changes_do_not_reach():
         ),
         ({"params": [B]}, tedsl.DTypeError, "params must map names to arrays"),
         ({"opt_level": 7}, tedsl.ArgumentError, "opt_level must be 0, 1, 2 or 3"),
-        ({"target": "cuda"}, tedsl.TargetError, "unknown target 'cuda'"),
+        ({"target": "metal"}, tedsl.TargetError, "unknown target 'metal'"),
     ],
 )
 def test_a_wrong_option_is_explained(options, error, message):
