@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 
 from tedsl.arith.polynomial import Polynomial, exact, natural_range
-from tedsl.ir import Binary, Const, DataSize, Expr, Var
+from tedsl.ir import Binary, Const, DataSize, Expr, Select, Var
 
 Span = tuple[float, float]
 """The lowest and highest value. Each is an int, or infinite."""
 _ANY: Span = -math.inf, math.inf
-_DEEPEST = 24
+_DEEPEST = 64
 
 
 class Box:
@@ -58,4 +58,7 @@ class Box:
             case Binary("min" | "max" as op, a, b):
                 low, high = map(min if op == "min" else max, span(a), span(b))
                 return low, high
+            case Select(_, a, b):
+                lows, highs = zip(span(a), span(b), strict=True)
+                return min(lows), max(highs)
         return natural_range(atom) or _ANY

@@ -11,6 +11,7 @@ from tedsl.arith.samples import Samples
 from tedsl.ir import Binary, Compare, DataSize, Expr, Range, Select, Unary, Var, dtypes
 
 _STEPS = 120  # Of one proof. Giving up is always safe.
+_LEAST_STEPS = 8  # Each search that runs out leaves less for the next among the same facts.
 _FACTS_PER_ATOM = 6
 
 
@@ -37,6 +38,7 @@ class Facts:
         self._box: Box = outer._box if outer else Box(self.loops)
         self._ranks: dict[Expr, tuple[int, bool, tuple[int, int]]] = outer._ranks if outer else {}
         self._proved: dict[Terms, bool] = {}
+        self._steps = _STEPS
         self._samples: Samples | None = None
         # Polynomials known to be nonnegative, filed under their innermost atom.
         self._known: dict[Expr, tuple[Polynomial, ...]] = {}
@@ -161,11 +163,11 @@ class Facts:
             return constant >= 0
         if (proved := self._proved.get(key := value.key)) is None:
             low, high = self._box.span(value)
-            proved = low >= 0 or (
-                high >= 0
-                and not self._sampled().refute(value)
-                and self._search(value, steps or [_STEPS])
-            )
+            proved = low >= 0
+            if low < 0 <= high and not self._sampled().refute(value):
+                proved = self._search(value, budget := steps or [self._steps])
+                if not steps and budget[0] < 0:
+                    self._steps = max(self._steps * 3 // 4, _LEAST_STEPS)
             if proved or not steps or steps[0] >= 0:
                 self._proved[key] = proved
         return proved

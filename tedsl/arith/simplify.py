@@ -3,6 +3,13 @@
 from typing import Any
 from weakref import ref
 
+from tedsl.arith.broadcasts import (
+    broadcast_of,
+    broadcast_sizes,
+    collapsed,
+    is_broadcast,
+    tested_size,
+)
 from tedsl.arith.division import divide, extreme, recombine
 from tedsl.arith.facts import Facts, negated
 from tedsl.arith.polynomial import (
@@ -42,6 +49,7 @@ from tedsl.ir.traverse import N
 
 _MOST_CONDITIONS = 24  # Deeper nests of selects learn nothing more, and so share their work.
 _MOST_WAYS = 8  # Sibling selects can reach one node under exponentially many conditions.
+_OPERATIONS = Binary, Compare, Unary, Cast, Reinterpret
 
 _settled: Memo[Node, None] = Memo()  # The nodes that no facts can simplify.
 
@@ -88,12 +96,14 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
     if isinstance(node, Expr) and (is_arithmetic(node) or _is_index_operation(node)):
         return (yield _index(node, facts)).expr()
     match node:
+        case Select() if is_broadcast(node):
+            return (yield from _broadcast(node, facts))
         case Select():
             if outside := facts.outside_selects:
                 ways = outside.memo["ways", node] = outside.memo.get(("ways", node), 0) + 1
                 if ways > _MOST_WAYS:
                     return (yield _visit(node, outside))
-            return (yield _select(_nested_right(node), facts))
+            return (yield _select(collapsed(node), facts))
         case Checked(condition, failure, value):
             condition = yield _visit(condition, facts)
             value = yield _visit(value, facts)
@@ -107,8 +117,7 @@ def _simplified(node: Node, facts: Facts) -> Recursive[Node]:
         done[child] = _at_once(child, facts) or (yield _visit(child, facts))
     if any(old is not new for old, new in done.items()):
         node = node.map_children(done.__getitem__)
-    is_operation = isinstance(node, Binary | Compare | Unary | Cast | Reinterpret)
-    return _local(node, facts) if is_operation else node
+    return _local(node, facts) if isinstance(node, _OPERATIONS) else node
 
 
 def _select(node: Select, facts: Facts) -> Recursive[Expr]:
@@ -122,18 +131,17 @@ def _select(node: Select, facts: Facts) -> Recursive[Expr]:
     return condition if (a, b) == (TRUE, FALSE) else Select(condition, a, b, node.eager)
 
 
-def _nested_right(node: Select) -> Select:
-    """With `a | b` for the broadcast size `a if a != 1 else b`, make `(a | b) | c` `a | (b | c)`.
-
-    Then each size is written once, and repeats drop out; else the text doubles at each level.
-    """
-    while _is_broadcast(node) and isinstance(inner := node.a, Select) and _is_broadcast(inner):
-        node = inner.replace(b=Select(Compare("ne", inner.b, ONE), inner.b, node.b))
-    return node
-
-
-def _is_broadcast(node: Select) -> bool:
-    return node.dtype == dtypes.INDEX and node.condition is Compare("ne", node.a, ONE)
+def _broadcast(node: Select, facts: Facts) -> Recursive[Expr]:
+    """The first of some sizes that is not 1, with each written once, or the text would double."""
+    sizes = []
+    for size in broadcast_sizes(node):
+        size = _at_once(size, facts) or (yield _visit(size, facts))
+        test = Compare("ne", size, ONE)
+        if (differs := _at_once(test, facts) or (yield _visit(test, facts))) is not FALSE:
+            sizes.append(size)
+        if differs is TRUE:
+            break
+    return broadcast_of(sizes)
 
 
 def _given(facts: Facts, condition: Expr, holds: bool) -> Facts:
@@ -149,9 +157,7 @@ def _given(facts: Facts, condition: Expr, holds: bool) -> Facts:
 
 def _is_tangled(condition: Expr) -> bool:
     """Whether it tests the outcome of other selects, all of which its facts would simplify anew."""
-    if isinstance(condition, Compare) and condition.op == "ne" and condition.b is ONE:
-        return False  # A broadcast size, whose repeats drop out only by these facts.
-    return len(find(Select, condition)) > 1
+    return not tested_size(condition) and len(find(Select, condition)) > 1
 
 
 def _is_index_operation(node: Expr) -> bool:
@@ -251,10 +257,11 @@ def _local(node: Expr, facts: Facts) -> Expr:
 def _compare(op: str, a: Expr, b: Expr, facts: Facts) -> Expr:
     gap = polynomial(b).exact() - polynomial(a).exact()
     if op in ("eq", "ne"):
+        if any(x.op == "ne" and {x.a, x.b} == {a, b} for x in facts.conditions):
+            return Const(op == "ne", dtypes.BOOL)
         if facts.nonnegative(gap) and facts.nonnegative(-gap):
             return Const(op == "eq", dtypes.BOOL)
-        known = Compare("ne", a, b) in facts.conditions or Compare("ne", b, a) in facts.conditions
-        if known or facts.nonnegative(gap - 1) or facts.nonnegative(-gap - 1):
+        if facts.nonnegative(gap - 1) or facts.nonnegative(-gap - 1):
             return Const(op == "ne", dtypes.BOOL)
         return Compare(op, a, b)
     slack = gap - (op == "lt")

@@ -156,7 +156,7 @@ def _address(load: Load, context: _Context) -> tuple[Expr, ...]:
         )
         for condition in context.conditions:
             facts = facts.given(condition)
-        for size in load.buffer.shape[:0:-1]:
+        for size in (simplify(size, facts) for size in load.buffer.shape[:0:-1]):
             parts += simplify(rest % size, facts), (rest := simplify(rest // size, facts))
     return tuple(parts)
 

@@ -7,6 +7,7 @@ from typing import Any
 from tedsl.errors import DTypeError
 from tedsl.ir import Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
+from tedsl.lowering.edges import roll_edges
 from tedsl.lowering.guards import guards_to_bounds
 from tedsl.lowering.intrinsics import pass_operands
 from tedsl.lowering.narrowing import narrow_lanes
@@ -47,6 +48,7 @@ READABLE: list[Pass] = [
     simplify_loops,
     settle_loop_kinds,
     split_full_tiles,
+    roll_edges,
     guards_to_bounds,
     simplify_loops,
 ]

@@ -58,8 +58,8 @@ def _ask(
             formulas = [f"({system.formula(condition)})" for condition in conditions]
             outputs = [f"v{n}" for n in range(len(shown))]
             formulas += [f"v{n} = {system.linear(value)}" for n, value in enumerate(shown)]
-            sizes = [atom for atom in system.names if _is_size(atom)]
-            hidden = [name for atom, name in system.names.items() if not _is_size(atom)]
+            sizes = [atom for atom in system.names if _is_size(atom) or atom in system.free_sizes]
+            hidden = [name for atom, name in system.names.items() if atom not in sizes]
             dimensions = ", ".join([*(system.names[size] for size in sizes), *outputs, *hidden])
             text = " and ".join(["0 = 0", *system.definitions, *formulas])
             points = isl.Set(f"{{ [{dimensions}] : {text} }}", context=context)
@@ -104,7 +104,7 @@ def find_witness(conditions: Iterable[Expr], shown: Sequence[Expr] = ()) -> Witn
                 least = points.sample_point().get_coordinate_val(isl.dim_type.set, position)
             points = points.fix_val(isl.dim_type.set, position, least)
             values[value] = least.to_python()
-        return Witness(values, system.exact)
+        return Witness(values, system.exact and not system.free_sizes)
 
     conditions, unknown = list(conditions), Witness({}, False)
     found = _ask(conditions, shown, question, cast(Witness | None, unknown))

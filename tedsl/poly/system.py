@@ -5,7 +5,7 @@ constraints that define it. The text therefore holds no user's name and no opera
 precedence differs from Python's.
 """
 
-from tedsl.arith import Polynomial, exact
+from tedsl.arith import Facts, Polynomial, exact
 from tedsl.arith.polynomial import natural_range
 from tedsl.ir import (
     Binary,
@@ -18,16 +18,23 @@ from tedsl.ir import (
     Unary,
     Var,
     dtypes,
+    find,
     unwind,
 )
 
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "=", "ne": "!="}
 _OPPOSITES = {"lt": ">=", "le": ">", "eq": "!=", "ne": "="}
 _LARGEST = 2_000
+_MOST_CHOICES = 12  # Selects on data, each of which may double the number of pieces of a set.
 
 
 class TooLargeError(Exception):
     """The question is beyond the solver's budget."""
+
+
+def _is_nested_size(choice: Select) -> bool:
+    by_sizes = not choice.reads and all(var.kind == "size" for var in choice.variables)
+    return by_sizes and len(find(Select, choice)) > 1
 
 
 class System:
@@ -37,7 +44,9 @@ class System:
         self.names: dict[Expr, str] = {}
         self.definitions: list[str] = []
         self.exact = True
-        self._size = 0
+        self.free_sizes: set[Expr] = set()
+        """Nested choices between sizes, as of broadcasting, which stand as sizes of their own."""
+        self._size = self._choices = 0
 
     def formula(self, condition: Expr) -> str:
         return unwind(self._formula(condition, True))
@@ -95,7 +104,13 @@ class System:
             case Binary("min" | "max" as op, a, b):
                 first = Compare("le", a, b) if op == "min" else Compare("le", b, a)
                 return (yield self._define(Select(first, a, b), name))
+            case Select() if _is_nested_size(atom):
+                self.free_sizes.add(atom)
+                return f"{name} >= 0" if Facts().nonnegative(exact(atom)) else None
             case Select(condition, a, b):
+                self._choices += condition.reads
+                if self._choices > _MOST_CHOICES:
+                    raise TooLargeError
                 cases = []
                 for holds, value in ((True, a), (False, b)):
                     test = yield self._formula(condition, holds)

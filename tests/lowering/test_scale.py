@@ -121,3 +121,13 @@ def test_a_guard_that_shares_its_parts_is_taken_apart_once():
     s = te.create_schedule(y)
     s[y].vectorize(s[y].split(y.op.axis[0], 4)[1])
     check(y, {x: data}, data * ((np.arange(12) > 0) & (np.arange(12) < 9)), s)
+
+
+def test_only_full_tiles_are_written_out_by_a_long_unrolled_loop():
+    x = te.placeholder((te.var("n"), 8), "int32")
+    y = te.compute(x.shape, lambda i, j: x[i, j] * 3)
+    s = te.create_schedule(y)
+    s[y].unroll(y.op.axis[0], 32)
+    s[y].vectorize(y.op.axis[1])
+    assert str(tedsl.lower(s, [x, y])).count("unrolled(32)") == 1
+    check(y, {x: (data := integers(75, 8))}, data * 3, s)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import schedules
 import tedsl
 import topi
 from tedsl import te
@@ -86,7 +87,7 @@ def shuffles(count):
     def step(lib, x, _):
         return lib.reshape(lib.transpose(lib.reshape(x, (6, 10))), (60,))
 
-    return repeated(step, count, random(60))
+    return repeated(step, count, random(60))._replace(schedule=schedules.auto)
 
 
 def sinkhorn(rounds):
@@ -113,19 +114,19 @@ def blurs(count, dynamic):
 
 
 def binary_search(bits):
-    size = min(2**bits, 4096)
+    size = 2 ** min(bits, 12)
 
     def function(table, queries):
         def search(i):
-            low = 0
+            low = te.const(0, "int64")
             for bit in reversed(range(bits)):
-                middle = low + 2 ** (bit % 12)
+                middle = low + 2**bit if bits <= 12 else te.minimum(low + 2**bit, size - 1)
                 low = te.if_then_else(table[middle] <= queries[i], middle, low)
             return low
 
         return te.compute(queries.shape, search)
 
-    table, queries = np.arange(2 * size, dtype="float32"), random(100) * size
+    table, queries = np.arange(size, dtype="float32"), random(100) * size
     return Case(function, [table, queries], queries.astype("int64"))
 
 
