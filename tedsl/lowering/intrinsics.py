@@ -1,15 +1,16 @@
-"""Putting intrinsics in place of tensorized loops, and giving them their operands in memory."""
+"""Putting a call of an intrinsic in place of tensorized loops."""
 
 import math
 from collections.abc import Sequence
 
-from tedsl.arith import Facts, Polynomial, at_least_zero, exact, lowest, simplify
+from tedsl.arith import Facts, at_least_zero, lowest, simplify
 from tedsl.ir import (
     FALSE,
+    ONE,
+    TRUE,
     ZERO,
-    Allocate,
-    Buffer,
-    CallIntrinsic,
+    Binary,
+    Cast,
     Compare,
     Const,
     Expr,
@@ -17,34 +18,20 @@ from tedsl.ir import (
     If,
     Intrinsic,
     Load,
-    LoopKind,
-    Node,
     Range,
+    Select,
     Stmt,
     Store,
+    Var,
     all_of,
-    block,
     conjuncts,
     dtypes,
-    new_var,
-    rewrite,
     substitute,
 )
 from tedsl.lowering.guards import slack
-from tedsl.lowering.nest import WIDEST_VECTOR
-from tedsl.lowering.storage import row_major
+from tedsl.lowering.operands import CallOnTiles
 from tedsl.schedule.matching import Tile, match
 from tedsl.schedule.state import RefusalError
-
-_MOST_ROWS_UNROLLED = 16
-
-
-class _OnTiles(Stmt):
-    """A call whose operands are still formulas, since their storage is not settled yet."""
-
-    intrinsic: Intrinsic
-    tiles: tuple[Tile, ...]
-    stage: str
 
 
 def tensorized(nest: Stmt, intrinsic: Intrinsic, name: str) -> Stmt:
@@ -69,8 +56,9 @@ def tensorized(nest: Stmt, intrinsic: Intrinsic, name: str) -> Stmt:
         tiles = match(intrinsic, loops, inner.targets[0], inner.values[0])
     except RefusalError as refusal:
         raise refusal.for_step(f"tensorize {name} with {intrinsic.name}") from None
+    call = CallOnTiles(intrinsic, tuple(tiles), (TRUE,) * len(tiles), inner.stage)
     full = all_of(*(_throughout(guard, loops) for guard in guards))
-    return If(full, _OnTiles(intrinsic, tuple(tiles), inner.stage), nest)
+    return call if full is TRUE else If(full, call, _padded(call, loops, guards, inner) or nest)
 
 
 def _throughout(guard: Expr, loops: Sequence[Range]) -> Expr:
@@ -85,68 +73,54 @@ def _throughout(guard: Expr, loops: Sequence[Range]) -> Expr:
     return FALSE
 
 
-def pass_operands(program: Stmt) -> Stmt:
-    """Point at each operand that lies in memory as the intrinsic wants it, and copy the others.
-
-    A copy of a vector or a few stays in registers, so it costs a load and perhaps a shuffle.
-
-        dot(C[i, j] for j, A[i, p % 4] for p)   ->      for p in vectorized(32): a[p] = A[i, p % 4]
-                                                        dot(C[i, 0], a[0])
-    """
-
-    def rule(call: Node) -> Node | None:
-        if not isinstance(call, _OnTiles):
-            return None
-        blocks, strides, scratch = list[Load](), list[Expr](), list[Buffer]()
-        before, after = list[Stmt](), list[Stmt]()
-        for buffer, tile in zip(call.intrinsic.buffers, call.tiles, strict=True):
-            if (found := _in_memory(tile)) is None:
-                scratch.append(Buffer(buffer.name, buffer.shape, buffer.dtype))
-                copy = Load(scratch[-1], tuple(axis.var for axis in tile.axes))
-                is_output = buffer is call.intrinsic.target.buffer
-                if call.intrinsic.reduce or not is_output:
-                    before.append(_each(tile.axes, Store((copy,), (tile.value,), call.stage)))
-                if is_output and isinstance(tile.value, Load):
-                    after.append(_each(tile.axes, Store((tile.value,), (copy,), call.stage)))
-                found = _in_memory(Tile(tile.axes, copy))
-            assert found
-            blocks.append(found[0])
-            strides += found[1]
-        made = CallIntrinsic(call.intrinsic, tuple(blocks), tuple(strides), call.stage)
-        stmt = block([*before, made, *after])
-        for buffer in scratch:
-            stmt = Allocate(buffer, buffer.shape, stmt)
-        return stmt
-
-    return rewrite(program, rule, lambda node: isinstance(node, Stmt))
-
-
-def _in_memory(tile: Tile) -> tuple[Load, list[Expr]] | None:
-    """The first element and the strides of a tile that is a block of a buffer."""
-    load, facts = tile.value, Facts.of(tile.axes)
-    if not isinstance(load, Load):
+def _padded(
+    call: CallOnTiles, loops: Sequence[Range], guards: list[Expr], update: Store
+) -> Stmt | None:
+    """The end of a dot product is the instruction too: on zeros, and with some lanes unused."""
+    depth, running = _dot_depth(call.intrinsic), {span.var for span in loops}
+    tails = [guard for guard in guards if not running.isdisjoint(guard.variables)]
+    if not depth or not all(_is_tail(guard, running) for guard in tails):
         return None
-    rest, strides = exact(simplify(row_major(load.indices, load.buffer.shape), facts)), []
-    for axis in tile.axes:
-        stride, rest = rest.collect(axis.var)
-        strides.append(stride)
-    if tile.axes and exact(tile.axes[-1].stop).value == 1:
-        strides[-1] = Polynomial.number(1)
-    own = {axis.var for axis in tile.axes}
-    affine = all(own.isdisjoint(x.variables) for part in (rest, *strides) for x in part.atoms())
-    if not affine or (strides and strides[-1].value != 1):
+    origin: dict[Var, Expr] = dict.fromkeys(running, ZERO)
+    long = [span.var for span in loops if span.stop is not ONE]
+    term, lane = sorted(long, key=lambda var: var in update.targets[0].variables)
+    used = all_of(*(guard for guard in tails if term not in guard.variables))
+    summed = all_of(*(guard for guard in tails if term in guard.variables))
+
+    output, *inputs = call.tiles
+    tiles, wanted = [output], [substitute(used, origin | {lane: output.axes[0].var})]
+    for tile in inputs:
+        p, facts = tile.axes[0].var, Facts.of(tile.axes)
+        at = origin | {lane: p // depth.value, term: p % depth.value}
+        is_shared = simplify(substitute(tile.value, {p: at[term]}), facts) is tile.value
+        zero = simplify(Cast(ZERO, tile.value.dtype))
+        padded = tile.value if summed is TRUE else Select(substitute(summed, at), tile.value, zero)
+        tiles.append(Tile(tile.axes, padded))
+        wanted.append(TRUE if is_shared and lane not in summed.variables else substitute(used, at))
+    starts = substitute(all_of(*guards), origin)
+    return If(starts, call.replace(tiles=tuple(tiles), wanted=tuple(wanted)))
+
+
+def _is_tail(guard: Expr, running: set[Var]) -> bool:
+    """Whether it holds for the first iterations of the loops, and then no more."""
+    if not (isinstance(guard, Compare) and guard.op in ("lt", "le")) or guard.reads:
+        return False
+    terms = slack(guard).terms.items() if guard.a.dtype == dtypes.INDEX else None
+    moving = [(m, c) for m, c in terms or () if any(running & atom.variables for atom in m)]
+    return bool(moving) and all(len(m) == 1 and m[0] in running and c < 0 for m, c in moving)
+
+
+def _dot_depth(intrinsic: Intrinsic) -> Const | None:
+    """`depth`, if it is `out[j] += a[depth * j + k] * b[depth * j + k]`, and takes zeros."""
+    if any(ends and not ends[0] <= 0 <= ends[1] for ends in intrinsic.limits):
         return None
-    return simplify(substitute(load, dict.fromkeys(own, ZERO))), [x.expr() for x in strides]
+    match intrinsic.axes, intrinsic.reduce, intrinsic.value:
+        case (lanes,), (terms,), Binary("add", intrinsic.target, Binary("mul", Cast(x), Cast(y))):
+            index = simplify(lanes.var * terms.stop + terms.var)
+            plain = all(isinstance(z, Load) and simplify(z).indices == (index,) for z in (x, y))
+            if plain and isinstance(terms.stop, Const) and ONE not in (lanes.stop, terms.stop):
+                return terms.stop
+    return None
 
 
-def _each(axes: Sequence[Range], stmt: Stmt) -> Stmt:
-    rows = 1
-    for axis in reversed(axes):
-        count, var = exact(axis.stop).constant, new_var(axis.var.name)
-        if axis is axes[-1]:
-            kind = LoopKind.VECTOR if count <= WIDEST_VECTOR else LoopKind.SERIAL
-        else:
-            rows *= count
-            kind = LoopKind.UNROLLED if rows <= _MOST_ROWS_UNROLLED else LoopKind.SERIAL
-        stmt = For(var, ZERO, axis.stop, substitute(stmt, {axis.var: var}), kind)
-    return stmt
+from tedsl.lowering.operands import pass_operands as pass_operands  # noqa

@@ -196,3 +196,38 @@ def test_only_sums_of_integer_products_take_an_offset():
     y = matrix_vector("bfloat16", "bfloat16")[-1]
     with pytest.raises(tedsl.ScheduleError, match="the sum of y is no sum of products of integers"):
         te.create_schedule(y).offset_factor(y, 0, 1)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("limit", [64, 127])
+def test_the_edges_of_a_register_tile_stay_inside_their_arrays(limit, packed):
+    m, n, p = map(te.var, "mnp")
+    A, B = te.placeholder((m, p), "uint8", name="A"), te.placeholder((p, n), "int8", name="B")
+    k = te.reduce_axis((0, p), name="k")
+
+    def element(i, j):
+        return te.sum(A[i, k].astype("int32") * te.clamp(B[k, j], -limit, limit), axis=k)
+
+    C = te.compute((m, n), element, name="C")
+    if (dot := chosen(C, "llvm")) is None:
+        pytest.skip("this CPU has no dot product")
+    s = te.create_schedule(C)
+    rows, panel, i, j = s[C].tile(*C.op.axis, 2, dot.lanes)
+    groups, term = s[C].split(k, dot.depth)
+    s[C].reorder(panel, rows, groups, i, j, term)
+    s[C].unroll(i)
+    s[C].tensorize(j, dot.intrinsic)
+    if packed:
+        copy = s[s.cache_read(B, "global", [C])]
+        copy.compute_at(s[C], panel)
+        copy.reorder_storage(*copy.op.axis[::-1])
+        copy.block_storage(copy.op.axis[0], dot.depth)
+    assert "* int32(" not in str(tedsl.lower(s, [A, B, C]))
+    kernel, random = tedsl.build(s, [A, B, C]), np.random.default_rng(0)
+    for height, depth, width in [(1, 1, 1), (2, 8, 16), (5, 7, 19), (3, 0, 2), (4, 130, 33)]:
+        a = random.integers(0, 256, (height, depth), "uint8")
+        b = random.integers(-128, 128, (depth, width), "int8")
+        for side in "start", "end":
+            assert_array_equal(
+                kernel(fenced(a, side), fenced(b, side)), a.astype("int32") @ b.clip(-limit, limit)
+            )

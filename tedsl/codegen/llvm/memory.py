@@ -166,6 +166,9 @@ class MemoryAccess:
                 return self._load_masked(index, const(I1.vector(lanes), True))
             whole = b.load(self.element.vector(lanes), self._lane_address(index, low))
             return self._pick(whole, picks)
+        if not index.scale and (few := max(picks) + 1) * self.element.bits in (16, 32, 64):
+            if picks == [*range(few)] * (lanes // few):
+                return self._broadcast(self._lane_address(index, low), few, lanes)
         if self._is_column_of_tile(index):
             type = self.element.vector(lanes)
             rows = [b.load(type, self.memory.pointer, offset) for offset in index.offsets]
@@ -187,6 +190,12 @@ class MemoryAccess:
         start, type = self._lane_address(index, low), self.element.vector(width)
         picks = [pick if pick < width else pick + 2 * width - span for pick in picks]
         return b.shuffle(b.load(type, start), picks, b.load(type, start, span - width))
+
+    def _broadcast(self, address: Value, few: int, lanes: int) -> Value:
+        """A few elements again and again are one wider number, which a load can broadcast."""
+        b, word, type = self.b, Type(f"i{few * self.element.bits}"), self.element.vector(lanes)
+        words = b.splat(b.emit(word, f"load {word}, {address}, align 1"), lanes // few)
+        return b.emit(type, f"bitcast {words} to {type}")
 
     def _is_column_of_tile(self, index: Linear) -> bool:
         """Whether the lanes go down a square tile in this frame, whose rows are whole vectors."""
