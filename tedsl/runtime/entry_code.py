@@ -8,7 +8,8 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tedsl.llvm.builder import F64, I1, I8, I32, I64, NULL, PTR, VOID, Module, Value, const
+from tedsl.llvm.builder import Module
+from tedsl.llvm.values import F64, I1, I8, I32, I64, NULL, PTR, VOID, Value, const
 from tedsl.runtime.layouts import (
     MOST_AXES,
     Array,

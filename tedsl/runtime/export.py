@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tedsl.errors import ArgumentError
-from tedsl.llvm.builder import F64, I32, I64, PTR, VOID, Builder, Module, Type, Value, const
+from tedsl.llvm.builder import Builder, Module
 from tedsl.llvm.machine import target_machine
+from tedsl.llvm.values import F64, I32, I64, PTR, VOID, Type, Value, const
 from tedsl.runtime import native
 from tedsl.runtime.archive import as_path, write_atomically
 from tedsl.runtime.arguments import spell_shape

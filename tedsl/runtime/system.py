@@ -1,6 +1,7 @@
 """What differs between architectures and systems, as the symbols that the .ll files declare."""
 
-from tedsl.llvm.builder import I32, I64, VOID, Builder, Module, const
+from tedsl.llvm.builder import Builder, Module
+from tedsl.llvm.values import I32, I64, VOID, const
 
 _CONSTANTS = {  # On Linux, and on macOS.
     "tedsl_monotonic_clock": (1, 6),  # CLOCK_MONOTONIC

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tedsl.codegen.cpu.statements import parameter_types, program_function
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import Program, unwind
-from tedsl.llvm.builder import I32, I64
+from tedsl.llvm.values import I32, I64
 from tedsl.target.cpu import Cpu
 
 SERVICES = ("tedsl_parallel", "tedsl_acquire", "tedsl_release", "tedsl_clock")

@@ -20,11 +20,12 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from tedsl.codegen.cpu.linking import SERVICES, Linkage, declare_callee
-from tedsl.codegen.cpu.statements import Statements, program_function
+from tedsl.codegen.cpu.statements import CpuStatements, program_function
+from tedsl.codegen.llvm.statements import Statements
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import Buffer, Const, Expr, Program, Var, dtypes, new_var, show, unwind
 from tedsl.ir.dtypes import SIZE_LIMIT
-from tedsl.llvm.builder import F64, I32, I64, PTR, Value
+from tedsl.llvm.values import F64, I32, I64, PTR, Value
 from tedsl.target.cpu import Cpu
 
 
@@ -90,7 +91,7 @@ def read_slot(function: Statements, slots: Value, place: int, dtype: str) -> Val
 def _emit_run(unit: Unit, program: Program) -> None:
     b = unit.module.function("tedsl_run", I32, [PTR, PTR, PTR], exported=True)
     data, slots, report = b.params
-    function = Statements(unit, b, report)
+    function = CpuStatements(unit, b, report)
     pointers = [b.load(PTR, data, n) for n, x in enumerate(program.params) if isinstance(x, Buffer)]
     scalars = [read_slot(function, slots, i, var.dtype) for i, var in enumerate(program.scalars)]
     b.ret(b.call(unwind(program_function(unit, program)), I32, report, *pointers, *scalars))
@@ -102,7 +103,7 @@ def _emit_prepare(
     """Every slot is filled before anything can fail, so that the caller can explain a mismatch."""
     b = unit.module.function("tedsl_prepare", I32, [PTR, PTR, PTR], exported=True)
     shapes, slots, report = b.params
-    function = Statements(unit, b, report)
+    function = CpuStatements(unit, b, report)
     for param in program.params:
         if isinstance(param, Var):
             function.bind(param, read_slot(function, slots, places[param], param.dtype))

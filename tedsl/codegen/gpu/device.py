@@ -34,20 +34,8 @@ from tedsl.ir import (
     loads,
     unwind,
 )
-from tedsl.llvm.builder import (
-    I1,
-    I8,
-    I32,
-    I64,
-    NULL,
-    PTR,
-    VOID,
-    Builder,
-    Module,
-    Type,
-    Value,
-    const,
-)
+from tedsl.llvm.builder import Builder, Module
+from tedsl.llvm.values import I1, I8, I32, I64, NULL, PTR, VOID, Type, Value, const
 from tedsl.target.cuda import LOCAL_BYTES, MOST_ALONG, MOST_THREADS, WARP
 
 _SHARED = f"@tedsl_shared = external addrspace(3) global [0 x i8], align {ALIGNMENT}"

@@ -25,7 +25,8 @@ from tedsl.ir import (
     dtypes,
     unwind,
 )
-from tedsl.llvm.builder import I1, I8, I32, I64, NULL, PTR, Builder, Value, const
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I1, I8, I32, I64, NULL, PTR, Value, const
 from tedsl.target.cpu import Cpu
 from tedsl.target.cuda import MOST_ALONG, Gpu
 

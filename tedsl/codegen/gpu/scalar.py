@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tedsl.codegen.cpu.statements import Statements
+from tedsl.codegen.llvm.heap import HeapStatements
 from tedsl.ir import Block, Check, For, If, Let, Recursive, Stmt, Views
-from tedsl.llvm.builder import Value
+from tedsl.llvm.values import Value
 
 
-class ScalarStatements(Statements):
+class ScalarStatements(HeapStatements):
     """Emits control flow. A subclass emits whatever touches memory."""
 
     def run(self, stmt: Stmt) -> Recursive[Sequence[Value]]:

@@ -3,7 +3,8 @@
 from tedsl.codegen.llvm import maths
 from tedsl.codegen.llvm.conversions import Conversions
 from tedsl.ir import dtypes
-from tedsl.llvm.builder import I1, Builder, Value, const
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I1, Value, const
 from tedsl.target.cpu import Cpu
 
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}

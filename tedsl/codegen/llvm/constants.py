@@ -2,7 +2,8 @@
 
 from tedsl.constants import HEADER_BYTES, header
 from tedsl.ir import Contents
-from tedsl.llvm.builder import I8, PTR, Builder, Value
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I8, PTR, Value
 
 
 def constant_address(b: Builder, contents: Contents) -> Value:

@@ -23,7 +23,8 @@ from tedsl.codegen.llvm.lanes import (
 )
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import Expr, For, Node, Range, Recursive, Var, conjuncts
-from tedsl.llvm.builder import I1, I64, Builder, Value, const
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I1, I64, Value, const
 
 Branch: TypeAlias = Callable[[], Recursive[Sequence[Lanes]]]
 LoopBody: TypeAlias = Callable[[list[Value]], Recursive[Sequence[Lanes]]]

@@ -5,7 +5,8 @@ register, always rounded to a value that its dtype holds, and sixteen bits in me
 """
 
 from tedsl.ir import dtypes
-from tedsl.llvm.builder import F16, F32, F64, I1, I8, I16, I32, I64, Builder, Type, Value
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import F16, F32, F64, I1, I8, I16, I32, I64, Type, Value
 from tedsl.target.cpu import Cpu
 
 _INTEGERS = {d: Type(f"i{8 * dtypes.itemsize(d)}") for d in dtypes.SIGNED + dtypes.UNSIGNED}

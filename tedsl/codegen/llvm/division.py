@@ -1,6 +1,7 @@
 """Dividing int64s by a size: a multiplication by its reciprocal, which no loop works out again."""
 
-from tedsl.llvm.builder import F64, I64, VOID, Builder, Type, Value
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import F64, I64, VOID, Type, Value
 
 _I128 = Type("i128")
 _EXACT_BELOW = 2**48  # Doubles keep a quotient's distance from the next integer up to here.

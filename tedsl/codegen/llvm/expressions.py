@@ -35,7 +35,8 @@ from tedsl.ir import (
     unwind,
     walk,
 )
-from tedsl.llvm.builder import I1, I8, I32, I64, Builder, Type, Value, const, const_vector
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I1, I8, I32, I64, Type, Value, const, const_vector
 
 
 def _is_fixed(node: Node) -> bool:

@@ -7,7 +7,7 @@ from tedsl.codegen.llvm.lanes import Linear, Mask
 from tedsl.codegen.llvm.memory import MemoryAccess
 from tedsl.codegen.llvm.shuffles import from_several
 from tedsl.ir import Buffer
-from tedsl.llvm.builder import Value
+from tedsl.llvm.values import Value
 
 _LARGEST_STRIDE = 8
 

@@ -9,7 +9,8 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias, TypeGuard
 
-from tedsl.llvm.builder import I1, I32, I64, Builder, Value, const, const_vector
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I1, I32, I64, Value, const, const_vector
 
 _MAX_OFFSET = 2**29
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}

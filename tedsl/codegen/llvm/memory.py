@@ -12,7 +12,8 @@ from tedsl.codegen.llvm import partial, shuffles
 from tedsl.codegen.llvm.lanes import Lanes, Linear, Mask, is_uniform, materialize
 from tedsl.ir import Load
 from tedsl.ir.stmt import CACHE_LINE
-from tedsl.llvm.builder import I1, I32, I64, VOID, Builder, Type, Value, const
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I1, I32, I64, VOID, Type, Value, const
 from tedsl.target.cpu import Cpu
 
 T = TypeVar("T", Value, None)

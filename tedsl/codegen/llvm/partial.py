@@ -4,7 +4,8 @@ LLVM would write out a branch for each lane. These have none, or are short loops
 """
 
 from tedsl.codegen.llvm.lanes import Mask
-from tedsl.llvm.builder import I1, I64, PTR, VOID, Builder, Type, Value, const
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import I1, I64, PTR, VOID, Type, Value, const
 
 _PAGE = 4096
 _WORD_BITS = 64

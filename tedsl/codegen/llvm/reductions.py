@@ -17,7 +17,7 @@ from tedsl.ir import (
     walk,
 )
 from tedsl.lang.definition import compares_indices
-from tedsl.llvm.builder import Value, const
+from tedsl.llvm.values import Value, const
 
 
 def given(values: Sequence[Lanes]) -> Recursive[Sequence[Lanes]]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tedsl.llvm.builder import Builder, Value
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import Value
 
 
 def from_several(b: Builder, vectors: Sequence[Value], picks: Sequence[int]) -> Value:

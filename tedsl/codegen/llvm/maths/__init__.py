@@ -15,7 +15,8 @@ from tedsl.codegen.llvm.maths import (
 )
 from tedsl.codegen.llvm.maths.functions import Algorithm, call_inlined, call_outlined
 from tedsl.codegen.llvm.maths.lanes import Float
-from tedsl.llvm.builder import Builder, Value
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import Value
 
 _SHORT: dict[str, Algorithm] = {
     "exp": exponential.exp,

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from tedsl.codegen.llvm.maths.functions import in_parts
 from tedsl.codegen.llvm.maths.lanes import Float, horner, muladd, where
-from tedsl.llvm.builder import I32, Type, const
+from tedsl.llvm.values import I32, Type, const
 
 LN2 = math.log(2)
 _SHIFT = 64

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from tedsl.codegen.llvm.maths import coefficients
-from tedsl.llvm.builder import F32, F64, Builder, Operand, Value, const
+from tedsl.llvm.builder import Builder
+from tedsl.llvm.values import F32, F64, Operand, Value, const
 
 
 @dataclass(frozen=True)
