@@ -121,6 +121,3 @@ def _dot_depth(intrinsic: Intrinsic) -> Const | None:
             if plain and isinstance(terms.stop, Const) and ONE not in (lanes.stop, terms.stop):
                 return terms.stop
     return None
-
-
-from tedsl.lowering.operands import pass_operands as pass_operands  # noqa

@@ -9,8 +9,8 @@ from tedsl.ir import Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
 from tedsl.lowering.edges import roll_edges
 from tedsl.lowering.guards import guards_to_bounds
-from tedsl.lowering.intrinsics import pass_operands
 from tedsl.lowering.narrowing import narrow_lanes
+from tedsl.lowering.operands import pass_operands
 from tedsl.lowering.program import make_program
 from tedsl.lowering.rims import split_gathers
 from tedsl.lowering.scratch import put_lanes_last
