@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,11 @@ class Step:
         return simplify(ir.substitute(node, dict(zip(self.group.sizes, self.sizes, strict=True))))
 
 
+class _Growth(NamedTuple):
+    past: ir.Expr
+    added: ir.Expr
+
+
 class Dataflow:
     """The steps of a function whose operators are all inside groups.
 
@@ -99,9 +104,9 @@ class Dataflow:
                 values[node] = self._value(node, values)
         self.result = values[function.body]
         self._check_result(function)
-        tokens = _appended(arrays, leaves(self.result))
-        for product in self._products if tokens else ():
-            self._specialize(*product, tokens)
+        growth = _growth(arrays, leaves(self.result))
+        for product in self._products:
+            self._specialize(*product, growth)
 
     def _value(self, node: Expr, values: dict[Expr, Any]) -> Any:
         match node:
@@ -198,17 +203,17 @@ class Dataflow:
         return wide if holds and same and not step.group.is_dynamic else step
 
     def _specialize(
-        self, step: Step, function: Function, operands: list[Buffers], tokens: set[ir.Var]
+        self, step: Step, function: Function, operands: list[Buffers], growth: set[_Growth]
     ) -> None:
         """Give a product a version for one token, whose best schedule is not that of many.
 
-        With a constant weight, the batch makes rows too, so that has to be one as well.
+        Unless it reads the cache, the batch makes rows too, so that has to be one as well.
         """
         variables = ir.find(ir.Var, *step.sizes)
-        if tokens.isdisjoint(variables):
+        if not (tokens := [var for var in variables if any(var is x.added for x in growth)]):
             return
-        has_weight = any(self.base(buffer) in self.constants for buffer in step.reads)
-        ones: dict[ir.Var, ir.Expr] = {v: ir.ONE for v in variables if has_weight or v in tokens}
+        attends = any(not x.past.variables.isdisjoint(variables) for x in growth)
+        ones = dict[ir.Var, ir.Expr].fromkeys(tokens if attends else variables, ir.ONE)
 
         def fixed(buffer: Buffer) -> Buffer:
             shape = tuple(simplify(ir.substitute(size, ones)) for size in buffer.shape)
@@ -250,16 +255,15 @@ class Dataflow:
         return output
 
 
-def _appended(params: Sequence[Buffer], results: Sequence[Buffer]) -> set[ir.Var]:
-    """The sizes by which a result is longer than an argument, as a decoder's cache is."""
+def _growth(params: Sequence[Buffer], results: Sequence[Buffer]) -> set[_Growth]:
+    """The ways in which a result is longer than an argument, as a decoder's cache is."""
     given, returned = (
         {x for b in side for x in enumerate(b.shape) if x[1].variables}
         for side in (params, results)
     )
-    pairs = (
-        (old, simplify(new - old)) for m, old in given for n, new in returned - given if m == n
-    )
-    return {gain for old, gain in pairs if isinstance(gain, ir.Var) and gain not in old.variables}
+    pairs = ((old, new) for m, old in given for n, new in returned - given if m == n)
+    found = (_Growth(old, simplify(new - old)) for old, new in pairs)
+    return {x for x in found if isinstance(x.added, ir.Var) and x.added not in x.past.variables}
 
 
 def _buffers_for(params: Sequence[Var], given: Sequence[ir.Var]) -> list[Buffer]:

@@ -152,7 +152,7 @@ def _folded(values: list[Expr], host: Options) -> dict[Expr, Expr]:
     return folded
 
 
-def _evaluated(values: list[Expr], host: Target) -> dict[Expr, Expr]:
+def _evaluated(values: list[Expr], host: Options) -> dict[Expr, Expr]:
     """The constant for each value. One that fails is left to fail if it is ever reached."""
     if not values:
         return {}
