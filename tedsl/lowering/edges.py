@@ -2,7 +2,7 @@
 
 from tedsl.ir import For, If, LoopKind, Node, Stmt, Store, loads, rewrite, walk
 from tedsl.lowering.guards import FIXED
-from tedsl.lowering.interiors import is_short
+from tedsl.lowering.pieces import is_short
 
 
 def roll_edges(program: Stmt) -> Stmt:
