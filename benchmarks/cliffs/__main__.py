@@ -10,12 +10,11 @@ is 1.5 times slower than its best sibling, or 1.2 times slower than with no sche
 """
 
 import argparse
-import random
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
 
 import numpy as np
@@ -52,22 +51,26 @@ class Variant:
         return partial(kernel, *self.writer.arguments, out)
 
 
-def _spellings(rng: random.Random) -> Iterator[Spelling]:
-    knobs = {each.name: (each.default, *each.metadata["options"]) for each in fields(Spelling)}
-    for name, options in knobs.items():
-        yield from (replace(Spelling(), **{name: option}) for option in options)
-    for _ in range(_MIXED):
-        yield Spelling(**{name: rng.choice(options) for name, options in knobs.items()})
-
-
 def _variants(seed: int) -> tuple[str, dict[Spelling, Variant]]:
     """What the program does, and each spelling that makes a difference to it."""
     program = Program(seed, oracle := Oracle())
     values, found = oracle.values(program.result), dict[str, Variant]()
-    for spelling in _spellings(random.Random(seed)):
+
+    def is_new(spelling: Spelling) -> bool:
         array = Program(seed, writer := TensorWriter(spelling)).result
         variant = Variant(writer, writer.result(array), writer.laid_out(values, array.shape))
-        found.setdefault(computation_key([variant.result]), variant)
+        return found.setdefault(computation_key([variant.result]), variant) is variant
+
+    is_new(Spelling())
+    options = {
+        knob.name: [
+            knob.default,
+            *(x for x in knob.metadata["options"] if is_new(Spelling(**{knob.name: x}))),
+        ]
+        for knob in fields(Spelling)
+    }
+    for _ in range(_MIXED):
+        is_new(Spelling(**{name: program.rng.choice(each) for name, each in options.items()}))
     return ", ".join(program.steps), {each.writer.spelling: each for each in found.values()}
 
 

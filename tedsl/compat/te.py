@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import topi
 from tedsl import te as ours
 from tedsl.compat import tir
 from tedsl.compat.missing import lacking
@@ -54,6 +55,14 @@ def scan(
     return tensors[0] if isinstance(tensors, list) and len(tensors) == 1 else tensors
 
 
+def gradient(output: Tensor, inputs: Any, head: Tensor | None = None) -> list[Tensor]:
+    """`head` may have more axes than `output`, before those. Each gradient then has them too."""
+    if head is None or head.ndim == output.ndim:
+        return list(adapted(ours.gradient)(output, inputs, head))
+    jacobians = ours.gradient(output.native, unwrap(inputs))
+    return [Tensor(topi.tensordot(head.native, each, output.ndim)) for each in jacobians]
+
+
 def create_schedule(ops: Any) -> Schedule:
     return Schedule(ours.create_schedule(unwrap(ops)))
 
@@ -85,5 +94,5 @@ schedule = submodule(
 
 __getattr__ = lacking("te", "tedsl.te")
 __all__ = ["Schedule", "Stage", "compute", "create_schedule", "placeholder", "reduce_axis", "scan"]
-__all__ += ["schedule", "size_var", "tensor", "var"]
+__all__ += ["gradient", "schedule", "size_var", "tensor", "var"]
 __all__ += [*_CLASSES, *tir.__all__]

@@ -383,3 +383,13 @@ def test_an_unedited_script_runs_once_tvm_is_installed(tmp_path):
     assert lines == [str(np.float32([5, np.finfo("float32").min])), "(1, 1, 2)"]
     x = tvm.relay.var("x", shape=(1, 1, 2))
     assert tvm.relay.nn.max_pool1d(x, (1,), (3,), ceil_mode=True).checked_type.shape == (1, 1, 1)
+
+
+def test_gradients_with_and_without_a_head():
+    X, H = te.placeholder((3,), name="X"), te.placeholder((2, 3), name="H")
+    Y = te.compute((3,), lambda i: X[i] * X[i])
+    results = [*te.gradient(Y, [X]), *te.gradient(Y, X, head=X), *te.gradient(Y, [X], H)]
+    s, x, h = te.create_schedule([each.op for each in results]), random(3), random(2, 3)
+    found = run(s, [X, H, *results], [x, h], (3, 3), (3,), (2, 3))
+    for result, expected in zip(found, [np.diag(2 * x), 2 * x * x, 2 * h * x], strict=True):
+        tvm.testing.assert_allclose(result, expected, rtol=1e-6)
