@@ -1,4 +1,4 @@
-"""Run CPU scripts for TVM 0.7 to 0.19: `import tedsl.compat as tvm`, or call `install()`.
+"""Run scripts for TVM 0.7 to 0.19: `import tedsl.compat as tvm`, or call `install()`.
 
 Where TVM's signatures or numbers are not tedsl's, these are TVM's, or an error.
 """
@@ -11,7 +11,7 @@ from tedsl.compat.driver import build, lower
 from tedsl.compat.ir import IRModule
 from tedsl.compat.missing import lacking
 from tedsl.compat.modules import install, submodule
-from tedsl.compat.nd import cpu, device
+from tedsl.compat.nd import cpu, cuda, device, gpu
 from tedsl.compat.runtime import const, convert
 from tedsl.errors import TedslError as TVMError
 
@@ -27,7 +27,18 @@ def __getattr__(name: str) -> ModuleType:
 
 
 __all__ = [
-    *("IRModule", "TVMError", "build", "const", "context", "convert", "cpu", "device", "driver"),
-    *("error", "install", "ir", "lower", "nd", "runtime", "target", "te", "testing", "tir"),
+    *(
+        "IRModule",
+        "TVMError",
+        "build",
+        "const",
+        "context",
+        "convert",
+        "cpu",
+        "cuda",
+        "device",
+        "driver",
+    ),
+    *("error", "gpu", "install", "ir", "lower", "nd", "runtime", "target", "te", "testing", "tir"),
     *("transform", *_LAZY),
 ]

@@ -11,6 +11,7 @@ from tedsl.compat.timing import Timing
 from tedsl.errors import ArgumentError, DTypeError, FileError
 from tedsl.loading import load
 from tedsl.runtime import Kernel, archive
+from tedsl.runtime.cuda.kernel import GpuKernel
 
 _FORMAT = 1
 
@@ -18,7 +19,7 @@ _FORMAT = 1
 class Module:
     """Built functions, of which a call runs the first. `kernel` is tedsl's own for that one."""
 
-    imported_modules = ()
+    imported_modules = property(lambda self: [self] * isinstance(self.kernel, GpuKernel))
     type_key = "llvm"
     entry_name = property(lambda self: self.kernel.name)
     entry_func = property(lambda self: self)
@@ -71,12 +72,12 @@ class Module:
 
         def evaluate(*args: object) -> Timing:
             call = partial(function.kernel, *function._arguments(args))
-            return Timing(call, number, repeat, min_repeat_ms)
+            return Timing(call, number, repeat, min_repeat_ms, (dev or ctx or nd.cpu()).sync)
 
         return evaluate
 
     def get_source(self, fmt: str = "") -> str:
-        form = "asm" if fmt == "s" else fmt or "ll"
+        form = "asm" if fmt == "s" else fmt or ("ptx" if self.imported_modules else "ll")
         return "\n".join(each.kernel.get_source(form) for each in (self, *self.others))
 
     def export_library(self, file_name: str | os.PathLike[str]) -> None:

@@ -6,23 +6,23 @@ from typing import Any, NoReturn
 
 from tedsl.errors import TedslError
 
-_CPU_ONLY = "tedsl compiles for CPUs; use s[T].parallel and s[T].vectorize, and tvm.cpu()"
+_DEVICES = 'the targets are "llvm", with tvm.cpu(), and "cuda", with tvm.cuda()'
 _TUNE = "use tedsl.tune, or schedules.auto(outputs) for a good schedule with no search"
 _IN_TE = "write it with te.compute, or with recurrence, scatter or fold from tedsl.te"
 _ADVICE = {
     name: advice
     for advice, names in [
-        (_CPU_ONLY, "thread_axis bind cuda gpu opencl cl rocm metal vulkan env_threads"),
+        (_DEVICES, "opencl cl rocm metal vulkan"),
+        ("bind the loops of the scan's stages themselves", "env_threads"),
         (_TUNE, "auto_scheduler meta_schedule extract_from_program"),
         (_IN_TE, "extern hybrid ir_builder script call_extern call_pure_extern call_packed"),
-        ("vectorize and unroll a tile instead", "tensorize decl_tensor_intrin decl_buffer"),
+        ("use te.intrinsic and tensorize of tedsl.te", "tensorize decl_tensor_intrin decl_buffer"),
         ("use te.create_schedule, and tvm.lower(s, args)", "create_prim_func Schedule PrimFunc"),
         ("export the model to ONNX, and use tedsl.graph.from_onnx", "from_pytorch from_tflite"),
         ("export the model to ONNX, and use tedsl.graph.from_onnx", "from_tensorflow from_keras"),
         ("use func.export_library(path), and tvm.runtime.load_module there", "rpc"),
         ("use relay, or tedsl.graph", "relax"),
         ("nest relay.Let and relay.If", "ScopeBuilder"),
-        ("pass where= to the reducer, or use te.if_then_else", "set_store_predicate"),
     ]
     for name in names.split()
 }

@@ -1,54 +1,90 @@
-"""`tvm.nd`: arrays, which here are NumPy's, and the one device."""
+"""`tvm.nd`: arrays, which on the CPU are NumPy's, and devices."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tedsl import arrays
 from tedsl.compat.missing import lacking
-from tedsl.errors import ShapeError, TargetError
+from tedsl.errors import ShapeError, TargetError, TedslError
 from tedsl.runtime.aligned import aligned_empty
+from tedsl.runtime.cuda import driver
+from tedsl.runtime.cuda.arrays import GpuArray, to_gpu, wait
+
+_DEVICE_TYPES = {"llvm": 1, "cpu": 1, "c": 1, "1": 1, "cuda": 2, "gpu": 2, "nvptx": 2, "2": 2}
 
 
+@dataclass(frozen=True, repr=False)
 class Device:
-    device_type, device_id, exist = 1, 0, True
+    """The CPU, or one of NVIDIA's GPUs. The types are numbered as in DLPack."""
+
+    device_type: int = 1
+    device_id: int = 0
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device_type == 2
+
+    @property
+    def exist(self) -> bool:
+        with suppress(TedslError):
+            return not self.is_gpu or bool(driver.device(self.device_id))
+        return False
 
     def sync(self) -> None:
-        """A call has finished when it returns."""
+        """On the CPU, a call has finished when it returns."""
+        if self.is_gpu:
+            wait(self.device_id)
 
     def __repr__(self) -> str:
-        return "cpu(0)"
-
-
-_CPU = Device()
+        return f"{'cuda' if self.is_gpu else 'cpu'}({self.device_id})"
 
 
 def cpu(dev_id: int = 0) -> Device:
-    return _CPU
+    return Device()
 
 
-def is_cpu(dev_type: Any) -> bool:
-    return str(dev_type).partition(" ")[0] in ("llvm", "cpu", "c", "1")
+def cuda(dev_id: int = 0) -> Device:
+    return Device(2, dev_id)
+
+
+gpu = cuda
+
+
+def _type_of(target: object) -> int | None:
+    return _DEVICE_TYPES.get(str(target).partition(" ")[0])
 
 
 def device(dev_type: Any, dev_id: int = 0) -> Device:
-    if not is_cpu(dev_type):
-        raise TargetError(f'there is no device {dev_type!r}: tedsl runs on CPUs; use "llvm"')
-    return _CPU
+    if _type_of(dev_type) is None:
+        raise TargetError(f'there is no device {dev_type!r}; use "llvm" or "cuda"')
+    return cpu() if _type_of(dev_type) == 1 else cuda(dev_id)
+
+
+def is_enabled(dev_type: Any) -> bool:
+    """Whether this machine can run code for a target."""
+    return _type_of(dev_type) is not None and device(dev_type).exist
 
 
 class NDArray:
     shape = property(lambda self: self.data.shape)
     dtype = property(lambda self: self.data.dtype.name)
-    device = ctx = context = _CPU
 
-    def __init__(self, data: np.ndarray) -> None:
+    def __init__(self, data: np.ndarray | GpuArray) -> None:
         self.data = data
+
+    @property
+    def device(self) -> Device:
+        return cuda(self.data.__dlpack_device__()[1]) if isinstance(self.data, GpuArray) else cpu()
+
+    ctx = context = device
 
     def numpy(self) -> np.ndarray:
         """A copy."""
-        return self.data.copy()
+        return np.array(self.data)
 
     asnumpy = numpy
 
@@ -56,11 +92,14 @@ class NDArray:
         source = np.asarray(as_numpy(source))
         if source.shape != self.shape:
             raise ShapeError(f"cannot copy an array of shape {source.shape} into {self.shape}")
-        self.data[...] = source
+        if isinstance(self.data, GpuArray):
+            self.data = to_gpu(source.astype(self.data.dtype), self.device.device_id)
+        else:
+            self.data[...] = source
         return self
 
     def copyto(self, target: Any) -> "NDArray":
-        return target.copyfrom(self) if isinstance(target, NDArray) else array(self)
+        return target.copyfrom(self) if isinstance(target, NDArray) else array(self, target)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.data, dtype, copy=copy)
@@ -72,10 +111,10 @@ class NDArray:
         return self.data.__dlpack_device__()
 
     def __str__(self) -> str:
-        return str(self.data)
+        return str(self.numpy())
 
     def __repr__(self) -> str:
-        return f"<NDArray shape={self.shape}, cpu(0)>\n{self.data!r}"
+        return f"<NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
 
 
 def as_numpy(value: Any) -> Any:
@@ -87,13 +126,16 @@ def as_numpy(value: Any) -> Any:
 
 def array(arr: Any, device: Any = None, *, ctx: Any = None) -> NDArray:
     source = np.asarray(as_numpy(arr))
+    if (where := device or ctx) and where.is_gpu:
+        return NDArray(to_gpu(source, where.device_id))
     return empty(source.shape, source.dtype).copyfrom(source)
 
 
 def empty(shape: Any, dtype: Any = "float32", device: Any = None, *, ctx: Any = None) -> NDArray:
     """It starts on a cache line, as TVM's arrays do."""
     shape = shape if isinstance(shape, Iterable) else [shape]
-    return NDArray(aligned_empty([int(size) for size in shape], arrays.numpy_dtype(dtype).name))
+    data = aligned_empty([int(size) for size in shape], arrays.numpy_dtype(dtype).name)
+    return array(data, where) if (where := device or ctx) and where.is_gpu else NDArray(data)
 
 
 def from_dlpack(tensor: Any) -> NDArray:
@@ -101,4 +143,4 @@ def from_dlpack(tensor: Any) -> NDArray:
 
 
 __getattr__ = lacking("nd", "NumPy")
-__all__ = ["NDArray", "array", "cpu", "device", "empty", "from_dlpack"]
+__all__ = ["NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack", "gpu"]

@@ -151,6 +151,7 @@ op = _module(
     register_alter_op_layout=layout_hooks.register_alter_op_layout,
     **{"nn": nn, "image": image, "vision": vision, **relay_ops.family("")},
 )
+op.tensor = op.transform = op.reduce = op.algorithm = op
 _OTHERS = {name: getattr(m, name) for m in (op, expr, ty, adt) for name in m.__all__}
 load_param_dict, save_param_dict = executors.load_param_dict, executors.save_param_dict
 _missing = lacking("relay", "tedsl.graph")

@@ -21,11 +21,16 @@ from tedsl.errors import TedslError
 from tedsl.graph.ir.expr import is_op_call
 from tedsl.graph.ir.traverse import rewrite
 from tedsl.graph.ops.registry import operator_names
+from tedsl.graph.ops.weight_shapes import per_channel
 from tedsl.ir import dtypes
 
 _Function = Callable[..., Any]
 _REPLACEMENTS = CHANGED | FORMS | POOLS
 _SEVERAL_RESULTS = ("split", "topk", "meshgrid", "nn.batch_norm", "mean_variance", "vision.")
+_WEIGHTS = {
+    **dict.fromkeys(["nn.group_norm", "nn.instance_norm"], per_channel("gamma", "beta")),
+    "nn.prelu": per_channel("alpha"),
+}
 WITHHELD = (
     "unique",
     "vision.all_class_non_max_suppression",
@@ -35,7 +40,9 @@ WITHHELD = (
 
 @cache
 def _changed(name: str) -> graph.Op:
-    return graph.register_op(_REPLACEMENTS[name], f"tvm.{name}")
+    op = graph.register_op(_REPLACEMENTS[name], f"tvm.{name}")
+    op.weights = _WEIGHTS.get(name)
+    return op
 
 
 def register_changed() -> None:

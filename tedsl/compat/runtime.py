@@ -31,7 +31,7 @@ def convert(value: object) -> Any:
 
 
 def enabled(target: object) -> bool:
-    return nd.is_cpu(target)
+    return nd.is_enabled(target)
 
 
 def load_module(path: str | os.PathLike[str]) -> Module | Library:

@@ -8,12 +8,13 @@ taken. So the steps that make no loop or stage are put off, and taken last, in a
 from collections.abc import Callable
 from typing import Any
 
-from tedsl import te
+from tedsl import ir, te
 from tedsl.compat.missing import lacking
-from tedsl.compat.values import Tensor, adapted, unwrap, wrap
-from tedsl.errors import ScheduleError
+from tedsl.compat.values import Expr, Tensor, adapted, as_expr, unwrap, wrap
+from tedsl.errors import DTypeError, ScheduleError
 
 _HINTS = ("auto_unroll_max_step", "unroll_explicit", "parallel_launch_point", "loop_partition_hint")
+_VIRTUAL = ("vthread", "vthread.x", "vthread.y", "vthread.z", "cthread")
 _KEYWORDS = {"parent": "axis", "x_parent": "x", "y_parent": "y"}
 
 
@@ -23,6 +24,19 @@ def _at_once(method: str) -> Callable[..., Any]:
         return adapted(getattr(self.native, method))(*args, **named)
 
     return step
+
+
+class ThreadAxis:
+    """Its extent is that of the loops that are bound to it."""
+
+    def __init__(self, dom: Any = None, tag: str = "", name: str = "") -> None:
+        self.thread_tag = dom if isinstance(dom, str) else tag
+        if self.thread_tag not in _VIRTUAL:
+            te.thread_axis(self.thread_tag)
+        self.var = Expr(te.var(self.thread_tag))
+
+    def __repr__(self) -> str:
+        return self.thread_tag
 
 
 class Schedule:
@@ -102,9 +116,9 @@ class Stage:
     def compute_root(self) -> None:
         self._put_off.pop(None, None)
 
-    def _mark(self, kind: str, var: Any) -> None:
+    def _mark(self, kind: str, var: Any, *args: str) -> None:
         axis = unwrap(var)
-        self._put_off[getattr(axis, "raw", kind)] = kind, axis
+        self._put_off[getattr(axis, "raw", kind)] = kind, axis, *args
 
     def unroll(self, var: Any) -> None:
         self._mark("unroll", var)
@@ -121,8 +135,25 @@ class Stage:
     def storage_align(self, axis: Any, factor: int, offset: int) -> None:
         self._put_off[object()] = "storage_align", *unwrap([axis, factor, offset])
 
+    def bind(self, ivar: Any, thread_ivar: ThreadAxis) -> None:
+        """A virtual thread stays a loop inside each real one."""
+        if not isinstance(thread_ivar, ThreadAxis):
+            raise DTypeError(f"bind takes a te.thread_axis, but got {thread_ivar!r}")
+        if thread_ivar.thread_tag not in _VIRTUAL:
+            self._mark("bind", ivar, thread_ivar.thread_tag)
+
     def set_scope(self, scope: str) -> None:
-        """On a CPU, where a stage lives follows from where it is computed."""
+        self._put_off["scope"] = "set_scope", scope
+
+    def set_store_predicate(self, predicate: Expr) -> None:
+        """Of the threads that share a reduction, only the first stores it anyway."""
+        match as_expr(predicate).native.raw:
+            case ir.Compare("eq", ir.Var(name), ir.Const(0)) if name.startswith("threadIdx."):
+                return
+        raise ScheduleError("the only store predicate is that a thread axis equals 0")
+
+    def double_buffer(self) -> None:
+        """A hint that cannot change the result, and is ignored."""
 
     def pragma(self, var: Any, pragma_type: str, pragma_value: Any = None) -> None:
         """Hints that cannot change the result are ignored."""

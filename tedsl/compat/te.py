@@ -9,12 +9,12 @@ from tedsl import te as ours
 from tedsl.compat import tir
 from tedsl.compat.missing import lacking
 from tedsl.compat.modules import node_class, submodule
-from tedsl.compat.schedule import AutoInlineInjective, Schedule, Stage
+from tedsl.compat.schedule import AutoInlineInjective, Schedule, Stage, ThreadAxis
 from tedsl.compat.tir import *  # noqa: F403
 from tedsl.compat.values import Expr, Operation, Tensor, adapted, stored, unwrap, wrap
 from tedsl.errors import DTypeError
 
-var, size_var = tir.Var, tir.SizeVar
+var, size_var, thread_axis = tir.Var, tir.SizeVar, ThreadAxis
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
@@ -94,5 +94,5 @@ schedule = submodule(
 
 __getattr__ = lacking("te", "tedsl.te")
 __all__ = ["Schedule", "Stage", "compute", "create_schedule", "placeholder", "reduce_axis", "scan"]
-__all__ += ["gradient", "schedule", "size_var", "tensor", "var"]
+__all__ += ["gradient", "schedule", "size_var", "tensor", "thread_axis", "var"]
 __all__ += [*_CLASSES, *tir.__all__]

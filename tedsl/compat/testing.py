@@ -17,13 +17,13 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
 
 
 def enabled_targets() -> list[tuple[str, nd.Device]]:
-    return [("llvm", nd.cpu())]
+    return [(name, nd.device(name)) for name in ("llvm", "cuda") if nd.is_enabled(name)]
 
 
 def requires_llvm(test: F) -> F:
     return test
 
 
-device_enabled, uses_gpu = nd.is_cpu, requires_llvm
+device_enabled, uses_gpu = nd.is_enabled, requires_llvm
 __getattr__ = lacking("testing", "numpy.testing")
 __all__ = ["assert_allclose", "device_enabled", "enabled_targets", "requires_llvm", "uses_gpu"]

@@ -13,6 +13,7 @@ from tedsl.compat.missing import lacking
 from tedsl.compat.modules import submodule
 from tedsl.compat.operators import CHANGED
 from tedsl.compat.schedule import Schedule
+from tedsl.compat.target import Target
 from tedsl.compat.values import adapted, matched, unwrap
 from tedsl.errors import DTypeError
 from tedsl.graph.ops.registry import operator_names
@@ -107,6 +108,7 @@ _ELEMENTWISE: dict[str, _Function] = {
     **{name: matched(getattr(functions, name)) for name in _AS_IN_TE.split()},
     **{"greater": matched(operator.gt), "greater_equal": matched(operator.ge)},
     **{"divide": tir.div, "floor_divide": tir.floordiv, "floor_mod": tir.floormod},
+    "cast": lambda data, dtype: data.astype(dtype),
     **{"maximum": tir.Max, "minimum": tir.Min, "mod": tir.truncmod},
 }
 _OPERATORS = {
@@ -121,11 +123,11 @@ def _family(home: str) -> dict[str, _Function]:
     return {short: _OPERATORS[name] for name, (own, _, short) in parts.items() if own == home}
 
 
-def _default_schedule(target: str, outs: Any, *args: object, **named: object) -> Schedule:
-    return Schedule(schedules.auto(unwrap(outs), target))
+def _default_schedule(target: str | None, outs: Any, *args: object, **named: object) -> Schedule:
+    return Schedule(schedules.auto(unwrap(outs), str(Target(target))))
 
 
-def _for_target(name: str, target: str, *aliases: str) -> Any:
+def _for_target(name: str, target: str | None, *aliases: str) -> Any:
     """A module in which `schedule_dense`, `schedule_injective` and the like are all the default."""
     module = submodule(
         f"{__name__}.{name}", "topi.nn and schedules.auto", *aliases, **_family("nn")
@@ -149,7 +151,8 @@ nn, image, vision = (
 nn.utils = nn.util = submodule(
     f"{__name__}.nn.utils", "topi.nn", "util", get_pad_tuple=nn.get_pad_tuple
 )
-generic = x86 = _for_target("generic", "llvm", "x86")
+generic = x86 = _for_target("generic", None, "x86")
+cuda = _for_target("cuda", "cuda")
 utils = util = submodule(
     f"{__name__}.utils", "tensor.shape", "util", get_const_int=int, get_const_tuple=_get_const_tuple
 )
@@ -160,4 +163,4 @@ def __getattr__(name: str) -> Any:
     return _OPERATORS.get(name) or _missing(name)
 
 
-__all__ = ["generic", "image", "nn", "util", "utils", "vision", "x86", *_family("")]
+__all__ = ["cuda", "generic", "image", "nn", "util", "utils", "vision", "x86", *_family("")]

@@ -167,6 +167,13 @@ def test_binding_typing_and_comparing_expressions():
     tvm.testing.assert_allclose(result.numpy(), [-1, 0, 1, 2])
 
 
+def test_untyped_weights_of_each_channel_get_their_shapes():
+    y = relay.nn.prelu(relay.var("x", shape=(2, 3, 4)), relay.var("alpha"), axis=2)
+    y = relay.nn.instance_norm(y, relay.var("gamma"), relay.var("beta"))
+    typed = relay.testing.run_infer_type(relay.Function(relay.analysis.free_vars(y), y))
+    assert [p.checked_type.concrete_shape for p in typed.params[1:]] == [(4,), (3,), (3,)]
+
+
 def test_a_while_loop():
     i, total = relay.var("i", shape=(), dtype="int32"), relay.var("total", "int32")
     one = relay.const(1)

@@ -275,11 +275,11 @@ def test_what_is_ambiguous_or_missing_says_what_to_do():
     s = te.create_schedule(B.op)
     for attempt, advice in [
         (lambda: A[0, 0] / 2, "use //, te.truncdiv"),
-        (lambda: te.thread_axis("blockIdx.x"), r"use s\[T\].parallel"),
-        (lambda: s[B].bind, "compiles for CPUs"),
+        (lambda: te.thread_axis("warpIdx"), "a thread axis is one of"),
+        (lambda: s[B].set_store_predicate(A[0, 0] > 0), "a thread axis equals 0"),
         (lambda: s[B].pragma(B.op.axis[0], "import_llvm"), "leave it out"),
-        (lambda: tvm.build(s, [A, B], "cuda"), 'use "llvm"'),
-        (lambda: tvm.device("cuda"), 'use "llvm"'),
+        (lambda: tvm.build(s, [A, B], "opencl"), 'use "llvm"'),
+        (lambda: tvm.device("opencl"), 'use "llvm"'),
         (lambda: tvm.auto_scheduler, "tedsl.tune"),
         (lambda: te.extern, "te.compute"),
         (lambda: topi.nn.binary_dense, "see the package topi"),
@@ -290,7 +290,7 @@ def test_what_is_ambiguous_or_missing_says_what_to_do():
             attempt()
     with pytest.raises(ImportError, match=r"tedsl\.tune"):
         from tedsl.compat import auto_scheduler  # noqa: F401
-    assert not hasattr(tvm, "cuda")
+    assert not hasattr(tvm, "opencl")
 
 
 @pytest.mark.parametrize(

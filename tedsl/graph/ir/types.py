@@ -124,6 +124,13 @@ class TensorType(Type):
         return len(self.shape)
 
     @property
+    def concrete_shape(self) -> tuple[int, ...]:
+        """Relay's name for a shape that must be static."""
+        if not self.is_static:
+            raise ShapeError(f"the shape {self.shape} is not static")
+        return self.shape
+
+    @property
     def is_static(self) -> bool:
         return all(type(size) is int for size in self.shape)
 

@@ -22,7 +22,7 @@ def _size(data: TensorType, axis: int) -> Any:
     return data.shape[axis]
 
 
-def _per_channel(*names: str) -> Callable[..., Shapes]:
+def per_channel(*names: str) -> Callable[..., Shapes]:
     def rule(data: TensorType, axis: object = 1, **_: object) -> Shapes:
         return dict.fromkeys(names, tuple(_size(data, a) for a in _listed(axis)))
 
@@ -55,11 +55,11 @@ def _convolution(data: TensorType, transposed: bool = False, **given: Any) -> Sh
 
 WEIGHT_RULES: dict[str, Callable[..., Shapes]] = {
     "nn.dense": _dense,
-    "nn.bias_add": _per_channel("bias"),
-    "nn.prelu": _per_channel("weight"),
-    "nn.batch_norm": _per_channel("gamma", "beta", "moving_mean", "moving_var"),
-    "nn.layer_norm": _per_channel("gamma", "beta"),
-    "nn.group_norm": _per_channel("weight", "bias"),
+    "nn.bias_add": per_channel("bias"),
+    "nn.prelu": per_channel("weight"),
+    "nn.batch_norm": per_channel("gamma", "beta", "moving_mean", "moving_var"),
+    "nn.layer_norm": per_channel("gamma", "beta"),
+    "nn.group_norm": per_channel("weight", "bias"),
     "nn.rms_norm": lambda normalized_shape, **_: {"weight": _listed(normalized_shape)},
     **{f"nn.conv{rank}d": _convolution for rank in (1, 2, 3)},
     **{f"nn.conv{rank}d_transpose": partial(_convolution, transposed=True) for rank in (1, 2, 3)},
