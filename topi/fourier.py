@@ -44,7 +44,8 @@ def _rotations(length: Size, sign: int, dtype: str) -> Tensor:
     if isinstance(length, int):
         roots = np.exp(sign * 2j * np.pi * np.arange(length) / length)
         table = np.array([[roots.real, -roots.imag], [roots.imag, roots.real]])
-        return te.constant(np.where(abs(table) < 1e-15, 0, table).astype(dtype), name="dft.roots")
+        # sin(pi) keeps its 1e-16. Exported models take a phase as atan(im / re), and 0 / 0 is NaN.
+        return te.constant(table.astype(dtype), name="dft.roots")
 
     def element(row: Value, column: Value, n: Value) -> Value:
         angle = sign * math.tau * n.astype("float64") / length
@@ -138,8 +139,9 @@ def dft(
     any other at best in proportion to its square root. `length` and `axis` may be rank-0 tensors.
 
     >>> import numpy as np, tedsl, topi
-    >>> tedsl.jit(topi.dft)(np.array([[1.0], [2.0], [3.0], [4.0]]), onesided=True).tolist()
-    [[10.0, 0.0], [-2.0, 2.0], [-2.0, 0.0]]
+    >>> spectrum = tedsl.jit(topi.dft)(np.array([[1.0], [2.0], [3.0], [4.0]]), onesided=True)
+    >>> spectrum.round().astype(int).tolist()
+    [[10, 0], [-2, 2], [-2, 0]]
     """
     parts = _parts(data, "data")
     if onesided:
