@@ -14,20 +14,14 @@ from tedsl.driver import cache
 from tedsl.driver.processes import CrashError, run_apart
 from tedsl.errors import DefinitionError, TargetError
 from tedsl.ir import (
-    ZERO,
     Buffer,
     CallIntrinsic,
     Const,
-    For,
     Intrinsic,
     Load,
-    Node,
     Program,
-    Stmt,
-    Store,
     block,
     dtypes,
-    rewrite_reads,
 )
 from tedsl.ir.serialize import to_json
 from tedsl.lang.intrinsics import shape_of
@@ -134,19 +128,11 @@ def _both(intrinsic: Intrinsic) -> Program:
         shape = _padded(buffer)
         return [math.prod(shape[n + 1 :]) for n in range(1, len(shape))]
 
-    def flat(node: Node) -> Node | None:
-        if not isinstance(node, Load):
-            return None
-        steps = zip(node.indices, strides(node.buffer), strict=True)
-        return Load(arrays[node.buffer], (sum((i * n for i, n in steps), Const(_MARGIN)),))
+    def call(output: Buffer) -> CallIntrinsic:
+        blocks = tuple(Load(array, (Const(_MARGIN),)) for array in (output, *inputs))
+        steps = tuple(Const(n) for buffer in intrinsic.buffers for n in strides(buffer))
+        return CallIntrinsic(intrinsic, blocks, steps)
 
-    arrays = {buffer: around(buffer) for buffer in intrinsic.buffers}
-    wanted, *inputs = arrays.values()
-    described: Stmt = rewrite_reads(Store((intrinsic.target,), (intrinsic.value,)), flat)
-    for span in reversed((*intrinsic.axes, *intrinsic.reduce)):
-        described = For(span.var, ZERO, span.stop, described)
-    got = around(intrinsic.target.buffer)
-    blocks = tuple(Load(array, (Const(_MARGIN),)) for array in (got, *inputs))
-    steps = tuple(Const(n) for buffer in intrinsic.buffers for n in strides(buffer))
-    body = block([CallIntrinsic(intrinsic, blocks, steps), described])
+    got, wanted, *inputs = map(around, (intrinsic.target.buffer, *intrinsic.buffers))
+    body = block([call(got), call(wanted).described()])
     return Program("trial", (*inputs, got, wanted), (got, wanted), (), (), body)

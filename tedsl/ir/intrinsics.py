@@ -2,9 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 
 from tedsl.ir.expr import Buffer, Const, Expr, Load, Range
-from tedsl.ir.stmt import Stmt
+from tedsl.ir.node import Node
+from tedsl.ir.stmt import For, LoopKind, Stmt, Store
+from tedsl.ir.traverse import rewrite_reads
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,3 +53,31 @@ class CallIntrinsic(Stmt):
     blocks: tuple[Load, ...]
     strides: tuple[Expr, ...]
     stage: str = ""
+
+    def described(self, written_out: bool = False) -> Stmt:
+        """Loops that do the same: plain ones, or unrolled ones around a vector."""
+        intrinsic, strides = self.intrinsic, iter(self.strides)
+        blocks = {
+            buffer: (first, list(islice(strides, len(buffer.shape))))
+            for buffer, first in zip(intrinsic.buffers, self.blocks, strict=True)
+        }
+
+        def in_block(node: Node) -> Node | None:
+            if not isinstance(node, Load):
+                return None
+            first, steps = blocks[node.buffer]
+            for index, stride in zip(node.indices, steps if first.indices else (), strict=False):
+                first = Load(
+                    first.buffer, (*first.indices[:-1], first.indices[-1] + index * stride)
+                )
+            return first
+
+        stmt: Stmt = rewrite_reads(
+            Store((intrinsic.target,), (intrinsic.value,), self.stage), in_block
+        )
+        for span in reversed((*intrinsic.reduce, *intrinsic.axes)):
+            kind = LoopKind.VECTOR if span in intrinsic.axes[-1:] else LoopKind.UNROLLED
+            stmt = For(
+                span.var, span.start, span.stop, stmt, kind if written_out else LoopKind.SERIAL
+            )
+        return stmt

@@ -152,6 +152,8 @@ def execution_counts(
                 bound = evaluate(value, points.values)
                 values = points.values if bound is None else {**points.values, var: bound}
                 inner = [(nested, replace(points, values=values))]
+            case ir.CallIntrinsic():
+                inner = [(stmt.described(written_out=True), points)]
             case Store():
                 inner = [(each, points) for each in _inner_loops(stmt)]
             case _:

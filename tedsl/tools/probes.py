@@ -65,6 +65,8 @@ class _Timers:
     def _stage(self, stmt: Stmt) -> str | None:
         """The stage of a statement's last store. Its earlier ones may be those of inner stages."""
         while not isinstance(stmt, Store):
+            if isinstance(stmt, ir.CallIntrinsic):
+                return stmt.stage
             inner = [c for c in stmt.children if isinstance(c, Stmt) and c is not ir.NOTHING]
             if not inner:
                 return None

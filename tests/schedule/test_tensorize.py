@@ -213,3 +213,9 @@ def test_a_description_must_be_plain(formula, message):
     x = te.placeholder((5,), "int32", name="x")
     with pytest.raises(tedsl.DefinitionError, match=message):
         te.intrinsic(te.compute((4,), lambda i: formula(x, i)), [x], STEPS)
+
+
+def test_explain_counts_the_work_of_an_intrinsic():
+    s, i, args = product()
+    s["C"].tensorize(i, rank_one())
+    assert "1.02k FLOPs" in str(tedsl.explain(s, args))
