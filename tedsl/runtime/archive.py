@@ -3,7 +3,7 @@
     magic, version, the length of the index     8 + 4 + 8 bytes, little-endian
     index                                       JSON
     blobs                                       each starts at a multiple of 64 bytes
-    SHA-256 of all the above
+    a hash of all the above                     XXH3-128; in version 1, SHA-256
 
 Its content is JSON data that may also hold bytes and arrays. Those are the blobs, and the index has
 `{"at": offset, "bytes": length}` or `{"at": offset, "dtype": ..., "shape": ...}` in their place,
@@ -11,25 +11,30 @@ with offsets counted from the first blob.
 """
 
 import hashlib
+import io
 import json
 import os
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 import tedsl
 from tedsl.arrays import numpy_dtype
 from tedsl.errors import DTypeError, FileError
-from tedsl.runtime.mapped import streamed
+from tedsl.runtime.mapped import CHUNK_BYTES, streamed
 
-VERSION = 1
+VERSION = 2
+_HASHES: dict[int, Callable[[], Any]] = {1: hashlib.sha256, 2: xxhash.xxh3_128}
 _MAGIC = b"\x89tedsl\r\n"
 _HEAD = struct.Struct("<8sIQ")
-_ALIGNMENT, _DIGEST_BYTES = 64, 32
+_ALIGNMENT = 64
+
+Source = str | os.PathLike[str] | bytes
 
 
 class Storable:
@@ -48,7 +53,7 @@ class Storable:
         return tedsl.load, (b"".join(packed(self.as_data())),)
 
 
-def packed(content: Any) -> list[Any]:
+def packed(content: object) -> list[Any]:
     """The pieces of an archive, in order. Arrays among them are not copied."""
     blobs: list[Any] = []
     size = 0
@@ -68,39 +73,26 @@ def packed(content: Any) -> list[Any]:
     index = json.dumps(content, default=place, separators=(",", ":")).encode()
     index += b" " * (-(_HEAD.size + len(index)) % _ALIGNMENT)
     pieces = [_HEAD.pack(_MAGIC, VERSION, len(index)), index, *blobs]
-    return [*pieces, checksum(pieces)]
+    return [*pieces, checksum(pieces, VERSION)]
 
 
-def checksum(pieces: Iterable[Any]) -> bytes:
-    """The SHA-256 of some vectors of bytes, end to end."""
-    digest = hashlib.sha256()
+def checksum(pieces: Iterable[Any], version: int = 1) -> bytes:
+    """The hash of some vectors of bytes, end to end, that a version of the format uses."""
+    digest = _HASHES[version]()
     for chunk in streamed(pieces):
         digest.update(chunk)
-    return digest.digest()
+    return bytes(digest.digest())
 
 
-def read(source: Any) -> Any:
+def read(source: Source) -> Any:
     """The content of an archive, given its path or its bytes. Arrays share one block of memory."""
     if isinstance(source, bytes):
-        name = "the data"
-        _check_magic(source, name)
-        memory = _aligned_bytes(len(source))
-        memory[:] = source
+        body = _checked(io.BytesIO(source), len(source), "the data")
     else:
         name = repr(str(as_path(source)))
         with _explained("read", source), open(source, "rb") as file:
-            _check_magic(file.peek(len(_MAGIC)), name)
-            memory = _aligned_bytes(os.fstat(file.fileno()).st_size)
-            memory = memory[: file.readinto(memory)]
-    body, digest = memory[:-_DIGEST_BYTES], memory[-_DIGEST_BYTES:]
-    if len(body) < _HEAD.size or checksum([body]) != digest:
-        raise FileError(f"{name} is damaged or cut short: its checksum does not match")
-    _, version, length = _HEAD.unpack_from(body)
-    if version != VERSION:
-        raise FileError(
-            f"{name} has format {version}, and this release of tedsl reads format {VERSION}; "
-            "upgrade tedsl"
-        )
+            body = _checked(file, os.fstat(file.fileno()).st_size, name)
+    length = _HEAD.unpack_from(body)[2]
     index, blobs = body[_HEAD.size : _HEAD.size + length], body[_HEAD.size + length :]
 
     def fetch(entry: dict[str, Any]) -> Any:
@@ -121,9 +113,26 @@ def is_archive(path: Path) -> bool:
     return False
 
 
-def _check_magic(start: bytes, name: str) -> None:
-    if not start.startswith(_MAGIC):
+def _checked(file: io.BufferedIOBase, size: int, name: str) -> memoryview:
+    """All but the hash. Each chunk is hashed as it is read, while it is in the CPU's cache."""
+    head = file.read(_HEAD.size)
+    if not head.startswith(_MAGIC):
         raise FileError(f"{name} is not a saved kernel or graph, or its start is damaged")
+    version = _HEAD.unpack(head)[1] if len(head) == _HEAD.size else VERSION
+    if version not in _HASHES:
+        raise FileError(
+            f"{name} is damaged, or has format {version}, and this release of tedsl reads formats "
+            f"up to {VERSION}; upgrade tedsl"
+        )
+    digest = _HASHES[version]()
+    body = _aligned_bytes(max(size - digest.digest_size, 0))
+    file.seek(0)
+    for start in range(0, len(body), CHUNK_BYTES):
+        chunk = body[start : start + CHUNK_BYTES]
+        digest.update(chunk[: file.readinto(chunk)])
+    if len(body) < _HEAD.size or file.read() != digest.digest():
+        raise FileError(f"{name} is damaged or cut short: its checksum does not match")
+    return body
 
 
 def _aligned_bytes(count: int) -> memoryview:
@@ -132,14 +141,14 @@ def _aligned_bytes(count: int) -> memoryview:
     return memory[start : start + count].data
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"expected the path of a file, but got {type(path).__name__}")
     return Path(path)
 
 
 @contextmanager
-def _explained(verb: str, path: Any) -> Iterator[None]:
+def _explained(verb: str, path: object) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:
@@ -147,7 +156,9 @@ def _explained(verb: str, path: Any) -> Iterator[None]:
         raise FileError(f"cannot {verb} {str(path)!r}: {reason}") from error
 
 
-def write_atomically(path: Any, pieces: Iterable[Any], durable: bool = True) -> None:
+def write_atomically(
+    path: str | os.PathLike[str], pieces: Iterable[Any], durable: bool = True
+) -> None:
     """Readers see the old file or the new one, whole. With `durable`, after a power cut too."""
     given = as_path(path)
     with _explained("write", path):

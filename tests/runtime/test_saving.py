@@ -125,8 +125,8 @@ def test_json_keeps_the_bits_of_numbers_and_needs_no_stack():
 
 def test_a_later_format_is_refused_by_name(kernel):
     body = bytearray(b"".join(archive.packed(kernel.as_data())[:-1]))
-    body[8] = 2
-    with pytest.raises(FileError, match=r"has format 2, .* upgrade tedsl"):
+    body[8] = 3
+    with pytest.raises(FileError, match=r"has format 3, .* upgrade tedsl"):
         tedsl.load(bytes(body) + hashlib.sha256(body).digest())
     with pytest.raises(FileError, match="has format 99"):
         from_json(b'{"format": 99}')
@@ -205,3 +205,7 @@ def test_only_control_flow_needs_a_users_operator_when_it_is_loaded(monkeypatch)
     assert pickle.loads(straight)(2) == 6
     with pytest.raises(graph.ParseError, match="register_op"):
         pickle.loads(branching)
+
+
+def test_an_archive_of_version_2_still_loads():
+    check_row_sums(tedsl.load(SAMPLES / "kernel_v2.tedsl"))
