@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.models import minilm, minilm_inputs
+from tests.programs.models import minilm, minilm_inputs
 
 CHILD = """
 import json, sys, time

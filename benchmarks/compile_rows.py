@@ -11,8 +11,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import topi
-from benchmarks import models
 from tedsl import graph
+from tests.programs import models
 from tests.scaling import families
 from tests.scaling.families import Case, random
 

@@ -116,7 +116,7 @@ def load(rounds: int = 7) -> None:
         for _ in range(rounds):
             for (name, code), path in zip(_LOAD.items(), [saved, model.path], strict=True):
                 script = (
-                    "import sys, time; from benchmarks.models import image_inputs\n"
+                    "import sys, time; from tests.programs.models import image_inputs\n"
                     "path, inputs, start = sys.argv[1], image_inputs(), time.perf_counter()\n"
                     f"{code}; print(time.perf_counter() - start)"
                 )

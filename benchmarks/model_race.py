@@ -14,12 +14,12 @@ import numpy as np
 import onnx
 
 import tedsl
-from benchmarks import models
 from benchmarks.peers import Call, onnx_session
 from tedsl import graph
 from tedsl.cli.suite import command
 from tedsl.tools import roofline, timing
 from tedsl.tools.agreement import require_same
+from tests.programs import models
 
 Inputs = dict[str, np.ndarray]
 # Twice the multiply-adds of the convolutions and products, by the textbook algorithms.

@@ -17,11 +17,11 @@ import numpy as np
 
 import tedsl
 import topi
-from benchmarks import models
 from tedsl import graph, te
 from tedsl.tools import timing
 from tedsl.tools.probes import probed
 from tedsl.tools.reports import duration
+from tests.programs import models
 
 
 def template(product: te.Tensor, choose: Any) -> te.Schedule:

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from benchmarks import models
 from benchmarks.narrow import quantized, smollm
 from benchmarks.peers import onnx_session
 from benchmarks.races import Function, Race, Races
 from tedsl import graph
+from tests.programs import models
 
 Inputs = Mapping[str, np.ndarray]
 

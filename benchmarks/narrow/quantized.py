@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from benchmarks import models
+from tests.programs import models
 
 BLOCK = 32
 """How many 4-bit weights share a scale."""

@@ -13,7 +13,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from benchmarks.models import FOLDER
+from tests.programs.models import FOLDER
 
 LAYERS, HEADS, SHARED_HEADS, HEAD_SIZE = 30, 9, 3, 64
 

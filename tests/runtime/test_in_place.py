@@ -37,11 +37,13 @@ def adam(weight, mean, square, gradient):
     return weight - 0.5 * mean / (square**0.5 + 1e-3), mean, square
 
 
-@pytest.mark.parametrize("shape", [(100_003,), (301, 333)])
-def test_adam_updates_three_arrays_without_a_copy(shape):
+@pytest.mark.parametrize(
+    ("shape", "dynamic"), [((100_003,), False), ((301, 333), False), ((100_003,), True)]
+)
+def test_adam_updates_three_arrays_without_a_copy(shape, dynamic):
     *state, gradient = RNG.random((4, *shape), "float32")
     expected = adam(*adam(*state, gradient), gradient)
-    step = tedsl.jit(adam)
+    step = tedsl.jit(adam, dynamic=dynamic)
     assert allocated_by(lambda: step(*state, gradient, out=tuple(state))) < 10_000
     assert_allclose(state, expected, rtol=1e-4, atol=1e-5)
 

@@ -75,7 +75,7 @@ def test_process_pools_call_and_build_after_the_thread_pool_has_run(method):
 def test_a_child_forked_while_other_threads_call_can_build_and_call():
     script = """
         import os, signal, threading
-        from benchmarks.memory import *
+        from tests.programs.memory import *
 
         def churn():
             while True:

@@ -79,7 +79,7 @@ def test_nothing_holds_on_to_a_dropped_kernel_or_graph():
 @pytest.mark.parametrize("calls", [300_000, pytest.param(3_000_000, marks=pytest.mark.slow)])
 def test_calls_leave_memory_flat(calls):
     script = (
-        f"from benchmarks.memory import *; marks = calling({calls}); print(marks[3] - marks[0])"
+        f"from tests.programs.memory import *; marks = calling({calls}); print(marks[3] - marks[0])"
     )
     assert float(*run_python(script, TEDSL_NUM_THREADS="1")) < 1
 
@@ -87,5 +87,7 @@ def test_calls_leave_memory_flat(calls):
 @needs_linux
 @pytest.mark.slow
 def test_two_thousand_kernels_leave_memory_flat():
-    script = "from benchmarks.memory import *; marks = building(2000); print(marks[3] - marks[1])"
+    script = (
+        "from tests.programs.memory import *; marks = building(2000); print(marks[3] - marks[1])"
+    )
     assert float(*run_python(script, seconds=900)) < 8

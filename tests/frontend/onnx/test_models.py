@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks import models
 from tests.frontend.onnx.helpers import assert_matches_onnx_runtime
+from tests.programs import models
 
 EXPORTERS = [False, pytest.param(True, marks=pytest.mark.slow)]
 

@@ -1,10 +1,10 @@
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks import resnet18
 from tedsl import graph
 from tedsl.graph import passes
 from tests.graph.compiling import calls, random
+from tests.programs import resnet18
 
 pytest.importorskip("torch")
 ESPRESSO, CATS = 967, range(281, 286)  # Classes of ImageNet.

@@ -210,6 +210,6 @@ def test_a_generic_array_mixes_ranks_but_does_not_join_them():
 
 
 def test_a_loop_fills_and_stacks_a_long_array():
-    from benchmarks.control_flow import fill_and_stack
+    from tests.programs.loops import fill_and_stack
 
     assert_array_equal(graph.build(fill_and_stack())(40_000)[:, 0], np.arange(40_000))

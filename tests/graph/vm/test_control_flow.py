@@ -347,7 +347,7 @@ def test_an_executable_unpickles_without_compiling(monkeypatch):
 
 def test_an_lstm_over_a_sequence_of_any_length_matches_pytorch():
     torch = pytest.importorskip("torch")
-    from benchmarks.control_flow import lstm
+    from tests.programs.loops import lstm
 
     torch.manual_seed(0)
     theirs = torch.nn.LSTM(5, 16)
