@@ -12,7 +12,6 @@ import numpy as np
 import schedules
 import tedsl
 import topi
-from schedules.contraction import register_tile
 from tedsl import te
 from tedsl.target import parse_target
 from tedsl.tools import timing
@@ -34,9 +33,7 @@ def tuned_matmul(m: Any, n: Any, p: Any) -> Any:
     c = topi.matmul(a, b)
     s = te.create_schedule(c)
     acc = s.cache_write(c, "local")
-    io, jo, ii, ji = s[c].tile(
-        *c.op.axis, *register_tile(parse_target("llvm"), "float32", 64, None)
-    )
+    io, jo, ii, ji = s[c].tile(*c.op.axis, *parse_target("llvm").register_tile("float32"))
     s[c].reorder(jo, io, ii, ji)
     s[c].parallel(jo)
     s[c].vectorize(ji)

@@ -39,10 +39,18 @@ def _interval(node: Node, box: Box, found: Mapping[Node, Interval | None]) -> In
             if _is_fixed(condition):
                 return left
             return (min(left[0], right[0]), max(left[1], right[1])) if left and right else None
+        case Binary("mod", a, b) if not _is_digit(a) and (size := found[b]):
+            return 0, size[1] - 1  # Lowering cannot tell where it wraps.
         case Binary(op, a, b):
             left, right = found[a], found[b]
             return _operation(op, left, right) if left and right else None
     return (TYPICAL_SIZE, TYPICAL_SIZE) if _is_fixed(node) else None
+
+
+def _is_digit(node: Node) -> bool:
+    while isinstance(node, Binary) and node.op == "floordiv":
+        node = node.a
+    return isinstance(node, Var) or _is_fixed(node)
 
 
 def _is_fixed(node: Node) -> bool:

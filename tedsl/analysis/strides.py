@@ -53,6 +53,11 @@ class Index:
         slopes = {var: slope * factor for var, slope in self.slopes.items() if factor}
         return Index(self.value * factor, slopes, self.irregular, self.period)
 
+    def wrapped(self, period: float) -> Index:
+        """Modulo `period`, whole multiples of which move it nowhere."""
+        slopes = {var: slope for var, slope in self.slopes.items() if slope % period}
+        return Index(self.value % period, slopes, self.irregular, period)
+
     def plus(self, other: Index) -> Index:
         slopes = dict(self.slopes)
         for var, slope in other.slopes.items():
@@ -126,7 +131,7 @@ def _operation(op: str, a: Index, b: Index, dtype: str) -> Index | None:
         case "floordiv" | "truncdiv" if is_constant and b.value > 0:
             return replace(a.scaled(1 / b.value), value=a.value // b.value)
         case "mod" | "truncmod" if is_constant and b.value > 0:
-            return replace(a, value=a.value % b.value, period=b.value)
+            return a.wrapped(b.value)
         case "shl" | "shr" if is_constant and 0 <= b.value < 48:
             return a.scaled(2 ** (b.value if op == "shl" else -b.value))
     return None
@@ -180,8 +185,11 @@ class Access:
         indices, shape = (tuple(items[n] for n in order) for items in (self.indices, self.shape))
         return Access(self.buffer, indices, shape)  # type: ignore[arg-type]
 
-    def in_panels(self, width: int) -> Access:
-        """The same access to storage with a whole array for each `width` of its last dimension."""
-        *rest, last = self.indices
-        indices = (last.scaled(1 / width), *rest, replace(last, period=width))
-        return Access(self.buffer, indices, (-(-self.shape[-1] // width), *self.shape[:-1], width))
+    def in_blocks(self, dimension: int, length: int) -> Access:
+        """The same access to storage with a whole array for each `length` of one dimension."""
+        indices, shape = list(self.indices), list(self.shape)
+        index, size = indices[dimension], shape[dimension]
+        indices[dimension], shape[dimension] = index.wrapped(length), length
+        return Access(
+            self.buffer, (index.scaled(1 / length), *indices), (-(-size // length), *shape)
+        )

@@ -36,6 +36,7 @@ class Costs:
     load: float = 0.5
     store: float = 1.0
     shuffle: float = 0.75
+    dot_instruction: float = 0.4
     gathered_lane: float = 1.25
     shuffled_stride: int = 8
     """Up to this stride, whole vectors and shuffles beat moving lane by lane."""

@@ -40,4 +40,3 @@ def test_a_stride_is_the_step_between_neighbours_in_the_interior(formula, stride
 def test_a_footprint_is_whole_along_an_index_that_wraps():
     load, (i, j) = read(lambda i, j: GRID[(i - 1) % 50, j // 2])
     assert footprint(load, {i: (0, 3), j: (10, 19)}) == [(0, 49), (5, 9)]
-    assert footprint(load, {i: (4, 7), j: (10, 19)}) == [(3, 6), (5, 9)]

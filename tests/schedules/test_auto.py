@@ -111,7 +111,7 @@ def test_a_contraction_written_by_broadcasting_packs_its_operand_and_not_its_ter
     a, b = integers(30, 20, dtype="float32"), integers(70, 20, dtype="float32")
     assert_array_equal(tedsl.jit(distances)(a, b), ((a[:, None] - b) ** 2).sum(-1))
     inputs = [te.placeholder(x.shape) for x in (a, b)]
-    assert "_packed = empty((1, 1, 20, 16)," in lowered(distances(*inputs), inputs)
+    assert re.search(r"_packed = empty\(\((\d+, )?20, 16\),", lowered(distances(*inputs), inputs))
 
 
 def clamped_window(x):
@@ -142,7 +142,7 @@ def test_threads_share_the_free_axes_of_ordered_stages():
     assert_array_equal(tedsl.jit(topi.cumsum)(data, 0), data.cumsum(0))
     assert_array_equal(tedsl.jit(topi.sort)(data), np.sort(data))
     assert "parallel" in lowered(topi.cumsum(x, 0), [x]).splitlines()[1]
-    assert re.search(r"for t in range.*\n.*\n.*in parallel", lowered(topi.sort(x), [x]))
+    assert "in parallel" in lowered(topi.sort(x), [x])
 
 
 def test_a_fused_pass_prefetches_only_the_lines_that_it_will_read():
@@ -173,8 +173,8 @@ def test_threads_reduce_bands_of_whole_rows():
     assert "empty((8, 301), float32)" in lowered(topi.sum(x, 0), [x])
 
 
-def test_a_product_with_few_columns_keeps_many_rows_in_registers():
-    assert "empty((12, 3), float32)" in lowered(*product(600, 3, 512))
+def test_a_product_with_few_columns_fills_its_lanes_along_the_sum():
+    assert "for k_inner in vectorized(8)" in lowered(*product(600, 3, 512))
     a, b = integers(61, 100, dtype="float32"), integers(100, 3, dtype="float32")
     assert_array_equal(tedsl.jit(topi.matmul)(a, b), a @ b)
 

@@ -1,0 +1,74 @@
+"""Cutting a reduction into partial ones: for threads, or to keep a product's panels in L2."""
+
+import math
+
+from schedules.cpu import blocking
+from schedules.cpu.candidates import Candidate
+from schedules.cpu.threads import ENOUGH_TASKS, PARALLEL_CYCLES
+from schedules.features import Features
+from tedsl import te
+from tedsl.schedule.extraction import is_rectangular
+
+_FEW_TASKS = 16
+_STEPS_OF_A_PART = 120  # So that combining the parts costs next to nothing.
+_SYMBOLIC_PART = 1 << 14  # Terms.
+_PANELS_IN_L2 = 16
+_REUSE = 20  # From this many uses of each element, a panel is worth keeping near.
+
+
+def for_threads(s: te.Schedule, features: Features, candidate: Candidate) -> te.Tensor | None:
+    """If the results are too few to share out, give threads bands of the reduction."""
+    stage, tile = features.stage, candidate.tile
+    if not _can_cut(features) or not features.static.issuperset(features.axes):
+        return None
+    tasks = math.prod(x.extent for x in candidate.nest(features, stage.box).shared)
+    first = features.long(features.steps)[0]
+    line = [*tile.merged, tile.axis] if tile.axis and first in tile.merged else [first]
+    if tasks >= _FEW_TASKS or not all(var in stage.spans for var in line):
+        return None
+    length = math.prod(features.extents[var] for var in line)
+    unit = tile.width if tile.axis in line else tile.factors.get(first, 1)
+    terms = features.depth // length
+    if features.static.issuperset(line):
+        steps = features.depth // (tile.width if tile.axis in features.steps else 1)
+        parts = min(ENOUGH_TASKS // tasks, steps // _STEPS_OF_A_PART, length // unit)
+        parts = min(parts, int(candidate.cycles / PARALLEL_CYCLES))
+        if parts < 2:
+            return None
+        factor = -(-length // parts // unit) * unit
+    elif stage.elements <= _FEW_TASKS:
+        factor = max(_SYMBOLIC_PART // terms // unit, 1) * unit
+    else:
+        return None
+    order = [axis.span.var for axis in stage.reduce]
+    axes = stage.reduce[order.index(first) : order.index(line[-1]) + 1]
+    whole = s[stage.tensor].fuse(*axes) if len(axes) > 1 else axes[0]
+    return _first(s.rfactor(stage.tensor, s[stage.tensor].split(whole, factor)[0]))
+
+
+def for_cache(s: te.Schedule, features: Features, candidate: Candidate) -> te.Tensor | None:
+    """Cut a product whose panels crowd L2 into partial ones, with several panels in L2 at once."""
+    stage, room = features.stage, features.target.l2_bytes
+    operands = blocking.sides(features, candidate.tile)
+    if not operands or not _can_cut(features) or len(features.steps) > 1:
+        return None
+    rows = math.prod(features.extents[x] for x in features.long_axes if operands.is_row_like(x))
+    if (
+        operands.panel_bytes >= room // 2
+        and rows >= _REUSE
+        and candidate.tile.axis in features.axes
+    ):
+        blocks = -(-operands.panel_bytes * _PANELS_IN_L2 // room)
+        parts, _ = s[stage.tensor].split(stage.reduce[0], nparts=blocks)
+        return _first(s.rfactor(stage.tensor, parts))
+    return None
+
+
+def _can_cut(features: Features) -> bool:
+    stage = features.stage
+    is_plain = stage.is_compute and not stage.in_scan and bool(features.long(features.steps))
+    return is_plain and is_rectangular(axis.span for axis in stage.reduce)
+
+
+def _first(tensors: te.Tensor | tuple[te.Tensor, ...]) -> te.Tensor:
+    return tensors[0] if isinstance(tensors, tuple) else tensors

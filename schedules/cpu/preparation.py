@@ -1,0 +1,119 @@
+"""Choosing each stage's candidate, and adding the stages that those call for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from schedules.arithmetic import Tile
+from schedules.cpu import orders, packing, partials
+from schedules.cpu.candidates import Candidate, ranked
+from schedules.cpu.packing import NO_COPIES, Packing
+from schedules.features import Divisions, Features, Layout
+from schedules.stages import StageInfo, analyze
+from tedsl import te
+from tedsl.errors import ScheduleError
+from tedsl.ir import Buffer, Var
+from tedsl.target import Target
+
+Chooser = Callable[[Features, Sequence[Candidate]], Sequence[Candidate]]
+"""Given a stage's candidates from the best to the worst, it returns those to try, in order."""
+
+
+class Preparation:
+    """The stages of a schedule, readers first, once the partial sums and copies are added."""
+
+    def __init__(self, s: te.Schedule, target: Target, choose: Chooser) -> None:
+        self.s, self.target, self._choose = s, target, choose
+        self.packed: set[te.Tensor] = set()
+        """The copies that are laid out for the tiles of a product."""
+        self.squares: set[te.Tensor] = set()
+        """The copies that hold one square of a transpose, in registers."""
+        self.bands: set[te.Tensor] = set()
+        """The partial results for threads, which are computed whole."""
+        self._layouts: dict[Buffer, Layout] = {}
+        self._settled: dict[Buffer, tuple[Candidate, Divisions]] = {}
+        """The candidates for which copies were made."""
+        self._ranked: dict[object, Sequence[Candidate]] = {}
+        self._analyze()
+        self._cut_reductions()
+        self._pack()
+        self._stage_transposes()
+
+    def _analyze(self) -> None:
+        self.stages = analyze(self.s, self.target, self.packed | self.squares)
+        self._features: dict[StageInfo, Features] = {}
+
+    def features(self, stage: StageInfo) -> Features:
+        if stage not in self._features:
+            divisions = (
+                self._settled[stage.buffers[0]][1] if stage.buffers[0] in self._settled else None
+            )
+            self._features[stage] = Features(self.s, stage, self.target, self._layouts, divisions)
+        return self._features[stage]
+
+    def candidates(self, stage: StageInfo) -> Sequence[Candidate]:
+        """Those to try for a stage, in order."""
+        if stage.buffers[0] in self._settled:
+            return [self._settled[stage.buffers[0]][0]]
+        key = stage.buffers[0], *stage.expressions, stage.has_producers
+        if key not in self._ranked:
+            features = self.features(stage)
+            self._ranked[key] = self._choose(features, ranked(self.s, features))
+        return self._ranked[key]
+
+    def _computed(self) -> Iterator[tuple[Features, Candidate]]:
+        """The stages that have loops. If any are added meanwhile, all are then looked at anew."""
+        for stage in self.stages:
+            if stage.is_compute and not stage.inlined:
+                yield self.features(stage), self.candidates(stage)[0]
+        if len(self.s.stages) > len(self.stages):
+            self._analyze()
+
+    def _settle(self, features: Features, candidate: Candidate) -> None:
+        done = replace(candidate, packing=NO_COPIES, staged=None)
+        self._settled[features.stage.buffers[0]] = done, features.divisions
+
+    def _cut_reductions(self) -> None:
+        for features, candidate in self._computed():
+            if partials.for_cache(self.s, features, candidate) is None:
+                if (bands := partials.for_threads(self.s, features, candidate)) is not None:
+                    self.bands.add(bands)
+
+    def _pack(self) -> None:
+        made: list[tuple[te.Tensor, Buffer, Tile, Var, list[Var]]] = []
+        for features, first in self._computed():
+            for candidate in self.candidates(features.stage) if first.packing.copies else ():
+                if (copies := self._copies(candidate.packing)) is not None:
+                    self._settle(features, candidate)
+                    steps, owner = orders.step_order(features), features.stage.buffers[0]
+                    made += [(copy, owner, candidate.tile, axis, steps) for copy, axis in copies]
+                    self.packed.update(copy for copy, _ in copies)
+                    break
+        readers: dict[Buffer, StageInfo] = {stage.buffers[0]: stage for stage in self.stages}
+        for copy, key, tile, axis, steps in made:
+            reader = self.features(readers[key])
+            self._layouts[copy.buffer] = packing.lay_out(self.s, copy, reader, tile, axis, steps)
+        if made:
+            self._features.clear()
+
+    def _copies(self, wanted: Packing) -> list[tuple[te.Tensor, Var]] | None:
+        """Make all of them, or none."""
+        trial = self.s.copy()
+        try:
+            copies = [(x.precompute(trial, "packed"), axis) for x, axis in wanted.copies]
+        except ScheduleError:
+            return None
+        self.s = trial
+        return copies
+
+    def _stage_transposes(self) -> None:
+        for features, candidate in self._computed():
+            if candidate.staged:
+                self._settle(features, candidate)
+                try:
+                    square = candidate.staged.precompute(self.s, "tile")
+                except ScheduleError:
+                    continue
+                self.squares.add(square)
+                self._layouts[square.buffer] = Layout(range(len(square.shape)), in_registers=True)

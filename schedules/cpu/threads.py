@@ -1,0 +1,37 @@
+"""Sharing a nest's outer loops among threads."""
+
+import math
+
+from schedules.nests import LoopNest, long_loops
+
+PARALLEL_CYCLES = 12_000
+"""Some microseconds' worth, from which threads pay."""
+ENOUGH_TASKS = 128
+"""For 64 cores, even if some are slow."""
+_TASK_CYCLES = 400
+_ENOUGH_SYMBOLIC_TASKS = 8  # Fusing symbolic loops is slow to compile.
+
+
+def parallelize(nest: LoopNest, cycles: float) -> None:
+    """Share out the outermost loop, fused with the next while there may be too few tasks."""
+    cycles /= nest.rounds
+    long = long_loops(nest.shared)
+    chosen = long[:1] if cycles >= PARALLEL_CYCLES else []
+    for loop in long[1:] if chosen else ():
+        tasks = math.prod(each.extent for each in chosen if each.static)
+        each_task = cycles / math.prod(each.extent for each in chosen)
+        symbolic = sum(not each.static for each in (*chosen, loop))
+        enough = ENOUGH_TASKS // 2 if all(x.static for x in long) else _ENOUGH_SYMBOLIC_TASKS
+        if tasks >= enough or symbolic > 2:
+            break
+        if chosen[-1] not in nest.pinned and loop.even and chosen[-1].even:
+            if each_task / loop.extent < _TASK_CYCLES:
+                break
+            chosen.append(loop)
+        elif tasks < 4 <= loop.extent and each_task >= PARALLEL_CYCLES:
+            chosen, cycles = [loop], each_task
+        else:
+            break
+    if chosen:
+        loops = nest.shared[nest.shared.index(chosen[0]) : nest.shared.index(chosen[-1]) + 1]
+        nest.call("parallel", nest.fuse(loops))

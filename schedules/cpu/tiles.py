@@ -1,0 +1,217 @@
+"""The tiles worth costing: which axis gets the lanes, and what is unrolled beside it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from schedules.arithmetic import Tile
+from schedules.features import Features
+from schedules.stages import SHORT_AXIS
+from tedsl.analysis import Access
+from tedsl.ir import Var, dtypes
+from tedsl.schedule.extraction import is_rectangular
+
+Unrolled = tuple[tuple[Var, int], ...]
+
+_WINDOW = 32  # The longest reduction that is written out in full.
+_MOST_COPIES = 256  # Of a formula, by unrolling.
+_MOST_AXES = 3  # That are tried for the lanes, or for the rows, beside the obvious ones.
+_MERGED_ROW = 1024
+_ROWS_AT_ONCE = 4  # That are added to sums which wait in memory.
+_DOT_TILES = ((3, 4), (4, 3), (2, 4), (4, 2), (4, 6), (6, 4))
+
+
+def lane_axes(features: Features) -> list[Var]:
+    """The axes along which something is contiguous, and the longest others."""
+    axes = features.long_axes
+    axes = [var for var in axes if var not in features.ragged]
+    steps = features.long(features.steps)
+    accesses = [*features.reads.values(), *features.writes]
+    dense = [v for v in (*axes[::-1], *steps) if any(x.stride(v) in (1, -1) for x in accesses)]
+    longest = sorted(axes, key=lambda var: min(features.extents[var], _WINDOW))[::-1]
+    others = longest[: _MOST_AXES if steps else 1] + [
+        x for x in steps if not _is_short(features, x)
+    ]
+    last = [var for var in axes if not _is_short(features, var)][-1:]
+    return list(dict.fromkeys([*axes[-1:], *last, *dense, *others[: _MOST_AXES + 1]]))
+
+
+def _is_short(features: Features, var: Var) -> bool:
+    return var in features.static and features.extents[var] <= SHORT_AXIS
+
+
+def _whole(features: Features, variables: Sequence[Var]) -> Unrolled:
+    return tuple((var, features.extents[var]) for var in variables)
+
+
+def _window(features: Features, axis: Var | None) -> Unrolled:
+    """The reduction's loops that are written out: all if they are few, and else the short last."""
+    steps = [var for var in features.long(features.steps) if var is not axis]
+    if all(var in features.static for var in steps) and axis not in features.steps:
+        if features.depth <= _WINDOW:
+            return _whole(features, steps)
+    after = features.steps[features.steps.index(axis) + 1 :] if axis in features.steps else []
+    return _whole(features, [var for var in steps if var in after and _is_short(features, var)])
+
+
+def _short_axes(features: Features, axis: Var | None) -> list[Unrolled]:
+    """The ways to unroll whole axes: those that pick a formula, and with them all short ones."""
+    axes = features.long_axes
+    axes = [var for var in axes if var is not axis and var not in features.ragged]
+    cases = [var for var in axes if var in features.cases]
+    inside = features.axes[features.axes.index(axis) :] if axis in features.axes else []
+    moving = [x for x in features.reads.values() if axis is None or axis in x.variables]
+
+    def pays(var: Var) -> bool:
+        """Whether its copies fill whole vectors together, or share something."""
+        accesses = [*moving, *features.writes]
+        return var in inside or any(abs(x.stride(var) or 0) <= SHORT_AXIS for x in accesses)
+
+    short = [var for var in axes if var in cases or (_is_short(features, var) and pays(var))]
+    return [_whole(features, each) for each in dict.fromkeys([tuple(cases), tuple(short)])]
+
+
+def scalar_tiles(features: Features) -> Iterator[Tile]:
+    for short in _short_axes(features, None):
+        yield from _if_small(Tile(None, 1, (*_window(features, None), *short)))
+    yield Tile()
+
+
+def _if_small(tile: Tile) -> Iterator[Tile]:
+    if math.prod(tile.factors.values()) <= _MOST_COPIES:
+        yield tile
+
+
+def vector_tiles(
+    features: Features, axis: Var, reads: Sequence[Access], may_merge: bool
+) -> Iterator[Tile]:
+    """`reads` are the stage's, as they are once its operands are packed."""
+    window = _window(features, axis)
+    has_loop = len(window) < len(features.long(features.steps))
+    merged = _flat_before(features, axis) if may_merge or axis in features.steps else ()
+    for short in _short_axes(features, axis):
+        taken = {axis, *dict(short)}
+        for width in _widths(features, axis, (), has_loop):
+            options = _rows(features, axis, width, short, reads, taken) if has_loop else [()]
+            for rows in options:
+                yield from _if_small(Tile(axis, width, (*window, *rows, *short)))
+    for width in _widths(features, axis, merged, has_loop) if merged else ():
+        kept = tuple(pair for pair in window if pair[0] not in merged)
+        options = _rows(features, axis, width, (), reads, {axis, *merged}) if has_loop else [()]
+        yield from (Tile(axis, width, (*kept, *rows), merged) for rows in options)
+    if axis in features.axes:
+        yield from _interleaved(features, axis, window)
+        if has_loop:
+            yield from _in_memory(features, axis, merged, reads)
+
+
+def dot_tiles(features: Features, axis: Var, reads: Sequence[Access]) -> Iterator[Tile]:
+    """Those whose innermost loops are the target's instruction for narrow products."""
+    dot, step = features.dot, features.dot_step
+    assert dot and step
+    if axis is step or (axis in features.static and features.extents[axis] < dot.lanes):
+        return
+    for count in (1, 2, 4) if axis in features.axes else (1,):
+        if count == 1 or count * dot.lanes <= features.extents[axis]:
+            options = _rows(features, axis, count * dot.lanes, (), reads, {axis})
+            yield from (Tile(axis, count * dot.lanes, rows, dot=step) for rows in options)
+
+
+def _widths(features: Features, axis: Var, merged: Sequence[Var], has_loop: bool) -> list[int]:
+    lanes = features.target.lanes(features.dtype)
+    if (panel := features.writes[0].indices[-1:]) and lanes <= panel[0].period < math.inf:
+        if axis in panel[0].slopes:
+            return [int(panel[0].period)]
+    line = [*merged, axis]
+    most = math.prod(features.extents[var] for var in line)
+    widths = [lanes * count for count in ((1, 2, 3, 4, 8) if has_loop else (1, 2, 4))]
+    if axis in features.steps:
+        widths = [width for width in widths if width.bit_count() == 1]
+    if features.static.issuperset(line):
+        widths = [min(width, most) for width in widths]
+    return list(dict.fromkeys(widths))
+
+
+def _flat_before(features: Features, axis: Var) -> tuple[Var, ...]:
+    """The axes before this one that every access walks through as if they were one with it."""
+    group = features.steps if axis in features.steps else features.axes[features.stage.in_scan :]
+    line = features.long(group[: group.index(axis) + 1])
+    count = 1
+    while count < len(line) and features.is_flat(line[-count - 1], line[-count]):
+        # Producers need loops outside, and take their parts by rows.
+        length = math.prod(features.extents[var] for var in line[-count - 1 :])
+        if features.stage.has_producers and axis in features.axes:
+            if length > _MERGED_ROW or not features.static.issuperset(line[-count - 1 :]):
+                break
+        count += 1
+    return tuple(line[-count:-1])
+
+
+def _rows(
+    features: Features,
+    axis: Var,
+    width: int,
+    short: Unrolled,
+    reads: Sequence[Access],
+    taken: set[Var],
+) -> Iterator[Unrolled]:
+    """Other axes to unroll in a reduction: for sums that share operands, or wait side by side."""
+    yield ()
+    assert features.reduction
+    target, state = features.target, features.reduction.state
+    axes = features.long_axes[::-1]
+    axes = [var for var in axes if var not in taken and var not in features.ragged]
+    operands = [x for x in reads if not x.variables.isdisjoint(features.steps)]
+    vectors = [x for x in operands if axis in x.variables]
+    sharing = [var for var in axes if any(var not in x.variables for x in vectors)]
+    beside = [var for var in axes if any(var not in x.variables for x in operands)]
+    registers = sum(-(-width * dtypes.itemsize(x.dtype) // target.vector_bytes) for x in state)
+    most = target.register_rows(registers) // math.prod(count for _, count in short)
+    if not sharing:
+        most = min(most, max(1, 8 // registers))
+    for var in list(dict.fromkeys([*sharing[:_MOST_AXES], *beside[:1], *axes[:1]]))[:_MOST_AXES]:
+        extent = features.extents[var] if var in features.static else math.inf
+        counts = (min(extent, count) for count in (most, most - 1, most - 2, most // 2))
+        yield from (((var, int(count)),) for count in dict.fromkeys(counts) if count > 1)
+    if axis in features.steps and len(sharing) > 1 and registers == 1 and not short:
+        second, first = sharing[:2]
+        for pair in _DOT_TILES:
+            counts = (
+                min(n, features.extents[var]) for n, var in zip(pair, (first, second), strict=True)
+            )
+            yield tuple(zip((first, second), counts, strict=True))
+
+
+def _interleaved(features: Features, axis: Var, window: Unrolled) -> Iterator[Tile]:
+    """Lanes that run through short last axes as memory does: r g b r g b ..."""
+    after = features.long(features.axes[features.axes.index(axis) + 1 :])
+    if (
+        after
+        and all(_is_short(features, var) for var in after)
+        and features.ragged.isdisjoint(after)
+    ):
+        lanes = features.target.lanes(features.dtype)
+        for width in (lanes, 2 * lanes):
+            if width * math.prod(features.extents[var] for var in after) <= 16 * lanes:
+                yield Tile(axis, width, window, interleaved=tuple(after))
+
+
+def _in_memory(
+    features: Features, axis: Var, merged: tuple[Var, ...], reads: Sequence[Access]
+) -> Iterator[Tile]:
+    """Whole rows are added to sums that wait in L1, several rows at a time."""
+    lanes, step = features.target.lanes(features.dtype), features.long(features.steps)[-1]
+    length = math.prod(features.extents[var] for var in (*merged, axis))
+    if length <= 8 * lanes or not is_rectangular(x.span for x in features.stage.reduce):
+        return
+    rows = ((step, min(_ROWS_AT_ONCE, features.extents[step])),)
+    yield Tile(axis, 2 * lanes, rows, merged, in_memory=True)
+    vectors = [x for x in reads if {axis, step} <= x.variables]
+    for var in features.long_axes:
+        if var in features.static and features.extents[var] <= 2 * SHORT_AXIS:
+            if (
+                var is not axis
+                and var not in merged
+                and any(var not in x.variables for x in vectors)
+            ):
+                few = _whole(features, [var])
+                yield Tile(axis, 2 * lanes, (*few, *rows), merged, in_memory=True)
