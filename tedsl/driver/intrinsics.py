@@ -20,7 +20,6 @@ from tedsl.ir import (
     Intrinsic,
     Load,
     Program,
-    block,
     dtypes,
 )
 from tedsl.ir.serialize import to_json
@@ -61,12 +60,17 @@ def check_intrinsic(
 
 
 def _try(intrinsic: Intrinsic, compile: Callable[[Program], Kernel], runs: bool) -> None:
-    kernel, random = compile(_both(intrinsic)), np.random.default_rng(0)
+    coded, described = _trials(intrinsic)
+    kernels, random = [compile(coded)], np.random.default_rng(0)
+    if not runs:
+        return
+    kernels.append(compile(described))
     limits = zip(intrinsic.buffers, (None, *intrinsic.limits), strict=True)
     samples = [_samples(random, buffer, ends) for buffer, ends in limits]
-    for _, start, *inputs in zip(range(_TRIALS if runs else 0), *samples, strict=False):
+    for _, start, *inputs in zip(range(_TRIALS), *samples, strict=False):
         got, wanted = start.copy(), start.copy()
-        kernel(*(array.reshape(-1) for array in (*inputs, got, wanted)))
+        for kernel, output in zip(kernels, (got, wanted), strict=True):
+            kernel(*(array.reshape(-1) for array in (*inputs, output)))
         if len(wrong := np.argwhere(~_agree(intrinsic, got, wanted))):
             at = tuple(wrong[0])
             place = [*wrong[0][:-1].tolist(), int(at[-1]) - _MARGIN][1:]
@@ -118,21 +122,15 @@ def _agree(intrinsic: Intrinsic, got: np.ndarray, wanted: np.ndarray) -> np.ndar
     return np.isclose(got.astype(float), wanted.astype(float), error, error, equal_nan=True)
 
 
-def _both(intrinsic: Intrinsic) -> Program:
-    """A program that updates one output by the code, and another by the description."""
-
-    def around(buffer: Buffer) -> Buffer:
-        return Buffer(buffer.name, (Const(math.prod(_padded(buffer))),), buffer.dtype)
-
-    def strides(buffer: Buffer) -> list[int]:
-        shape = _padded(buffer)
-        return [math.prod(shape[n + 1 :]) for n in range(1, len(shape))]
-
-    def call(output: Buffer) -> CallIntrinsic:
-        blocks = tuple(Load(array, (Const(_MARGIN),)) for array in (output, *inputs))
-        steps = tuple(Const(n) for buffer in intrinsic.buffers for n in strides(buffer))
-        return CallIntrinsic(intrinsic, blocks, steps)
-
-    got, wanted, *inputs = map(around, (intrinsic.target.buffer, *intrinsic.buffers))
-    body = block([call(got), call(wanted).described()])
-    return Program("trial", (*inputs, got, wanted), (got, wanted), (), (), body)
+def _trials(intrinsic: Intrinsic) -> tuple[Program, Program]:
+    """One runs the code and one the description. In one program, bad code could undo them both."""
+    shapes = [_padded(buffer) for buffer in intrinsic.buffers]
+    output, *inputs = arrays = [
+        Buffer(buffer.name, (Const(math.prod(shape)),), buffer.dtype)
+        for buffer, shape in zip(intrinsic.buffers, shapes, strict=True)
+    ]
+    blocks = tuple(Load(array, (Const(_MARGIN),)) for array in arrays)
+    strides = (math.prod(shape[n + 1 :]) for shape in shapes for n in range(1, len(shape)))
+    call = CallIntrinsic(intrinsic, blocks, tuple(map(Const, strides)))
+    trial = partial(Program, "trial", (*inputs, output), (output,), (), ())
+    return trial(call), trial(call.described())

@@ -167,6 +167,7 @@ def test_the_step_is_recorded_and_the_kernel_saved(tmp_path):
     ("old", "new", "message"),
     [
         ("sub <4", "add <4", r"does not do what its description says: steps\[\d\] becomes"),
+        ("ret void", "unreachable", "(does not do|could not be tried)"),
         ("sub <4", "subtract <4", "is rejected by LLVM: .*expected instruction opcode"),
         ("%left = load <4 x i32>, ptr %x", "%left = add <4 x i32> %steps, %steps ;", "dominate"),
         (", i64 %t", "", r"must have void \(ptr, i64, ptr, i64\)"),

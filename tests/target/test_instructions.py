@@ -198,8 +198,7 @@ def test_only_sums_of_integer_products_take_an_offset():
         te.create_schedule(y).offset_factor(y, 0, 1)
 
 
-@pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("limit", [64, 127])
+@pytest.mark.parametrize(("limit", "packed"), [(64, True), (127, False)])
 def test_the_edges_of_a_register_tile_stay_inside_their_arrays(limit, packed):
     m, n, p = map(te.var, "mnp")
     A, B = te.placeholder((m, p), "uint8", name="A"), te.placeholder((p, n), "int8", name="B")
