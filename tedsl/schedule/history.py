@@ -39,7 +39,7 @@ def as_list(items: Any) -> list[Any]:
 
 def operation_of(item: Any) -> Operation:
     """The operation behind a tensor, a stage, or a stand-in for the operation."""
-    op = getattr(item, "op", item)
+    op = getattr(item, "_op", None) or getattr(item, "op", item)
     if not isinstance(op, Operation):
         raise ScheduleError(f"expected a tensor or its op, but got {item!r}")
     return op.buffers[0].op
@@ -86,6 +86,8 @@ class History:
         if op.definition is None:
             raise ScheduleError(f"{op.name} is a placeholder, so it has no loops to schedule")
         op = self._heir(op)
+        if op not in self._state.stages and op in self._originals:
+            raise ScheduleError(f"{op.name} has no stage, as s.stream has made it part of others")
         if op not in self._state.stages:
             outputs = ", ".join(output.name for output in self._state.outputs)
             raise ScheduleError(f"{op.name} is not part of this schedule, which computes {outputs}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tedsl.errors import ScheduleError
 from tedsl.ir import ZERO, Const, Expr, Intrinsic, LoopKind, Range, Reduction, Var, dtypes, find
 from tedsl.lang import Axis, Operation, Value
 from tedsl.schedule import fusion, recurrences, reshape_loops, tensorizing
@@ -40,6 +41,10 @@ class Stage:
 
     @property
     def _stage(self) -> StageState:
+        if self._op not in self._state.stages:
+            raise ScheduleError(
+                f"s.stream has replaced {self.name}, so fetch s[{self.name!r}] anew"
+            )
         return self._state.stages[self._op]
 
     @property

@@ -54,7 +54,7 @@ class FloatPipeline(Pipeline):
 
 def reorders_a_reduction(s):
     """Whether some reduction may meet its terms in another order than the written one."""
-    if any(step.method in ("rfactor", "stream") for step in s._steps):
+    if any(step.method in ("rfactor", "stream", "sum_in_blocks", "peel") for step in s._steps):
         return True
     for stage in s._state.stages.values():
         written = [span.var for span in stage.reduce]

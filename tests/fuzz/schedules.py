@@ -27,6 +27,7 @@ from tedsl.schedule import record
 from tedsl.target import parse_target
 from tests.fuzz import intrinsics
 from tests.fuzz.brute_force import Trace, keeps_order, was_legal
+from tests.fuzz.chains import ChainPipeline
 from tests.fuzz.floats import FloatPipeline, bits, reorders_a_reduction
 from tests.fuzz.guards import POISON, Fenced, suspicious
 from tests.fuzz.pipelines import Pipeline
@@ -43,7 +44,8 @@ class Case:
 
     def __init__(self, number, exact=False):
         self.rounds = not exact and number % 4 == 3
-        pipeline = (FloatPipeline if self.rounds else Pipeline)(number)
+        kind = FloatPipeline if self.rounds else ChainPipeline if number % 5 == 2 else Pipeline
+        pipeline = kind(number)
         self.outputs, self.args = pipeline.outputs, [*pipeline.inputs, *pipeline.outputs]
         self.inputs = [pipeline.data(n) for n in range(3 if pipeline.sizes else 1)]
         self.traces = [Trace(self.outputs, given) for given in self.inputs]

@@ -2,13 +2,14 @@
 
 from tedsl.analysis.dot_products import summed_factors
 from tedsl.ir import Reduction, find
+from tedsl.schedule.streaming import can_stream
 from tests.fuzz import intrinsics
 
 FACTORS = [1, 2, 2, 3, 3, 4, 4, 5, 8, 16]
 ON_LOOPS = [
     *["split", "split", "split", "reorder", "reorder", "fuse", "fuse", "tile", "skew"],
     *["unroll", "vectorize", "vectorize", "vectorize", "parallel", "parallel", "prefetch"],
-    *["compute_with", "compute_with", "tensorize"],
+    *["compute_with", "compute_with", "sum_in_blocks", "peel", "tensorize"],
 ]
 ON_SCRATCH = [
     *["compute_at"] * 10,
@@ -16,7 +17,15 @@ ON_SCRATCH = [
     *["compute_root", "reorder_storage", "storage_align", "block_storage"],
 ]
 ON_NESTED = ["extract_reductions", "extract_inner_reductions", "merge_reductions"]
-ON_SCHEDULE = ["cache_read", "cache_write", "rfactor", "rfactor", "precompute", *ON_NESTED]
+ON_SCHEDULE = [
+    "cache_read",
+    "cache_write",
+    "rfactor",
+    "rfactor",
+    "precompute",
+    "stream",
+    *ON_NESTED,
+]
 ON_SCHEDULE += ["offset_factor"]
 PRIMITIVES = {*ON_LOOPS, *ON_SCRATCH, *ON_SCHEDULE}
 
@@ -30,19 +39,25 @@ def random_step(rng, s):
         stage, name = rng.choice(nested), rng.choice(ON_NESTED)
     if any(map(summed_factors, find(Reduction, stage.op.definition))) and rng.random() < 0.15:
         name = "offset_factor"
+    chained = [x for x in s.stages if can_stream(s._state, x._stage)]
+    if chained and rng.random() < 0.5:
+        stage, name = chained[-1], rng.choice(["stream", "split"])
     arguments = _arguments(rng, s, stage, name)
     if arguments is None:
         return None
     tensor = stage.op.output(0)
-    return (
-        name,
-        tensor,
-        lambda t: getattr(t if name in ON_SCHEDULE else t[tensor], name)(*arguments),
-    )
+
+    def take(t):
+        return getattr(t if name in ON_SCHEDULE else t[tensor], name)(*arguments)
+
+    take.arguments = arguments
+    return name, tensor, take
 
 
 def _arguments(rng, s, stage, name):
     loops, op = stage.loops, stage.op
+    if not stage._stage.reduce and rng.random() < 0.7:
+        loops = (*loops, *op.reduce_axis)  # Those of a recurrence, which are no loops until named.
     some = rng.sample(loops, len(loops))
     match name:
         case "split" if loops:
@@ -69,6 +84,12 @@ def _arguments(rng, s, stage, name):
             inner = loops[-rng.choice([1, 1, 2]) :]
             code = intrinsics.for_loops(stage, inner)
             return code and (inner[0], code)
+        case "sum_in_blocks":
+            return (rng.choice([1, 2, 3, 4]),)
+        case "peel" if op.reduce_axis and op.definition.kind == "recurrence":
+            return op.reduce_axis[0], rng.choice(FACTORS)
+        case "stream" if stage._stage.reduce:
+            return op.output(0), next(x for x in loops if x.span.var in stage._stage.reducing)
         case "unroll" | "parallel" if loops:
             return some[:1]
         case "prefetch" if loops and op.input_tensors:
@@ -90,7 +111,9 @@ def _arguments(rng, s, stage, name):
             return source, "local", [x.op.output(0) for x in (stage, *others)]
         case "cache_write":
             return op.output(0), "local"
-        case "rfactor" if op.reduce_axis:
+        case "rfactor" if op.definition.kind == "scatter" and loops:
+            return op.output(0), some[0], rng.randint(0, op.output(0).ndim)
+        case "rfactor" if stage._stage.reduce:
             reducing = [x for x in some if x.span.var in stage._stage.reducing]
             return (op.output(0), reducing[0], rng.randint(0, len(op.axis))) if reducing else None
         case "offset_factor" if op.reduce_axis:

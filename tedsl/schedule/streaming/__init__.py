@@ -3,4 +3,5 @@
 The idea of a repair is that of Neptune (arXiv 2510.08726).
 """
 
+from tedsl.schedule.streaming.chain import can_stream
 from tedsl.schedule.streaming.stages import stream

@@ -196,3 +196,11 @@ class Chain:
         """Whether a value of a running statistic is that of a row with no terms that count."""
         ends: Sequence[Expr] = (statistic, self.empty[link.result])
         return Compare("le", *(ends if link.extremum == "max" else ends[::-1]))
+
+
+def can_stream(state: State, stage: StageState) -> bool:
+    """Whether a stage is a reduction that reads a running statistic. `stream` may still refuse."""
+    try:
+        return bool(Chain(state, Link.of(stage)).empty)
+    except RefusalError:
+        return False
