@@ -6,20 +6,37 @@ from typing import NamedTuple
 
 from tedsl.arith import Facts, exact, simplify
 from tedsl.arith.division import divide
+from tedsl.autodiff.copies import defined
 from tedsl.autodiff.derivatives import wide
 from tedsl.autodiff.formulas import Contribution
 from tedsl.autodiff.inversion import Piece, inverted
 from tedsl.autodiff.nests import (
+    Nest,
     guarded,
     index_of,
     is_data,
     new_axes,
+    restricted,
     summed,
     tabulate,
     zero,
 )
-from tedsl.ir import FALSE, TRUE, Binary, Compare, Const, Expr, Load, Range, Var, dtypes, substitute
-from tedsl.lang import Output, Value, scatter
+from tedsl.ir import (
+    FALSE,
+    ONE,
+    TRUE,
+    Binary,
+    Compare,
+    Const,
+    Expr,
+    Load,
+    Range,
+    Var,
+    dtypes,
+    substitute,
+)
+from tedsl.lang import Output
+from tedsl.lang.definition import Definition, Fill, Write
 
 _SHORT = 16  # A loop up to this long keeps its fixed bounds, so that it can be unrolled.
 
@@ -30,6 +47,14 @@ class Adjoint(NamedTuple):
     buffer: Output
     masked: bool = False
     """Whether a zero in it may stand for an element that nothing used."""
+    support: tuple[tuple[Var, ...], tuple[Expr, ...]] = (), ()
+    """An index, and conditions on it without which the element is zero."""
+
+    def nest(self, axes: Sequence[Range]) -> Nest:
+        """The points of `axes` that matter: under a causal mask, a triangle."""
+        index, conditions = self.support
+        point: dict[Var, Expr] = dict(zip(index, index_of(axes), strict=False))
+        return (*axes, *(substitute(condition, point) for condition in conditions))
 
     def at(self, index: Sequence[Expr]) -> tuple[Expr, Expr | None]:
         """An element, and the mask that `Chain.contributions` takes with it."""
@@ -44,51 +69,62 @@ def axes_of(target: Output) -> tuple[Range, ...]:
     return new_axes(target.shape, [axis.name for axis in target.op.axis] if named else ())
 
 
-def accumulated(target: Output, parts: Sequence[Contribution]) -> Adjoint | None:
-    """The sum of the contributions to a tensor; None if there are none."""
+def accumulated(target: Output, parts: Sequence[Contribution], timed: bool) -> Adjoint | None:
+    """The sum of the contributions to a tensor; None if there are none.
+
+    `timed` says that axis 0 is the time of a scan, which must stay the first of every stage.
+    """
     axes, name = axes_of(target), f"{target.name}.grad"
     found = [(part, piece) for part in parts for piece in inverted(part, axes)]
     if not found:
         return None
     masked = all(part.masked or piece.conditions or piece.unsolved for part, piece in found)
-    gathers = [piece for _, piece in found if not piece.unsolved]
-    terms = [_term(piece, axes, name if len(gathers) > 1 else None) for piece in gathers]
+    # With no loop, an index from data is that of one element, which a comparison picks out.
+    gathers = [_searching(x, axes) for _, x in found if not (x.unsolved and x.loops)]
+    scatters = [piece for _, piece in found if piece.unsolved and piece.loops]
+    kept = axes[:timed]
+    terms = [_term(x, axes, name if len(found) > 1 else None, kept) for x in gathers]
     total = sum(terms[1:], terms[0]) if terms else zero(dtypes.computed_in(target.dtype))
-    if isinstance(total, Load) and (total.indices, total.buffer.shape) == (
-        index_of(axes),
-        target.shape,
-    ):
-        result = total.buffer
-    else:
-        result = tabulate(name, axes, total)
-    assert isinstance(result, Output)
-    for _, piece in found:
-        result = _scattered(result, piece, axes, name) if piece.unsolved else result
-    return Adjoint(result, masked)
+    total = _scattered(total, scatters, axes, name, kept) if scatters else total
+
+    whole = index_of(axes), target.shape
+    is_stored = isinstance(total, Load) and (total.indices, total.buffer.shape) == whole
+    result = total.buffer if is_stored else tabulate(name, axes, total)  # type: ignore[attr-defined]
+    lone = gathers[0] if len(found) == 1 and gathers and not gathers[0].loops else None
+    support = tuple(c for c in lone.conditions if not is_data(c)) if lone else ()
+    return Adjoint(result, masked, (index_of(axes), support))
 
 
 def gathered(parts: Sequence[Contribution], axes: Sequence[Range]) -> list[Expr]:
-    """The terms of an adjoint, all in one formula. An index from data is searched for."""
-    terms = []
-    for piece in (piece for part in parts for piece in inverted(part, axes)):
-        hits = [Compare("eq", index, axes[n].var) for n, index in piece.unsolved.items()]
-        terms.append(_term(replace(piece, conditions=(*piece.conditions, *hits)), axes, None))
-    return terms
+    """The terms of an adjoint, all in one formula."""
+    pieces = (_searching(piece, axes) for part in parts for piece in inverted(part, axes))
+    return [_term(piece, axes, None, ()) for piece in pieces]
 
 
-def _term(piece: Piece, axes: Sequence[Range], name: str | None) -> Expr:
+def _searching(piece: Piece, axes: Sequence[Range]) -> Piece:
+    """A piece that tests its indices from data against the element's, and so needs no scatter."""
+    hits = [Compare("eq", index, axes[n].var) for n, index in piece.unsolved.items()]
+    return replace(piece, conditions=(*piece.conditions, *hits), unsolved={})
+
+
+def _term(piece: Piece, axes: Sequence[Range], name: str | None, kept: Sequence[Range]) -> Expr:
     """What a piece adds to an element. With `name`, a sum gets a stage, so that it can be tiled."""
     own = set(index_of(piece.loops))
     outside = [c for c in piece.conditions if own.isdisjoint(c.variables) and not is_data(c)]
-    # What applies only at a border is left in line, where it costs nothing elsewhere.
-    rare = any(isinstance(c, Compare) and c.op == "eq" for c in outside) or _is_rim(outside, axes)
-    if rare:
-        piece = replace(piece, conditions=tuple(c for c in piece.conditions if c not in outside))
+    pins = any(isinstance(c, Compare) and c.op == "eq" for c in outside) or _is_rim(outside, axes)
+    outside = outside if pins else []
+    piece = replace(piece, conditions=tuple(c for c in piece.conditions if c not in outside))
     loops, conditions = _tightened(piece, axes)
-    total = guarded(outside if rare else (), summed((*loops, *conditions), piece.value))
-    return (
-        Load(tabulate(name, axes, total), index_of(axes)) if name and loops and not rare else total
-    )
+    total = summed((*loops, *conditions), piece.value)
+    if name and loops:
+        used = [axis for axis in axes if axis.var in total.variables or axis in kept]
+        unused = set(index_of(axes)).difference(index_of(used))
+        tests = [c for c in outside if unused.isdisjoint(c.variables)]
+        rest = (c.variables.isdisjoint(index_of(used)) for c in outside if c not in tests)
+        # What applies only at a border stays in line, unless its stage can be that border alone.
+        if not pins or (unused and all(rest)):
+            total = Load(tabulate(name, used, restricted(tests, total)), index_of(used))
+    return guarded(outside, total)
 
 
 def _is_rim(conditions: Sequence[Expr], axes: Sequence[Range]) -> bool:
@@ -96,7 +132,7 @@ def _is_rim(conditions: Sequence[Expr], axes: Sequence[Range]) -> bool:
     facts = Facts.of(axes)
     for condition in conditions:
         facts = facts.given(condition)
-    ends = ((exact(a.var), exact(a.stop - 1 - a.var)) for a in axes if a.stop is not Const(1))
+    ends = ((exact(a.var), exact(a.stop - 1 - a.var)) for a in axes if a.stop is not ONE)
     return bool(conditions) and any(facts.nonnegative(-gap) for pair in ends for gap in pair)
 
 
@@ -130,21 +166,36 @@ def _bounded(loop: Range, condition: Expr, facts: Facts) -> Range | None:
     return loop.replace(stop=simplify(Binary("min", loop.stop, (reach + 1).expr()), facts))
 
 
-def _scattered(start: Output, piece: Piece, axes: Sequence[Range], name: str) -> Output:
-    """`start`, with a piece added where its indices say. Its last axes stay the innermost loops."""
-    first = min(piece.unsolved)
-    after = [axis for n, axis in enumerate(axes) if n > first and n not in piece.unsolved]
-    loops = (*axes[:first], *piece.loops, *after)
-    index = [piece.unsolved.get(n, axis.var) for n, axis in enumerate(axes)]
-    when = guarded(piece.conditions, TRUE, FALSE) if piece.conditions else TRUE
-    # The conditions on indices are repeated where the prover of bounds can see them.
-    value = guarded((c for c in piece.conditions if not c.reads), piece.value)
+def _scattered(
+    start: Expr, pieces: Sequence[Piece], axes: Sequence[Range], name: str, kept: Sequence[Range]
+) -> Load:
+    """The element of a tensor of `start`, to which each piece has been added where its indices say.
 
-    def write(*point: Value) -> tuple[list[Value], Value, Value]:
-        at: dict[Var, Expr] = {loop.var: x.raw for loop, x in zip(loops, point, strict=True)}
-        *where, term, test = (Value(substitute(x, at)) for x in (*index, value, when))
-        return where, term, test
-
-    return scatter(
-        start.tensor, [Value(loop.stop, "index") for loop in loops], write, "add", name
-    ).buffer
+    If data choose the last index, an axis on which no index depends goes last in that tensor. A
+    write is then a vector, as for the channels of an image that is warped.
+    """
+    indices = [index for piece in pieces for index in piece.unsolved.values()]
+    chosen = {axes[n] for piece in pieces for n in piece.unsolved}
+    free = [a for a in axes if a not in chosen and all(a.var not in x.variables for x in indices)]
+    last = (
+        [a for a in free if a not in kept and a.stop is not ONE][-1:] if axes[-1] in chosen else []
+    )
+    layout = [*(axis for axis in axes if axis not in last), *last]
+    for piece in pieces:
+        places = {axes[n]: index for n, index in piece.unsolved.items()}
+        first = min(map(layout.index, places))
+        loops = (*layout[:first], *piece.loops, *(a for a in layout[first:] if a not in places))
+        buffer = Output(name, tuple(axis.stop for axis in layout), start.dtype)
+        target = Load(buffer, tuple(places.get(axis, axis.var) for axis in layout))
+        # The conditions on indices are repeated where the prover of bounds can see them.
+        value = guarded((c for c in piece.conditions if not c.reads), piece.value)
+        when = guarded(piece.conditions, TRUE, FALSE)
+        own = new_axes(buffer.shape)
+        first_value = substitute(start, dict(zip(index_of(layout), index_of(own), strict=True)))
+        fill = Fill(own, Load(buffer, index_of(own)), first_value)
+        defined(
+            buffer,
+            Definition("scatter", loops, (Write(target, target + value, when),), (fill,), True),
+        )
+        start = result = Load(buffer, index_of(layout))
+    return result

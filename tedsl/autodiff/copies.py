@@ -14,11 +14,16 @@ Change = Callable[
 """From one loop nest of a definition to that of its copy."""
 
 
-def with_own_loops(definition: Definition) -> Definition:
+def _with_own_loops(definition: Definition) -> Definition:
     """The same definition, with loops that no other has."""
     nests = (definition.axes, *(fill.axes for fill in definition.fills))
     fresh: dict[Var, Expr] = {a.var: new_var(a.var.name) for axes in nests for a in axes}
     return substitute(definition, fresh)
+
+
+def defined(buffer: Output, definition: Definition) -> Output:
+    Operation(buffer.name, [buffer], _with_own_loops(definition))
+    return buffer
 
 
 def with_loads(root: N, change: Callable[[Load], Expr | None]) -> N:
@@ -31,7 +36,7 @@ def with_loads(root: N, change: Callable[[Load], Expr | None]) -> N:
 def copied(op: Operation, buffers: Mapping[Buffer, Output], change: Change) -> Operation:
     """An operation that defines the `buffers` that stand for its own, by changed loop nests."""
     assert op.definition
-    definition, fills = with_own_loops(op.definition), []
+    definition, fills = _with_own_loops(op.definition), []
     for fill in definition.fills:
         axes, (write,) = change(fill.axes, (Write(fill.target, fill.value),))
         fills.append(Fill(axes, write.target, write.value))

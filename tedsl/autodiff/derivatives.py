@@ -50,6 +50,11 @@ _UNARY: dict[str, Rule] = {
 }
 
 
+def _over(g: Value, b: Value) -> Value:
+    """A divisor that is the same along a loop needs just one division."""
+    return g * (1 / b) if b.raw.reads and b.raw.variables < g.raw.variables else g / b
+
+
 def _power_by_base(g: Value, a: Value, b: Value, y: Value) -> Value:
     return _unless(b == 0, g * (b * a ** (b - 1)))
 
@@ -63,7 +68,7 @@ _BINARY: dict[str, tuple[Rule | None, Rule | None]] = {
     "add": (lambda g, a, b, y: g, lambda g, a, b, y: g),
     "sub": (lambda g, a, b, y: g, lambda g, a, b, y: -g),
     "mul": (lambda g, a, b, y: g * b, lambda g, a, b, y: g * a),
-    "div": (lambda g, a, b, y: g / b, lambda g, a, b, y: -(g / b) * y),
+    "div": (lambda g, a, b, y: _over(g, b), lambda g, a, b, y: -_over(g, b) * y),
     "pow": (_power_by_base, lambda g, a, b, y: _unless((a == 0) & (b >= 0), g * (y * f.log(a)))),
     "mod": (lambda g, a, b, y: g, lambda g, a, b, y: g * -(a // b)),
     "truncmod": (lambda g, a, b, y: g, lambda g, a, b, y: g * -f.truncdiv(a, b)),

@@ -16,6 +16,7 @@ from tedsl.arith import Facts, Polynomial, exact, highest, lowest, simplify
 from tedsl.arith.division import divide, multiples
 from tedsl.autodiff.formulas import Contribution
 from tedsl.autodiff.nests import Box, index_of, is_data, negation
+from tedsl.autodiff.tables import seen_through
 from tedsl.ir import (
     FALSE,
     ONE,
@@ -78,13 +79,15 @@ def inverted(part: Contribution, axes: Sequence[Range]) -> Iterator[Piece]:
     """A contribution as seen from the element `axes` of its target."""
     box = Box().add(part.nest)
     loops, facts = set(index_of(box.axes)), Facts.of(box.axes)
-    conditions = [x for c in box.conditions for x in conjuncts(c if c.reads else simplify(c))]
+    tests = map(seen_through, box.conditions)
+    conditions = [x for c in tests for x in conjuncts(c if c.reads else simplify(c))]
     inside = facts
     for condition in conditions:
         inside = inside if condition.reads else inside.given(condition)
     equations, unsolved, choices = [], {}, 0
     for n, (axis, given) in enumerate(zip(axes, part.target.indices, strict=True)):
-        index = box.of(given) if is_data(given) else simplify(box.of(given), inside)
+        index = seen_through(box.of(given))
+        index = index if is_data(index) else simplify(index, inside)
         choices += (own := sum(_is_choice(node) for node in _moving(index, loops)))
         if _is_solvable(index, loops, facts) and choices <= _MOST_CHOICES:
             equations.append(index - axis.var)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tedsl.arith import simplify
 from tedsl.autodiff.adjoints import Adjoint
-from tedsl.autodiff.copies import with_own_loops
+from tedsl.autodiff.copies import defined
 from tedsl.autodiff.derivatives import converted
 from tedsl.autodiff.formulas import Chain, Contribution
 from tedsl.autodiff.nests import (
@@ -86,7 +86,7 @@ class Scatter:
         when = guarded((self.write.when, *conditions), TRUE) if conditions else self.write.when
         writes = (Write(target, Binary(op, target, item), when),)
         fills = (Fill(self.fill.axes, Load(buffer, self.element), start),)
-        return _defined(buffer, Definition("scatter", self.axes, writes, fills, True))
+        return defined(buffer, Definition("scatter", self.axes, writes, fills, True))
 
     def _replacing(self) -> Iterator[Contribution]:
         """Only the last write to an element counts."""
@@ -162,7 +162,7 @@ class Scatter:
         target = Load(table, (Select(copies, step.var, own),))
         write = Write(target, Select(copies, Load(table, (own,)), step.var), when)
         fill = Fill((entry,), Load(table, (entry.var,)), _NONE)
-        _defined(table, Definition("scatter", (step, phase), (write,), (fill,)))
+        defined(table, Definition("scatter", (step, phase), (write,), (fill,)))
         return table, Load(table, (step.stop + flat,))
 
 
@@ -172,9 +172,4 @@ def _linked(values: Output, links: Output, write: Expr, start: Expr) -> Expr:
 
 
 def _recurrence(buffer: Output, axis: Range, value: Expr) -> None:
-    _defined(buffer, Definition("recurrence", (axis,), (Write(Load(buffer, (axis.var,)), value),)))
-
-
-def _defined(buffer: Output, definition: Definition) -> Output:
-    Operation(buffer.name, [buffer], with_own_loops(definition))
-    return buffer
+    defined(buffer, Definition("recurrence", (axis,), (Write(Load(buffer, (axis.var,)), value),)))

@@ -20,13 +20,17 @@ def seed(target: Output, adjoint: Adjoint) -> Contribution:
     """A whole adjoint, as one contribution."""
     axes = axes_of(target)
     value, _ = adjoint.at(index_of(axes))
-    return Contribution(axes, Load(target, index_of(axes)), value, adjoint.masked)
+    return Contribution(adjoint.nest(axes), Load(target, index_of(axes)), value, adjoint.masked)
 
 
 class Sweep:
     """One pass backwards over `ops`, towards the tensors `sources`."""
 
-    def __init__(self, ops: Sequence[Operation], sources: Iterable[Buffer]) -> None:
+    def __init__(
+        self, ops: Sequence[Operation], sources: Iterable[Buffer], timed: bool = False
+    ) -> None:
+        """`timed` says that the operations are to become the steps of a scan."""
+        self.timed = timed
         self.ops, self.active = _with_stand_ins(ops), set(sources)
         self.adjoints: dict[Buffer, Adjoint] = {}
         self.pending: dict[Buffer, list[Contribution]] = {}
@@ -53,7 +57,7 @@ class Sweep:
         self._add(seeds)
         for op in reversed(self.ops):
             for buffer in op.buffers:
-                if adjoint := accumulated(buffer, self.pending.pop(buffer, [])):
+                if adjoint := accumulated(buffer, self.pending.pop(buffer, []), self.timed):
                     self.adjoints[buffer] = adjoint
             reached = not self.adjoints.keys().isdisjoint(op.buffers)
             if reached and not is_held_constant(op) and not self.moving.isdisjoint(op.inputs):
@@ -89,7 +93,9 @@ class Sweep:
             adjoints = {op.buffers[0]: _carried_back(op, chain, adjoints[op.buffers[0]])}
         for write in op.definition.writes:
             if adjoint := adjoints.get(write.target.buffer):
-                yield from chain.contributions(write.value, axes, *adjoint.at(index_of(axes)))
+                yield from chain.contributions(
+                    write.value, adjoint.nest(axes), *adjoint.at(index_of(axes))
+                )
 
     def _through_scan(self, op: Scan) -> Iterator[Contribution]:
         """First each state's whole adjoint, with what later steps add; then all that steps read."""
@@ -100,11 +106,11 @@ class Sweep:
         unknowns = {state: _unknown(state) for state in floats}
         # A state that nothing uses at some time has a zero there.
         seeds = [seed(floats[state], Adjoint(unknowns[state], True)) for state in floats]
-        later = Sweep(steps, floats).run(seeds).pending
+        later = Sweep(steps, floats, timed=True).run(seeds).pending
         equations = {}
         for state, unknown in unknowns.items():
             own = [seed(state, self.adjoints[state])] if state in self.adjoints else []
-            total = accumulated(state, [*own, *later.get(state, [])])
+            total = accumulated(state, [*own, *later.get(state, [])], timed=True)
             nothing = filled(unknown.name, unknown.shape, zero(unknown.dtype))
             equations[unknown] = total.buffer if total else nothing
         whole = scans.solved_backwards(equations, f"{op.name}.grad")

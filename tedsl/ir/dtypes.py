@@ -63,6 +63,34 @@ def canonical(dtype: DTypeLike | None) -> str:
     return name
 
 
+class Name(str):
+    """A dtype as a tensor tells it: a name that also acts as NumPy's dtype, as NumPy code expects.
+
+    `x.dtype == np.float32`, `x.dtype.kind` and `x.dtype.type(2)` all work.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            return str.__eq__(self, other)
+        return isinstance(other, type | np.dtype) and numpy_dtype(str(self)) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def __getattr__(self, name: str) -> object:
+        if name not in ("char", "itemsize", "kind", "name", "type"):
+            raise AttributeError(f"a tensor's dtype has no attribute {name!r}")
+        return getattr(numpy_dtype(str(self)), name)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
+NAMES = {name: Name(name) for name in TABLE}
+
+
 def is_float(dtype: str) -> bool:
     return dtype in FLOATS
 

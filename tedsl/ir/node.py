@@ -36,6 +36,8 @@ def _key(field: Any) -> object:
         return tuple(map(_key, field))
     if kind is float:
         return struct.pack("d", field)
+    if isinstance(field, str):
+        return str(field)
     return id(field)
 
 
@@ -88,6 +90,7 @@ class Node(_Summary):
         if (known := _table.get(key)) and (node := known()):
             return node  # type: ignore[no-any-return]
         node = object.__new__(cls)
+        fields = tuple([str(f) if isinstance(f, str) else f for f in fields])  # No subclasses.
         node.__dict__.update(zip(names, fields, strict=True))
         node._summarize(fields)
         return _entered(key, node)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tedsl.errors import BoundsError, DTypeError, ShapeError
-from tedsl.ir import Buffer, Check, Expr, Load
+from tedsl.ir import Buffer, Check, Expr, Load, dtypes
 from tedsl.lang.definition import Definition, buffers_read, main_reduction, recurrent_reduction
 from tedsl.lang.numpy_syntax import NumPySyntax, is_in_formula, syntax
 from tedsl.lang.value import Array, Axis, Operand, Value, as_index, size_value
@@ -125,7 +125,7 @@ class Tensor(NumPySyntax, Array):
 
     @property
     def dtype(self) -> str:
-        return self.buffer.dtype
+        return dtypes.NAMES[self.buffer.dtype]
 
     @property
     def ndim(self) -> int:

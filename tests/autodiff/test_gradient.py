@@ -111,6 +111,19 @@ def test_moving_elements_needs_no_sum_and_no_scatter():
     assert not find(Reduction, *found)
 
 
+def test_a_causal_mask_bounds_the_sums_behind_it():
+    q, k = te.placeholder((64, 8)), te.placeholder((64, 8))
+    scores = np.where(np.tri(64, dtype=bool), q @ k.T, 0)
+    (result,) = te.gradient(scores, q, te.placeholder(scores.shape))
+    assert result.op.reduce_axis[0].span.stop is (result.op.axis[0] + 1).raw
+
+
+def test_one_index_for_each_row_needs_no_scatter():
+    x, labels = te.placeholder((5, 9)), te.placeholder((5,), "int64")
+    found = definitions(te.gradient(x[np.arange(5), labels].sum(), x))
+    assert {each.kind for each in found} == {"compute"}
+
+
 def test_what_the_computation_requires_holds_for_its_gradient():
     product = tedsl.jit(pullback(topi.matmul), dynamic=True)
     with pytest.raises(tedsl.ShapeError, match="matmul"):

@@ -37,7 +37,7 @@ def attr_key(value: Any) -> Any:
     """A hashable stand-in for an attribute, or a mapping of them, that tells 1 from 1.0."""
     if isinstance(value, tuple):
         return tuple(map(attr_key, value))
-    if value is None or type(value) in (int, str):
+    if value is None or type(value) is int or isinstance(value, str):
         return value
     if isinstance(value, Mapping):
         return Mapping, *((name, attr_key(item)) for name, item in value.items())

@@ -231,8 +231,8 @@ def picked(x: Array, index: Index) -> Array:
     picks = [cast(pick, dtypes.INDEX) for pick in by_axis.values()]
     common = reduce(ops.add, picks)  # For its shape.
     stacked = ops.stack([ops.broadcast_to_like(pick, common) for pick in picks])
-    others = [axis for axis in range(x.ndim) if axis not in by_axis]
-    result = ops.gather_nd(ops.transpose(x, [*by_axis, *others]), stacked)
+    order = [*by_axis, *(axis for axis in range(x.ndim) if axis not in by_axis)]
+    result = ops.gather_nd(ops.transpose(x, order) if order != sorted(order) else x, stacked)
     if not index.adjacent or not first:
         return result
     axes = list(range(result.ndim))

@@ -13,6 +13,7 @@ from tedsl.errors import DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, functions
 from tedsl.lang.numpy_syntax import NumPySyntax
+from tedsl.tracing.syntax.captured import captured
 from tedsl.tracing.syntax.scope import scope
 from topi.signature import Number
 
@@ -124,7 +125,7 @@ def array(value: ArrayLike, beside: object = None) -> Array:
         return home.const(data)
     constants, key = scope().constants, (data.dtype, data.shape, data.tobytes())
     if key not in constants:
-        constants[key] = te.constant(data).buffer
+        constants[key] = captured(data).buffer
     return Tensor(constants[key])
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import tedsl
 from tedsl import graph, te
+from tedsl.lang.interpreter import interpret
 from tedsl.tracing import syntax
 from tests.tracing.against_numpy import assert_same, interpreted
 
@@ -208,6 +209,40 @@ def test_lists_of_tensors_and_pythons_own_functions():
 
     arrays = ARRAYS["v"], ARRAYS["k"]
     assert_same(interpreted(function, *arrays), function(*arrays))
+
+
+def test_a_dtype_acts_as_numpys():
+    def function(x):
+        tests = x.dtype == np.float32, np.float64 == x.dtype, x.dtype != float, x.dtype == "float32"
+        return tests, x.dtype.type(2) * x, x.dtype.kind == "f", x.dtype in (np.float16, np.float32)
+
+    assert_same(interpreted(function, ARRAYS["x"]), function(ARRAYS["x"]))
+
+
+@pytest.mark.parametrize(
+    ("array", "is_formula"),
+    [
+        (np.zeros((2, 3), "float16"), True),
+        (np.arange(7, -3, -2)[:, None], True),
+        (np.eye(3, 5, 1), True),
+        (np.tri(4, 3, -2, bool)[None], True),
+        (np.triu(np.full((3, 4), -np.inf), 1), True),
+        (np.tri(5, k=1, dtype=bool) ^ np.tri(5, k=-3, dtype=bool), True),
+        (np.array([0.0, -0.0]), False),
+        (np.array([0, 1, 3]), False),
+        (np.array([[0, 1], [2, 0]]), False),
+        (np.diag([1.0, 1.0, 2.0]), False),
+    ],
+)
+def test_a_captured_array_with_a_pattern_is_a_formula(array, is_formula):
+    tensor = syntax.array(array)
+    assert bool(tensor.op.definition) == is_formula
+    (found,) = interpret([tensor], {})
+    assert (found.dtype, found.shape, found.tobytes()) == (
+        array.dtype,
+        array.shape,
+        array.tobytes(),
+    )
 
 
 def test_a_negative_index_counts_from_the_end_only_outside_a_formula():
