@@ -58,7 +58,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in _MODULES or name == "torch":  # It needs PyTorch, so `import *` leaves it out.
         return import_module(f"tedsl.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tedsl' has no attribute {name!r}")

@@ -18,6 +18,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    if any(re.search(r"^import .*\btorch\b", example, re.M) for example in examples(page)):
+        pytest.importorskip("torch")
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples(page)), "utf-8")
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,206 @@
+"""`tedsl.torch.op`.
+
+Wherever PyTorch traces or transforms, a call goes through its dispatcher: to an operator with the
+function's own parameters or, for other arguments and for backward passes, to one that takes any
+call. A plain eager call skips the dispatcher, which costs more than a small kernel.
+"""
+
+import itertools
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, overload
+
+import torch
+from torch.library import CustomOpDef
+
+from tedsl.errors import ArgumentError, DTypeError
+from tedsl.lang import Tensor
+from tedsl.torch.calls import Call, backward_of, split
+from tedsl.torch.memory import Strides, as_array, as_tensor, dense
+from tedsl.torch.schemas import Schema
+from tedsl.torch.shapes import fake_results
+from tedsl.tracing.jit import MOST_KERNELS, Jit, Scheduler, jit
+from tedsl.tracing.trace import Function
+
+Tensors = Sequence[torch.Tensor]
+Context = Any  # PyTorch's own classes for it declare none of the attributes that it has.
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_uses_of_name: dict[str, "itertools.count[int]"] = defaultdict(itertools.count)
+
+
+class Operator(CustomOpDef):
+    """A function of tensors that PyTorch can call, differentiate and compile."""
+
+    def __init__(self, jitted: Jit, backward: Function | None) -> None:
+        self.jitted, self.backward, self.schema = jitted, backward, Schema(jitted.function)
+        self.__name__, self.__doc__ = getattr(jitted, "__name__", "operator"), jitted.__doc__
+        self.__module__ = jitted.__module__
+        name = re.sub(r"\W", "_", self.__name__, flags=re.ASCII).strip("_")
+        name = f"op_{name}" if not name[:1].isalpha() or name == "lambda" else name
+        name += f"_{n}" if (n := next(_uses_of_name[name])) else ""
+        self._function_for = lru_cache(MOST_KERNELS)(self._function)
+
+        def typed(run: Callable[..., list[torch.Tensor]]) -> Callable[..., list[torch.Tensor]]:
+            return lambda *values: run(*split(*self.schema.call(values)))
+
+        super().__init__("tedsl", name, str(self.schema), typed(self.run))
+        self.register_kernel(None)(typed(self.run))
+        self.register_fake(typed(self._fake))
+        self.register_autograd(self._backward_typed, setup_context=self._save_typed)
+
+        schema = "(Tensor[] tensors, str call) -> Tensor[]"
+        self.general = torch.library.custom_op(
+            f"tedsl::{name}__call", self.run, mutates_args=(), schema=schema
+        )
+        self.general.register_fake(self._fake)
+        self.general.register_autograd(
+            lambda ctx, heads: (self.gradients(ctx, heads, ctx.needs_input_grad[0]), None),
+            setup_context=lambda ctx, inputs, output: _save(ctx, inputs[0], inputs[1], output),
+        )
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        if kwargs and (values := self.schema.values(args, kwargs)):
+            args, kwargs = self.schema.call(values)  # In the order that `backward` expects.
+        tensors, text = split(args, kwargs)
+        if not tensors:
+            raise ArgumentError(f"{self.__name__} needs at least one of PyTorch's tensors")
+        if _is_eager(tensors) or (values := self.schema.values(args, kwargs)) is None:
+            results = self._apply(tensors, text)
+        else:
+            results = self._opoverload(*values)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _apply(self, tensors: Tensors, text: str) -> Tensors:
+        if not _is_eager(tensors):
+            return self.general(tensors, text)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            return _Eager.apply(self, text, *tensors)
+        return self.run(tensors, text)
+
+    def run(self, tensors: Tensors, text: str) -> list[torch.Tensor]:
+        """Run a call's kernel, on the tensors' own memory."""
+        arrays, layouts = [], []
+        for tensor in tensors:
+            # One kernel for all sizes cannot have strides compiled in.
+            plain = (
+                self.jitted.dynamic or tensor.layout is not torch.strided or tensor.is_contiguous()
+            )
+            memory, strides = (tensor, None) if plain else dense(tensor)
+            arrays.append(as_array(memory))
+            layouts.append(strides)
+        return list(map(as_tensor, self._function_for(text, *layouts)(*arrays)))
+
+    def _function(self, text: str, *layouts: Strides | None) -> Jit:
+        jitted, call = self.jitted, Call.of(self.jitted.function, self.backward, text)
+
+        def function(*input: Tensor) -> list[Tensor]:
+            pairs = zip(input, layouts, strict=True)
+            return call.results([strides.read(x) if strides else x for x, strides in pairs])
+
+        def schedule(outputs: list[Tensor]) -> object:
+            assert jitted.schedule
+            return jitted.schedule(outputs[0] if len(outputs) == 1 else outputs)
+
+        function.__name__ = self.__name__ + "_backward" * len(call.masks)
+        chosen: Any = schedule if jitted.schedule and not call.masks else None
+        return Jit(function, chosen, jitted.dynamic, jitted.log, jitted.target)
+
+    def _fake(self, tensors: Tensors, text: str) -> list[torch.Tensor]:
+        return fake_results(Call.of(self.jitted.function, self.backward, text), tensors)
+
+    def gradients(
+        self, ctx: Context, heads: Tensors, wanted: Sequence[bool]
+    ) -> list[torch.Tensor | None]:
+        """The gradient for each tensor of a saved call."""
+        given = [*ctx.saved_tensors, *itertools.compress(heads, ctx.floats)]
+        found = iter(self._apply(given, backward_of(ctx.text, tuple(wanted))))
+        results = (next(found) if is_wanted else None for is_wanted in wanted)
+        return [None if x is None or x.dtype is torch.bool else x for x in results]
+
+    def _save_typed(self, ctx: Context, inputs: Sequence[object], output: Tensors) -> None:
+        ctx.places = [n for n, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
+        _save(ctx, *split(*self.schema.call(inputs)), output)
+
+    def _backward_typed(self, ctx: Context, heads: Tensors) -> tuple[torch.Tensor | None, ...]:
+        found = self.gradients(ctx, heads, [ctx.needs_input_grad[n] for n in ctx.places])
+        by_place = dict(zip(ctx.places, found, strict=True))
+        return tuple(map(by_place.get, range(len(ctx.needs_input_grad))))
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        # As a decorator, this has taken the name under which the function would be pickled.
+        if getattr(sys.modules.get(self.__module__), self.__name__, None) is self:
+            return self.__name__
+        return Operator, (self.jitted, self.backward)
+
+    def __deepcopy__(self, memo: object) -> "Operator":
+        return self
+
+    def __repr__(self) -> str:
+        return f"tedsl.torch.op({self.__name__})"
+
+
+def _is_eager(tensors: Tensors) -> bool:
+    """Whether nothing is watching the call, and its tensors hold values."""
+    return not (
+        torch.compiler.is_compiling()
+        or any(type(tensor) not in _PLAIN or tensor.is_meta for tensor in tensors)
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+    )
+
+
+def _save(ctx: Context, tensors: Tensors, text: str, results: Tensors) -> None:
+    ctx.save_for_backward(*tensors)
+    ctx.text, ctx.floats = text, [result.is_floating_point() for result in results]
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Context, operator: Operator, text: str, *tensors: torch.Tensor) -> Tensors:
+        ctx.operator, results = operator, operator.run(tensors, text)
+        _save(ctx, tensors, text, results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Context, *heads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, None, *ctx.operator.gradients(ctx, heads, ctx.needs_input_grad[2:])
+
+
+@overload
+def op(
+    fn: Function, backward: Function | None = ..., schedule: Scheduler | None = ...
+) -> Operator: ...
+@overload
+def op(
+    fn: None = ..., backward: Function | None = ..., schedule: Scheduler | None = ...
+) -> Callable[[Function], Operator]: ...
+def op(
+    fn: Function | None = None, backward: Function | None = None, schedule: Scheduler | None = None
+) -> Operator | Callable[[Function], Operator]:
+    """Make `fn`, a function of tensors, a differentiable PyTorch operator. It is also a decorator.
+
+    `backward(head, *inputs)` is a function of tensors too, and gives a gradient or None for each
+    input; by default `te.gradient` derives it. `schedule` is as for `jit`, for the forward pass.
+    If `fn` is jitted, its options hold: `op(jit(fn, log=path))` runs tuned schedules.
+
+    >>> import torch, tedsl
+    >>> cube = tedsl.torch.op(lambda x: x * x * x)
+    >>> x = torch.tensor([1.0, 2.0], requires_grad=True)
+    >>> cube(x).sum().backward()
+    >>> x.grad
+    tensor([ 3., 12.])
+    """
+    if fn is None:
+        return partial(op, backward=backward, schedule=schedule)
+    if not (backward is None or callable(backward)):
+        raise DTypeError(f"backward must be a function (head, *inputs), but got {backward!r}")
+    if not isinstance(fn, Jit):
+        return Operator(jit(fn, schedule), backward)
+    if fn.inplace:
+        raise ArgumentError("an operator cannot assign into its arguments; return the new values")
+    return Operator(jit(fn, schedule or fn.schedule, fn.dynamic, fn.log, fn.target), backward)
