@@ -18,7 +18,8 @@ import numpy as np
 
 import schedules
 import tedsl
-from tedsl import te
+from tedsl import lowering, te
+from tedsl.driver import compile_program
 from tedsl.ir import Atomic, Barrier, Shuffle, walk
 from tedsl.schedule import record
 from tedsl.schedule.binding import has_blocks
@@ -29,7 +30,7 @@ from tests.gpu.rig.driver import installed
 
 THREADS = ["threadIdx.x"] * 4 + ["threadIdx.y"] * 2 + ["threadIdx.z"]
 BLOCKS = ["blockIdx.x", "blockIdx.x", "blockIdx.y", "blockIdx.z"]
-SCHEDULES_PER_PIPELINE = 4
+SCHEDULES_PER_PIPELINE = 8
 
 
 def _bind(rng, s, stage):
@@ -79,17 +80,21 @@ class GpuCase(Case):
     def check(self, s, seed):
         """The program, or None if it is refused."""
         try:
-            kernel = tedsl.build(s, self.args, "cuda")
+            program = tedsl.lower(s, self.args, target="cuda")
+            kernel = compile_program(lowering.finalize(program), "cuda")
         except tedsl.ScheduleError as error:
             assert "because:" in str(error)
             return None
-        program = tedsl.lower(s, self.args, target="cuda")
-        if seed % 7 < 2:
-            rebuilt = self.replayed(record.to_data(s)) if seed % 7 else self.from_source(s)
+        if seed % 16 < 2:
+            rebuilt = self.replayed(record.to_data(s)) if seed % 16 else self.from_source(s)
             assert str(tedsl.lower(rebuilt, self.args, target="cuda")) == str(program)
         with installed(memory=1 << 22):
             for given, trace in zip(self.inputs, self.traces, strict=True):
-                self.compare(kernel, given, [trace.arrays[x.buffer] for x in self.outputs])
+                try:
+                    self.compare(kernel, given, [trace.arrays[x.buffer] for x in self.outputs])
+                except tedsl.ShapeError as error:
+                    assert "and the limit is" in str(error)
+                    return None
         return program
 
     def compare(self, kernel, given, expected):
@@ -133,7 +138,7 @@ def main():
             counts["failures"] += 1
             print(traceback.format_exc(limit=-3), flush=True)
         is_over = counts["right"] + counts["failures"] >= options.count
-        if is_over or seed % 200 == 199:
+        if is_over or seed % 100 == 99:
             print(", ".join(f"{n} {what}" for what, n in counts.most_common()), flush=True)
         if is_over:
             return bool(counts["failures"])

@@ -42,9 +42,9 @@ def all_reduce(
     """What every thread of the block runs, `active` or not. `shared` gains the memory it needs.
 
     for distance in (16, 8, 4, 2, 1): total += shuffle(total, distance)
-    if tx % 32 == 0: partial[ty, tx // 32] = total
+    if tx % 32 == 0: partial[tx // 32, ty] = total
     barrier()
-    total = partial[ty, 0] + partial[ty, 1] + ...
+    total = partial[0, ty] + partial[1, ty] + ...
     """
     axes, label = [kind for kind in threads if kind in reduction.axes], reduction.stage
     mine, theirs = (
@@ -71,12 +71,12 @@ def all_reduce(
     place = row_major([threads[x][0] for x in axes], [threads[x][1] for x in axes])
     parts = simplify(math.prod((threads[kind][1] for kind in axes), start=ONE) // lanes)
     if parts is not ONE:
-        shape = (*(extent for _, extent in others), parts)
+        shape = (parts, *(extent for _, extent in others))
         buffers = [Buffer(f"{x.buffer.name}.partial", shape, x.dtype) for x in reduction.totals]
         shared += buffers
 
         def partial(part: Expr) -> tuple[Load, ...]:
-            return tuple(Load(buffer, (*(var for var, _ in others), part)) for buffer in buffers)
+            return tuple(Load(buffer, (part, *(var for var, _ in others))) for buffer in buffers)
 
         part, leads = new_var("part"), Compare("eq", place % lanes, ZERO)
         is_short = isinstance(parts, Const) and parts.value <= WARP

@@ -19,7 +19,7 @@ from tedsl.runtime import native
 from tedsl.runtime.cuda import driver
 from tedsl.runtime.cuda.driver import CONSTANTS, PROTOTYPES
 from tests.gpu.rig.machine import WINDOWS, launch
-from tests.gpu.rig.memory import ABSENT, UNWRITTEN, WRITTEN, Memory, Traffic
+from tests.gpu.rig.memory import ABSENT, RUBBISH, UNWRITTEN, WRITTEN, Memory, Traffic
 from tests.gpu.rig.parsing import Fault, Module
 
 _GAP = 1024
@@ -76,6 +76,7 @@ class FakeDriver:
             return None
         self.allocations[start] = size
         self.memory.state[start : start + size] = UNWRITTEN
+        self.memory.bytes[start : start + size + _GAP] = RUBBISH
         return WINDOWS["global"] + start
 
     def write(self, address, data):

@@ -10,7 +10,7 @@ import re
 import numpy as np
 
 from tests.gpu.rig.arithmetic import BOOL, TYPES, U32, meaning
-from tests.gpu.rig.memory import UNWRITTEN, Memory, stamps
+from tests.gpu.rig.memory import RUBBISH, UNWRITTEN, Memory, stamps
 from tests.gpu.rig.parsing import ENDS_BLOCK, Fault, literal
 
 WINDOWS = {"shared": 1 << 44, "local": 2 << 44, "global": 3 << 44}
@@ -69,6 +69,7 @@ class _Threads:
             self.pitches[space] = len(layout)
             self.memories[space] = Memory(space, len(layout) * copies)
             self.memories[space].state.reshape(copies, -1)[:] = layout
+            self.memories[space].bytes[:] = RUBBISH
 
     def run(self):
         entry, places = self.entry, np.zeros(len(self.everyone), np.int64)
@@ -239,7 +240,7 @@ class _Threads:
                 return [write(active, old) for write in writes]
             for n in needed:
                 at_part = at + n * type.itemsize
-                writes[n](active, memory.load(at_part, type, who, "nc" in modifiers, is_atomic))
+                writes[n](active, memory.load(at_part, type, who, "nc" in modifiers, is_atomic, n == needed[0]))
             for n, read in enumerate(reads):
                 memory.store(at + n * type.itemsize, read(active), who)
 

@@ -7,6 +7,7 @@ import numpy as np
 from tests.gpu.rig.parsing import Fault
 
 ABSENT, UNWRITTEN, WRITTEN = 0, 1, 2
+RUBBISH = 0x5B
 # A stamp is a block, the number of barriers that it has passed, and a thread, in one int64.
 THREAD_BITS, EPOCH_BITS = 10, 24
 _EPOCH = (2**EPOCH_BITS - 1) << THREAD_BITS
@@ -40,8 +41,12 @@ class Memory:
         self._used, self._grain, self._history = used, 4, {}
         self._read_only = None
 
-    def load(self, at, dtype, who, read_only=False, atomic=False):
-        self._check(at, dtype, "reads", WRITTEN, atomic)
+    def load(self, at, dtype, who, read_only=False, atomic=False, leads=True):
+        """Only the byte that `leads` an access must be there, and the others may give rubbish.
+
+        LLVM loads three aligned elements as four, and an atomic byte as its word.
+        """
+        self._check(at, dtype, "reads", self.state, WRITTEN * leads)
         self._note(at, dtype, who, "updates" if atomic else "reads")
         if read_only:
             if self._read_only is None:
@@ -52,11 +57,11 @@ class Memory:
         return self.bytes.view(dtype)[at // dtype.itemsize]
 
     def store(self, at, values, who):
-        self._check(at, values.dtype, "writes", UNWRITTEN, False)
+        size = values.dtype.itemsize
+        self._check(at, values.dtype, "writes", self.state.reshape(-1, size), UNWRITTEN)
         self._note(at, values.dtype, who, "writes")
         if self._read_only is not None and self._read_only[at].any():
             raise Fault("a store changes what was loaded through the read-only cache")
-        size = values.dtype.itemsize
         self.bytes.view(values.dtype)[at // size] = values
         self.state.view(f"u{size}")[at // size] = _repeated(WRITTEN, size)
 
@@ -71,15 +76,13 @@ class Memory:
             cells[places[turn]] = change(old[turn], turn)
         return old
 
-    def _check(self, at, dtype, verb, least, atomic):
+    def _check(self, at, dtype, verb, states, least):
         size = dtype.itemsize
         if at.min() < 0 or at.max() + size > self._used:
             raise Fault(f"a thread {verb} {self.name} memory out of range")
         if (at % size).any():
             raise Fault(f"a thread {verb} {size} bytes of {self.name} memory that are misaligned")
-        # An atomic byte is done as a word, which may pass the end of its array.
-        states = self.state[at] if atomic else self.state.view(f"u{size}")[at // size]
-        lowest = states.view(np.uint8).min()
+        lowest = (states[at] if states.ndim == 1 else states[at // size]).min()
         if lowest < least:
             what = "out of range" if lowest == ABSENT else "that is uninitialised"
             raise Fault(f"a thread {verb} {self.name} memory {what}")
