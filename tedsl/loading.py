@@ -8,6 +8,7 @@ from tedsl.constants import constants_in
 from tedsl.errors import FileError
 from tedsl.runtime import Kernel, archive
 from tedsl.runtime.kernel import runs_here
+from tedsl.runtime.stored import kernel_from_data
 from tedsl.runtime.variants import Aliases
 
 
@@ -41,7 +42,7 @@ def _in_place(data: dict[str, Any], aliases: Aliases) -> tuple[Kernel, Aliases] 
 
 def _kernel(data: dict[str, Any], target: str | None) -> Kernel:
     if data["program"] is None or (target is None and runs_here(data)):
-        return Kernel.from_data(data, partial(_in_place, data))
+        return kernel_from_data(data, partial(_in_place, data))
     from tedsl.driver import compile_program
     from tedsl.ir.serialize import from_json
     from tedsl.target import parse_target

@@ -20,6 +20,7 @@ from tedsl.ir import (
     Reduction,
     Stmt,
     Store,
+    Var,
     block,
     dtypes,
     loads,
@@ -30,13 +31,25 @@ from tedsl.ir import (
     walk,
 )
 from tedsl.ir.traverse import replace_outermost
-from tedsl.lowering.gpu.nodes import AllReduce
 from tedsl.lowering.guards import as_bound
 from tedsl.lowering.long_sums import exceeds, is_plain_sum, two_sum
 from tedsl.lowering.nest import Loop, Nest
 from tedsl.lowering.statements import Body, Level, only_if
 
 _REGISTER_BYTES = 4096
+
+
+class AllReduce(Stmt):
+    """Combine the `totals` of a GPU's threads that differ only along `axes`, for each of them.
+
+    `step` is the combination of `totals` with another thread's `operands`.
+    """
+
+    axes: tuple[LoopKind, ...]
+    totals: tuple[Load, ...]
+    operands: tuple[Var, ...]
+    step: tuple[Expr, ...]
+    stage: str
 
 
 class Accumulator:

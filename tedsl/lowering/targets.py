@@ -13,7 +13,7 @@ from tedsl.lowering.gpu.assemble import GpuAssembly
 from tedsl.lowering.program import make_program
 from tedsl.lowering.verify import verify
 from tedsl.schedule import Schedule
-from tedsl.schedule.binding import bound_loops
+from tedsl.schedule.binding import is_for_gpu
 from tedsl.target import Target
 from tedsl.target.cuda import Gpu
 
@@ -21,7 +21,7 @@ from tedsl.target.cuda import Gpu
 def lower(schedule: Any, args: Any, name: str = "kernel", target: Target | None = None) -> Program:
     """The loops of a schedule, still with the user's indices."""
     state = schedule._state if isinstance(schedule, Schedule) else None
-    if not state or not (isinstance(target, Gpu) or any(map(bound_loops, state.stages.values()))):
+    if not state or not (isinstance(target, Gpu) or is_for_gpu(state)):
         return passes.lower(schedule, args, name)
     return _run(make_program(state, parameters(state, args), name, GpuAssembly), gpu.READABLE)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NoReturn, SupportsBytes, TypeAlias
+from typing import Any, NoReturn, Self, SupportsBytes, TypeAlias
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -130,11 +130,7 @@ class Kernel(Storable):
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any], in_place: InPlace | None = None) -> "Kernel":
-        if "device" in data:
-            from tedsl.runtime.cuda.kernel import GpuKernel
-
-            return GpuKernel.from_data(data)
+    def from_data(cls, data: Mapping[str, Any], in_place: InPlace | None = None) -> Self:
         parts = data["code"], data["signature"], data["source"].decode(), data["format"]
         return cls(*parts, data["program"], data.get("linked", ()), in_place)
 

@@ -22,6 +22,10 @@ def bound_loops(stage: StageState) -> list[Var]:
     return [loop for loop in stage.loops if stage.kind(loop).is_bound]
 
 
+def is_for_gpu(state: State) -> bool:
+    return any(map(bound_loops, state.stages.values()))
+
+
 def has_blocks(stage: StageState) -> bool:
     return any(stage.kind(loop).is_block for loop in stage.loops)
 

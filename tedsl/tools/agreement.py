@@ -7,6 +7,8 @@ import numpy as np
 
 from tedsl.arrays import BFLOAT16, from_dlpack, holds_floats, standard
 from tedsl.errors import ArgumentError
+from tedsl.runtime.cuda.arrays import to_host
+from tedsl.runtime.cuda.dlpack import gpu_of
 
 # Loose enough for a long sum in another order, or for Winograd's convolution.
 _TOLERANCES = {"bfloat16": 6e-2, "float16": 2e-2, "float32": 2e-4, "float64": 1e-9}
@@ -18,6 +20,8 @@ def arrays_in(result: Any) -> list[np.ndarray]:
         result = list(result.values())
     if isinstance(result, tuple | list):
         return [array for part in result for array in arrays_in(part)]
+    if gpu_of(result) is not None:
+        return [to_host(result)]
     if not isinstance(result, np.ndarray) and str(getattr(result, "dtype", "")).endswith(BFLOAT16):
         result = from_dlpack(result) if hasattr(result, "__dlpack__") else result
     return [] if result is None else [np.asarray(result).copy()]

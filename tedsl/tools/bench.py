@@ -12,6 +12,7 @@ from tedsl import graph
 from tedsl.driver import build
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.schedule import Schedule
+from tedsl.schedule.binding import is_for_gpu
 from tedsl.tools import options, timing
 from tedsl.tools.agreement import arrays_in, require_same
 from tedsl.tools.reports import (
@@ -239,7 +240,7 @@ def _runnable(fn: Any, args: Sequence[Any] | None) -> Callable[..., Any]:
         raise DTypeError(f"bench times functions and schedules, but got {type(fn).__name__}")
     if args is None:
         raise ArgumentError("to time a schedule, list its kernel's arguments: args=[A, B, C]")
-    return build(fn, args)
+    return build(fn, args, "cuda" if is_for_gpu(fn._state) else "llvm")
 
 
 def _name_of(fn: Any) -> str:

@@ -19,6 +19,7 @@ from itertools import pairwise, repeat
 from typing import TypeVar
 
 from tedsl.runtime import get_num_threads, set_num_threads
+from tedsl.runtime.cuda import driver
 from tedsl.tools import BLAS_OVERRIDES, options
 
 K = TypeVar("K")
@@ -58,6 +59,7 @@ def _seconds_per_call(call: Callable[[], object], count: int) -> float:
     start = time.perf_counter()
     for _ in repeat(None, count):
         call()
+    driver.finish()  # A call on a GPU returns as soon as its work is queued.
     return (time.perf_counter() - start) / count
 
 

@@ -19,9 +19,11 @@ from tedsl.lang import Tensor
 from tedsl.lang.nested import leaves
 from tedsl.lang.numpy_syntax import NumPySyntax
 from tedsl.runtime import Kernel
+from tedsl.runtime.cuda.arrays import copy_into
+from tedsl.runtime.cuda.dlpack import gpu_of
 from tedsl.schedule import Schedule
 from tedsl.target import Target, parse_target
-from tedsl.tracing.signatures import as_array, describe
+from tedsl.tracing.signatures import ON_GPU, as_array, describe
 from tedsl.tracing.steps.building import by_default
 from tedsl.tracing.syntax.scope import tracing
 from tedsl.tracing.trace import Function, Trace, attempted, trace
@@ -143,15 +145,16 @@ class Jit:
                 form, count = traced.structure, len(traced.outputs)
                 flat = type(form) is tuple and count > 1 and form == tuple(range(count))
                 compiled = _Compiled(
-                    self._built(traced), traced, flat or (form == 0 and count == 1)
+                    self._built(traced, key), traced, flat or (form == 0 and count == 1)
                 )
                 if len(self._cache) >= MOST_KERNELS:
                     del self._cache[next(iter(self._cache))]
                 self._cache[key] = compiled
             return self._cache[key]
 
-    def _built(self, traced: Trace) -> Kernel:
-        target = parse_target(self.target or "llvm")
+    def _built(self, traced: Trace, key: Sequence[object]) -> Kernel:
+        is_on_gpu = any(part is ON_GPU for part in key)
+        target = parse_target(self.target or ("cuda" if is_on_gpu else "llvm"))
         if chosen := self._chosen_schedule(traced, target):
             return build(chosen, traced.arguments, target, traced.name)
         return build_with(by_default, traced.outputs, traced.arguments, target, traced.name)
@@ -201,13 +204,18 @@ class InPlaceJit(Jit):
         _check_apart(traced, arrays)
         written = [arrays[n] for n in traced.written]
         others = traced.outputs[len(written) :]
-        if all(isinstance(size, int) for tensor in others for size in tensor.shape):
+        is_on_gpu = any(gpu_of(array) is not None for array in written)
+        is_static = all(isinstance(size, int) for tensor in others for size in tensor.shape)
+        if is_static and not (is_on_gpu and others):
             results = [*written, *(np.empty(tensor.shape, tensor.dtype) for tensor in others)]
             kernel(*arrays, *results)
             return traced.arrange(results)
         results = list(traced.flat(kernel(*arrays)))
         for n, array in enumerate(written):
-            np.copyto(_viewed(array), _viewed(results[n]))
+            if is_on_gpu:
+                copy_into(array, results[n])
+            else:
+                np.copyto(_viewed(array), _viewed(results[n]))
             results[n] = array
         return traced.arrange(results)
 
@@ -273,8 +281,8 @@ def jit(
     shapes, dtypes and constants; with `dynamic`, only ranks matter and not sizes. `schedule` is a
     function from the output tensor, or the list of them, to a schedule, in place of
     `schedules.auto`. `log` is the path of a tuning log, whose schedules come before either.
-    `target` is as for `build`. With `inplace`, `x += y` and `x[1:] = y` write through every alias
-    and into the caller's arrays, as in NumPy.
+    `target` is as for `build`, and by default where the arrays live. With `inplace`, `x += y` and
+    `x[1:] = y` write through every alias and into the caller's arrays, as in NumPy.
 
     >>> import numpy as np, tedsl
     >>> @tedsl.jit

@@ -8,16 +8,26 @@ from tedsl.arrays import from_dlpack
 from tedsl.errors import DTypeError
 from tedsl.lang import Value
 from tedsl.lang.numpy_syntax import NumPySyntax
+from tedsl.runtime.cuda.dlpack import addresses_of, gpu_of, view_of
+from tedsl.runtime.cuda.driver import DEFAULT_STREAM
 
+ON_GPU = object()
+"""In a key, it comes before each array that lies on a GPU."""
 _PLAIN = frozenset([int, bool, str, type(None)])
 
 
 def as_array(value: object) -> np.ndarray | None:
-    """A NumPy view of an array of any library; None for anything else."""
+    """A NumPy view of an array of any library; None for anything else.
+
+    Of an array on a GPU, it has only the layout, and must not be read.
+    """
     if isinstance(value, np.ndarray):
         return value
     if isinstance(value, type) or not hasattr(value, "__dlpack__"):
         return None
+    if gpu_of(value) is not None:
+        view = view_of(value, DEFAULT_STREAM, f"this {type(value).__name__}")
+        return addresses_of(view).view(view.dtype)
     try:
         return from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -45,6 +55,10 @@ def describe(value: object, dynamic: bool, key: list[object], arrays: list[objec
             describe(item, dynamic, key, arrays)
     elif isinstance(value, np.generic):
         key += kind, value.dtype, value.tobytes()
+    elif gpu_of(value) is not None:
+        shape, dtype = tuple(value.shape), value.dtype  # type: ignore[attr-defined]
+        key += ON_GPU, len(shape) if dynamic else shape, dtype
+        arrays.append(value)
     elif (array := as_array(value)) is not None:
         key += array.ndim if dynamic else array.shape, array.dtype
         arrays.append(value)

@@ -13,7 +13,7 @@ import pytest
 import tedsl
 from tedsl import FileError, graph, ir, te
 from tedsl.codegen.cpu.program import generate
-from tedsl.driver import pipeline, program_of, target_of
+from tedsl.driver import cpu, program_of, target_of
 from tedsl.graph.ops import registry
 from tedsl.ir.serialize import from_json, to_json
 from tedsl.runtime import archive
@@ -35,7 +35,7 @@ def kernel():
 def test_what_is_saved_or_pickled_runs_again_without_compiling(make, check, tmp_path, monkeypatch):
     original = make()
     original.save(path := tmp_path / "a b é.tedsl")
-    monkeypatch.delattr(pipeline, "generate")
+    monkeypatch.delattr(cpu, "generate")
     monkeypatch.setenv("TEDSL_CACHE_MB", "0")
     for source in path, str(path), path.read_bytes():
         check(tedsl.load(source))

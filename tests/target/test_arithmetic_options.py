@@ -8,7 +8,7 @@ import pytest
 
 import tedsl
 from tedsl import te
-from tedsl.driver.pipeline import target_of
+from tedsl.driver import target_of
 
 HASWELL = "llvm -mtriple=x86_64-linux-gnu -mcpu=haswell"
 ARM = "llvm -mtriple=aarch64-linux-gnu"

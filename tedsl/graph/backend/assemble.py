@@ -39,6 +39,7 @@ from tedsl.lang.nested import leaves
 from tedsl.lowering.arguments import bindings_of
 from tedsl.runtime import Kernel
 from tedsl.runtime.aligned import ALIGNMENT, aligned_empty
+from tedsl.runtime.stored import kernel_from_data
 
 # Each argument of a kernel is checked at each call, so constants below this size share one.
 _SMALL_BYTES = 16 << 10
@@ -126,7 +127,7 @@ class _Assembler:
         inputs = {x.group: self._inputs_of(x) for step in self.steps for x in step.versions}
         for group, compiled in compile_groups(inputs, self.options, progress).items():
             if group.is_dynamic:
-                self.kernels[group] = Kernel.from_data(compiled)
+                self.kernels[group] = kernel_from_data(compiled)
                 continue
             constants = constants_in(compiled["callee"][0])
             self.programs[group] = program = from_json(compiled["program"], constants)

@@ -80,7 +80,7 @@ def _key(group: Group, args: Arguments, tuned: Schedule | None, target: Target) 
 
 def _compiled(group: Group, args: Arguments, tuned: Schedule | None, target: Target) -> Compiled:
     schedule = tuned or group.default_schedule(target)
-    program = lowering.finalize(lowering.lower(schedule, args, group.label))
+    program = lowering.finalize(lowering.lower(schedule, args, group.label, target))
     if group.is_dynamic:
         return compile_program(program, target).as_data()
     return {"program": to_json(program), "callee": compile_callee(program, target)}

@@ -12,7 +12,7 @@ from tedsl.graph.ir.fingerprint import digest_of
 from tedsl.graph.ops.registry import has_users_ops
 from tedsl.graph.runtime.executable import Executable
 from tedsl.graph.runtime.region import Region
-from tedsl.runtime import Kernel
+from tedsl.runtime.stored import kernel_from_data
 from tedsl.target import parse_target
 
 T = TypeVar("T", Executable, Region)
@@ -26,7 +26,7 @@ def cached(kind: type[T], function: Function, options: Options, compile: Callabl
     """
     key = _key(kind, function, options)
     if key and (data := cache.get(key)):
-        return kind.from_data(data, Kernel.from_data)
+        return kind.from_data(data, kernel_from_data)
     made = compile()
     # A log that a tuner is writing, or the compiler itself, may have changed during the build.
     if key and (options.log is None or key == _key(kind, function, options)):

@@ -15,12 +15,15 @@ from tedsl.graph.passes.products import as_factor
 from tedsl.graph.typing.infer import tensor_type
 from tedsl.graph.typing.layouts import WINOGRAD
 from tedsl.target import Target
+from tedsl.target.cuda import Gpu
 from topi.layout import Layout
 from topi.nn.windows import per_axis, spatial_axes
 
 
 def target_hooks(cpu: Target) -> dict[str, Callable[..., Expr | None]]:
     """Hooks that block the channels of convolutions, and pack constant matrices."""
+    if isinstance(cpu, Gpu):  # Its products pack their operands as they load them.
+        return {}
     constants = Constants()
     hooks = {
         f"nn.conv{n}d{kind}": partial(_convolution, n, bool(kind), cpu, constants)

@@ -45,6 +45,7 @@ class Region:
             )
         self.kernels, self.plan = tuple(kernels), plan
         self.constants = tuple(map(aligned, constants))
+        self._resident = tuple(map(getattr(kernels[0], "resident", np.asarray), self.constants))
         given, count = plan["arguments"] + len(constants), len(plan["results"])
         self._is_one_call = (
             plan["calls"] == [list(range(given))]
@@ -58,12 +59,12 @@ class Region:
         if len(arrays) != self.plan["arguments"]:
             raise DTypeError(f"expected {self.plan['arguments']} arrays, but got {len(arrays)}")
         if self._is_one_call:
-            result = self.kernels[0](*arrays, *self.constants, *(out or ()))
+            result = self.kernels[0](*arrays, *self._resident, *(out or ()))
             return (result,) if self._wraps else result
-        values = [*arrays, *self.constants]
+        values = [*arrays, *self._resident]
         for kernel, inputs in zip(self.kernels, self.plan["calls"], strict=True):
             result = kernel(*[values[number] for number in inputs])
-            values += [result] if isinstance(result, np.ndarray) else result or ()
+            values += result or () if isinstance(result, tuple | None) else [result]
         results = [values[number] for number in self.plan["results"]]
         if out is not None:
             results = fill(out, results)

@@ -46,9 +46,10 @@ from tedsl.ir import (
     substitute,
     walk,
 )
-from tedsl.lowering.gpu.nodes import AllReduce, Cooperative, is_statement, zero
+from tedsl.lowering.gpu.nodes import Cooperative, is_statement, zero
 from tedsl.lowering.gpu.races import Races
 from tedsl.lowering.gpu.warps import all_reduce
+from tedsl.lowering.reductions import AllReduce
 from tedsl.lowering.statements import only_if
 from tedsl.schedule.binding import check_counts
 from tedsl.schedule.state import RefusalError

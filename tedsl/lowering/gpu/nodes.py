@@ -1,6 +1,6 @@
-"""Statements that exist only until a nest has become the program of one thread."""
+"""The mark of a cooperative stage, which lasts until its nest is the program of one thread."""
 
-from tedsl.ir import Const, Expr, Load, LoopKind, Node, Stmt, Var, dtypes
+from tedsl.ir import Const, Node, Stmt, dtypes
 
 
 class Cooperative(Stmt):
@@ -10,19 +10,6 @@ class Cooperative(Stmt):
     """
 
     body: Stmt
-
-
-class AllReduce(Stmt):
-    """Combine the `totals` of all threads that differ only along `axes`, and give each the result.
-
-    `step` is the combination of `totals` with another thread's `operands`.
-    """
-
-    axes: tuple[LoopKind, ...]
-    totals: tuple[Load, ...]
-    operands: tuple[Var, ...]
-    step: tuple[Expr, ...]
-    stage: str
 
 
 def is_statement(node: Node) -> bool:

@@ -27,7 +27,8 @@ from tedsl.ir import (
     replace_nodes,
     substitute,
 )
-from tedsl.lowering.gpu.nodes import AllReduce, zero
+from tedsl.lowering.gpu.nodes import zero
+from tedsl.lowering.reductions import AllReduce
 from tedsl.lowering.statements import only_if
 from tedsl.lowering.storage import row_major
 from tedsl.target.cuda import WARP

@@ -45,6 +45,9 @@ class GpuArray:
         with (device := driver.device(self._gpu)).current():
             return np.asarray(Stream(device, DEFAULT_STREAM).download(self._view), dtype)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return to_gpu, (np.asarray(self), self._gpu)
+
     def __repr__(self) -> str:
         return f"<GpuArray {self.dtype}{self.shape} on GPU {self._gpu}>"
 
@@ -63,8 +66,14 @@ def to_gpu(array: np.typing.ArrayLike, gpu: int = 0) -> GpuArray:
 
 def wait(gpu: int) -> None:
     """Return when a GPU has done all that it was given, on any stream."""
-    with (device := driver.device(gpu)).current():
-        device.driver.call("cuCtxSynchronize")
+    driver.device(gpu).call("cuCtxSynchronize")
+
+
+def copy_into(target: object, source: object) -> None:
+    """Between two arrays of one shape and dtype on a GPU."""
+    library = Library([("the target", target), ("the source", source)])
+    with (stream := library.stream).device.current():
+        stream.copy(*(view_of(array, stream.handle, "the array") for array in (source, target)))
 
 
 def to_host(array: Any) -> np.ndarray:

@@ -46,8 +46,8 @@ class _Module:
 
 
 def _unload(device: Device, module: int) -> None:
-    device.release("cuCtxSynchronize")
-    device.release("cuModuleUnload", module)
+    device.call("cuCtxSynchronize")
+    device.call("cuModuleUnload", module)
 
 
 class GpuCalls(SlowPath):
@@ -135,7 +135,7 @@ class GpuCalls(SlowPath):
                 working[n] = given[n].on(stream.device)
             else:
                 bring = stream.plain if isinstance(arrays[n], View) else stream.upload
-                working[n] = bring(arrays[n], self.signature.params[n].name)  # type: ignore[operator]
+                working[n] = bring(arrays[n], self.signature.params[n].name)
         outputs = [n for n in self._outputs if n in arrays]
         if outputs:
             spans = {n: addresses_of(x) if isinstance(x, View) else x for n, x in arrays.items()}

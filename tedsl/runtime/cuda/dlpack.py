@@ -131,9 +131,16 @@ class _Exported:
         self.view, self.__array_interface__ = view, view.__array_interface__
 
 
+class _Addresses(np.ndarray):
+    def __repr__(self) -> str:
+        return f"<the addresses of {self.dtype}{self.shape} on a GPU>"
+
+    __str__ = __repr__
+
+
 def addresses_of(view: View) -> np.ndarray:
     """An array that must never be read, and that keeps the view alive."""
-    return np.asarray(_Exported(view))
+    return np.asarray(_Exported(view)).view(_Addresses)
 
 
 def capsule_of(view: View, gpu: int, max_version: tuple[int, int] | None) -> object:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import Any
+from weakref import WeakSet
 
 from tedsl.cuda_call import DRIVER_FUNCTIONS, OUT_OF_MEMORY
 from tedsl.errors import TargetError
@@ -52,6 +53,7 @@ DEFAULT_STREAM = 1
 """The driver and DLPack both know it by this number."""
 _OLDEST = 11020  # CUDA 11.2 brought the pools of memory that follow a stream's order.
 _KEPT_BYTES = 1 << 30  # What the pool keeps for later calls, of all that was given back.
+_in_use: "WeakSet[Device]" = WeakSet()
 
 
 def open_library() -> ctypes.CDLL:
@@ -140,6 +142,7 @@ class Device:
             self.pool = driver.make("cuMemPoolCreate", (c_int * 22)(*kinds, number))
             threshold = CONSTANTS["CU_MEMPOOL_ATTR_RELEASE_THRESHOLD"]
             driver.call("cuMemPoolSetAttribute", self.pool, threshold, (c_uint64 * 1)(_KEPT_BYTES))
+        _in_use.add(self)
         self.copiers: dict[tuple[int, int], int] = {}
         """The functions that copy strided arrays, by rank and bytes in an element."""
 
@@ -152,8 +155,8 @@ class Device:
         finally:
             self.driver.make("cuCtxPopCurrent_v2")
 
-    def release(self, name: str, *args: object) -> None:
-        """Call a function that gives something back, from any thread. It may come after a fork."""
+    def call(self, name: str, *args: object) -> None:
+        """Call a function from any thread, unless this process is a fork, which has no GPU."""
         if os.getpid() == self.driver._process:
             with self.current():
                 self.driver.call(name, *args)
@@ -162,6 +165,12 @@ class Device:
 @native.once
 def driver() -> Driver:
     return Driver()
+
+
+def finish() -> None:
+    """Return when each GPU in use has done all that it was given, by any library."""
+    for each in list(_in_use):
+        each.call("cuCtxSynchronize")
 
 
 def device(number: int) -> Device:

@@ -39,7 +39,7 @@ class Stream:
         """A view of memory from the pool, which goes back when the view is dropped."""
         owner = _Allocation()
         weakref.finalize(
-            owner, self.device.release, "cuMemFreeAsync", address, self.handle
+            owner, self.device.call, "cuMemFreeAsync", address, self.handle
         ).atexit = False
         return View(address, tuple(shape), dense_strides(shape, dtype.itemsize), dtype, owner)
 
