@@ -13,14 +13,14 @@ _TERMS_OF_A_PASS = 512  # A pass over memory has time for shorter blocks, which 
 
 def terms_in_a_row(plan: Plan) -> int | None:
     """The length of the blocks in which a stage must add, if any of its sums may be long."""
-    if not any(map(_may_be_long, plan.stage.formula.reductions)):
+    if not any(map(may_be_long, plan.stage.formula.reductions)):
         return None
     has_rows = not plan.nest.tile.factors.keys().isdisjoint(plan.features.axes)
     is_product = has_rows and plan.nest.last_step is not None
     return MOST_TERMS if is_product or not plan.stage.is_compute else _TERMS_OF_A_PASS
 
 
-def _may_be_long(reduction: Reduction) -> bool:
+def may_be_long(reduction: Reduction) -> bool:
     if not any(dtypes.is_float(x.dtype) for x in reduction.state) or not reduction.operands:
         return False
     lengths = [simplify(span.stop - span.start) for span in reduction.ranges]

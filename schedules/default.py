@@ -1,19 +1,25 @@
 """`auto`: a schedule for any computation, from its structure alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count
+from typing import Any
 
 from schedules.cpu import planner
 from schedules.cpu.candidates import Candidate
-from schedules.cpu.preparation import Chooser
 from schedules.features import Features
+from schedules.gpu import costs as gpu_costs
+from schedules.gpu import planner as gpu_planner
 from schedules.spelling import open_reductions
 from tedsl import te
 from tedsl.lang import Operation
 from tedsl.target import Target, parse_target
+from tedsl.target.cuda import Gpu
 
 Outputs = te.Tensor | Operation | Sequence[te.Tensor | Operation]
+Ranking = Sequence[Any]
+"""A stage's candidates, of the target's own class. Each has its `cycles`."""
+Chooser = Callable[[Features, Ranking], Ranking]
 
 
 def auto(outputs: Outputs, target: str | Target = "llvm") -> te.Schedule:
@@ -35,10 +41,8 @@ def alternatives(outputs: Outputs, target: str | Target = "llvm") -> Iterator[te
     """
     losses: list[tuple[bool, float, int, int]] = []
 
-    def note(
-        number: Iterator[int], _: Features, ranking: Sequence[Candidate]
-    ) -> Sequence[Candidate]:
-        stage, kinds = next(number), [(x.tile.axis, x.packing, x.order) for x in ranking]
+    def note(number: Iterator[int], _: Features, ranking: Ranking) -> Ranking:
+        stage, kinds = next(number), list(map(_kind, ranking))
         for rank, (kind, candidate) in list(enumerate(zip(kinds, ranking, strict=True)))[1:]:
             loss = candidate.cycles / ranking[0].cycles
             losses.append((kind in kinds[:rank], loss / ranking[0].cycles ** 0.25, stage, rank))
@@ -53,7 +57,13 @@ def alternatives(outputs: Outputs, target: str | Target = "llvm") -> Iterator[te
         yield _scheduled(outputs, target, pick(stage, rank))
 
 
+def _kind(candidate: Candidate | gpu_costs.Candidate) -> object:
+    if isinstance(candidate, Candidate):
+        return candidate.tile.axis, candidate.packing, candidate.order
+    return candidate.kind
+
+
 def _scheduled(outputs: Outputs, target: str | Target, choose: Chooser) -> te.Schedule:
     s, machine = te.create_schedule(outputs), parse_target(target)
     open_reductions(s, machine)
-    return planner.schedule(s, machine, choose)
+    return (gpu_planner if isinstance(machine, Gpu) else planner).schedule(s, machine, choose)

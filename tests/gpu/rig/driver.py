@@ -35,7 +35,10 @@ _callbacks = []  # Finalizers call them long after a test has ended.
 class FakeDriver:
     """Its methods named cu... are those of cuda.h. All its devices have one memory."""
 
-    def __init__(self, version=12040, gpus=2, architecture=86, memory=1 << 26, counts=False):
+    def __init__(
+        self, version=12040, gpus=2, architecture=86, memory=1 << 26, counts=False, speculates=False
+    ):
+        self.speculates = speculates
         self.version, self.gpus, self.architecture = version, gpus, architecture
         self.memory, self.allocations = Memory("global", memory), {}
         self.traffic = Traffic() if counts else None
@@ -171,7 +174,9 @@ class FakeDriver:
         ]
         self.memory.forget(max(map(sum, self.allocations.items()), default=0) + _GAP)
         symbols = self._objects[function.module].symbols
-        launch(entry, symbols, self.memory, grid, block, shared, values, self.traffic)
+        launch(
+            entry, symbols, self.memory, grid, block, shared, values, self.traffic, self.speculates
+        )
 
     def cuMemPoolCreate(self, pool, properties):
         pool[0] = self._handle(ctypes.string_at(properties, 88))

@@ -10,7 +10,7 @@ import re
 import numpy as np
 
 from tests.gpu.rig.arithmetic import BOOL, TYPES, U32, meaning
-from tests.gpu.rig.memory import RUBBISH, UNWRITTEN, Memory, stamps
+from tests.gpu.rig.memory import RUBBISH, UNWRITTEN, WRITTEN, Memory, stamps
 from tests.gpu.rig.parsing import ENDS_BLOCK, Fault, literal
 
 WINDOWS = {"shared": 1 << 44, "local": 2 << 44, "global": 3 << 44}
@@ -23,14 +23,19 @@ _HINTS = {"nc", "gpu", "sys", "cta", "v2", "v4", "const", "param", *_ORDERINGS, 
 _UPDATES = {"add": np.add, "min": np.minimum, "max": np.maximum, "or": np.bitwise_or}
 
 
-def launch(entry, symbols, memory, grid, block, shared_bytes, arguments, traffic=None):
-    """Run a kernel. `symbols` has the module's variables: addresses, or `Variable`s if shared."""
+def launch(
+    entry, symbols, memory, grid, block, shared_bytes, arguments, traffic=None, speculates=False
+):
+    """Run a kernel. `symbols` has the module's variables: addresses, or `Variable`s if shared.
+
+    If it `speculates`, it may read shared and local memory before it is written, and gets rubbish.
+    """
     blocks, at_once = math.prod(grid), max(_THREADS_AT_ONCE // math.prod(block), 1)
     with np.errstate(all="ignore"):
         for first in reversed(range(0, blocks, at_once)):
             numbers = np.arange(first, min(first + at_once, blocks))
             threads = _Threads(entry, grid, block, numbers, arguments, traffic)
-            threads.lay_out(symbols | entry.variables, memory, shared_bytes)
+            threads.lay_out(symbols | entry.variables, memory, shared_bytes, speculates)
             threads.run()
 
 
@@ -54,7 +59,7 @@ class _Threads:
                 self.registers[f"%n{names}.{axis}"] = np.full(len(index), extent, U32)
         self.registers["%laneid"] = (self.thread % 32).astype(U32)
 
-    def lay_out(self, symbols, memory, shared_bytes):
+    def lay_out(self, symbols, memory, shared_bytes, speculates):
         """Give each block its shared memory, and each thread its own, with gaps between arrays."""
         self.memories, self.pitches = {"global": memory}, {}
         self.addresses = {name: at for name, at in symbols.items() if isinstance(at, int)}
@@ -67,7 +72,9 @@ class _Threads:
                     padding = np.zeros(_GAP + -size % _GAP, np.uint8)
                     layout = np.concatenate([layout, np.full(size, UNWRITTEN, np.uint8), padding])
             self.pitches[space] = len(layout)
-            self.memories[space] = Memory(space, len(layout) * copies)
+            self.memories[space] = Memory(
+                space, len(layout) * copies, UNWRITTEN if speculates else WRITTEN
+            )
             self.memories[space].state.reshape(copies, -1)[:] = layout
             self.memories[space].bytes[:] = RUBBISH
 
@@ -240,7 +247,10 @@ class _Threads:
                 return [write(active, old) for write in writes]
             for n in needed:
                 at_part = at + n * type.itemsize
-                writes[n](active, memory.load(at_part, type, who, "nc" in modifiers, is_atomic, n == needed[0]))
+                writes[n](
+                    active,
+                    memory.load(at_part, type, who, "nc" in modifiers, is_atomic, n == needed[0]),
+                )
             for n, read in enumerate(reads):
                 memory.store(at + n * type.itemsize, read(active), who)
 

@@ -30,8 +30,8 @@ def _who(stamp):
 class Memory:
     """One address space. Addresses count from its start."""
 
-    def __init__(self, name, size):
-        self.name = name
+    def __init__(self, name, size, readable=WRITTEN):
+        self.name, self._readable = name, readable
         self.bytes = np.zeros(-(-size // 16) * 16, np.uint8)
         self.state = np.zeros(len(self.bytes), np.uint8)
         self.forget(len(self.bytes))
@@ -46,7 +46,7 @@ class Memory:
 
         LLVM loads three aligned elements as four, and an atomic byte as its word.
         """
-        self._check(at, dtype, "reads", self.state, WRITTEN * leads)
+        self._check(at, dtype, "reads", self.state, self._readable * leads)
         self._note(at, dtype, who, "updates" if atomic else "reads")
         if read_only:
             if self._read_only is None:

@@ -1,0 +1,1 @@
+"""Default schedules for a GPU: the candidates for each launch, and what they cost."""
