@@ -231,10 +231,22 @@ def natural_range(atom: Expr) -> tuple[int, int] | None:
     """The lowest and highest value of an atom, where its kind alone says so."""
     match atom:
         case Cast(value) if not dtypes.is_float(value.dtype) and dtypes.itemsize(value.dtype) < 8:
-            return dtypes.limits(value.dtype)
+            return _clamped_range(value)
         case Unary("bit_length" | "popcount"):
             return 0, 64
     return None
+
+
+def _clamped_range(value: Expr, depth: int = 3) -> tuple[int, int]:
+    """That of a narrow integer, which `min` and `max` may have brought within constants."""
+    match value:
+        case Const(number):
+            return int(number), int(number)
+        case Binary("min" | "max" as op, a, b) if depth:
+            ends = _clamped_range(a, depth - 1), _clamped_range(b, depth - 1)
+            low, high = map(min if op == "min" else max, *ends)
+            return low, high
+    return dtypes.limits(value.dtype)
 
 
 def magnitude(value: Polynomial) -> float:

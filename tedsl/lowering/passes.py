@@ -8,6 +8,7 @@ from tedsl.errors import DTypeError
 from tedsl.ir import Load, Node, Program, Stmt, rewrite_reads
 from tedsl.lowering.arguments import parameters
 from tedsl.lowering.edges import roll_edges
+from tedsl.lowering.empty import skip_empty_nests
 from tedsl.lowering.guards import guards_to_bounds
 from tedsl.lowering.narrowing import narrow_lanes
 from tedsl.lowering.operands import pass_operands
@@ -62,6 +63,7 @@ FINAL: list[Pass] = [
     split_gathers,
     allow_eager_selects,
     narrow_lanes,
+    skip_empty_nests,
 ]
 
 

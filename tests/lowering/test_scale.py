@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tedsl
+import topi
 from tedsl import lowering, te
 from tests.lang.running import check, integers, like
 
@@ -131,3 +132,24 @@ def test_only_full_tiles_are_written_out_by_a_long_unrolled_loop():
     s[y].vectorize(y.op.axis[1])
     assert str(tedsl.lower(s, [x, y])).count("unrolled(32)") == 1
     check(y, {x: (data := integers(75, 8))}, data * 3, s)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("function", [topi.cumsum, topi.flip])
+def test_an_empty_array_with_an_endless_axis_returns_at_once(function, axis):
+    run = tedsl.jit(lambda x: function(x, axis), dynamic=True)
+    for shape in (2**40, 0), (0, 2**40):
+        assert run(np.empty(shape, "float32")).shape == shape
+
+
+def test_the_truth_of_a_deep_expression_is_refused_briefly():
+    x = te.placeholder((1,))[0]
+    with pytest.raises(tedsl.DTypeError, match=r"^.{0,1000}$"):
+        bool(reduce(lambda y, _: y * y + x, range(20), x) > 0)
+
+
+def test_a_clamped_narrow_index_needs_no_check():
+    x, at = like(data := integers(10)), like(places := np.int32([-5, 3, 99]))
+    y = te.compute((3,), lambda i: x[te.clamp(at[i], 0, 9)])
+    assert "BoundsError" not in str(tedsl.lower(te.create_schedule(y), [x, at, y]))
+    check(y, {x: data, at: places}, data[[0, 3, 9]])

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import tedsl
 from tedsl import ArgumentError, DTypeError, FileError, ShapeError
 from tedsl.driver import compile_program
 from tedsl.ir import NOTHING, Allocate, Binding, Check, Const, Failure, Program, block, new_var
@@ -253,3 +254,16 @@ def test_names_are_only_text(name):
     x, y = buffer(name, [2]), buffer(name, [2])
     kernel = build([x], [y], loop(2, lambda i: put(y, i, at(x, i))), name=name)
     assert kernel.name == name and kernel(DATA[0, :2]).tolist() == [0, 1]
+
+
+def test_an_output_of_unversioned_dlpack_is_refused_with_the_reason():
+    class Old(Exported):
+        def __init__(self, array):
+            super().__init__(array)
+            self.__dlpack__ = lambda stream=None: array.__dlpack__()
+
+    x = np.ones(3, "float32")
+    kernel = tedsl.jit(lambda v: v + 1).kernel(x)
+    assert kernel(Old(x)).tolist() == [2, 2, 2]
+    with pytest.raises(tedsl.ArgumentError, match=r"DLPack as it was before version 1\.0"):
+        kernel(x, Old(x.copy()))
