@@ -80,6 +80,8 @@ class Node(_Summary):
     def __new__(cls, *fields: Any, **named: Any) -> Self:
         names: tuple[str, ...] = cls.__match_args__
         if named or len(fields) != len(names):
+            if not (fields or named or hasattr(cls, names[0])):
+                return object.__new__(cls)  # A pickle fills it in.
             fields += tuple(
                 named[n] if n in named else getattr(cls, n) for n in names[len(fields) :]
             )
