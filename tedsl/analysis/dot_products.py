@@ -26,7 +26,12 @@ def dot_product(reduction: Reduction, target: Target) -> DotProduct | None:
     """What `tensorize` accepts for the innermost loops of a reduction, if the target has it."""
     match None if reduction.where.reads else summed_factors(reduction):
         case x, y if x.dtype == "int32":
-            return target.dot_product(range_of(x), range_of(y))
+            # A matrix times a vector has its lanes along the sum, which must fill them.
+            is_shared = not (x.variables >= y.variables or y.variables >= x.variables)
+            terms = math.prod(typical_length(span, {}) for span in reduction.ranges)
+            ranges = range_of(x), range_of(y)
+            fitting = None if is_shared else target.dot_product(*ranges, terms)
+            return fitting or target.dot_product(*ranges)
         case Cast(x, "float32"), Cast(y) if dtypes.is_float(x.dtype) and dtypes.is_float(y.dtype):
             return target.dot_product(x.dtype, y.dtype)
     return None

@@ -1,5 +1,6 @@
 """What the rest of the compiler may ask of any target."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -63,9 +64,12 @@ class Target(ABC):
     def costs(self) -> Costs:
         return _COSTS
 
-    def dot_product(self, x: Factor, y: Factor) -> DotProduct | None:
-        """Its quickest exact instruction for sums of `x * y`: each a dtype, or `(low, high)`."""
-        return best_dot_product(self.features, x, y)
+    def dot_product(self, x: Factor, y: Factor, terms: float = math.inf) -> DotProduct | None:
+        """Its quickest exact instruction for sums of `x * y`: each a dtype, or `(low, high)`.
+
+        It does no more than `terms` products at once.
+        """
+        return best_dot_product(self.features, x, y, terms)
 
     def register_rows(self, vectors: int) -> int:
         """How many rows of so many vectors of sums fit in registers, beside their operands."""

@@ -48,7 +48,8 @@ class DotProduct:
 
     @property
     def name(self) -> str:
-        return f"{self.mnemonic}_{''.join(self.factors)}x{self.lanes}"
+        encoding = "_vl" * ("avx512vl" in self.features)
+        return f"{self.mnemonic}_{''.join(self.factors)}x{self.lanes}{encoding}"
 
     @property
     def dtypes(self) -> list[str]:
@@ -148,7 +149,7 @@ def _in_pairs(lanes: int, words: tuple[str, str], bytes: tuple[str, str]) -> Ite
 
 
 def _all() -> Iterator[DotProduct]:
-    for lanes, needs in (16, "avx512vnni avx512bw"), (8, "avxvnni"):
+    for lanes, needs in (16, "avx512vnni avx512bw"), (8, "avxvnni"), (8, "avx512vnni avx512vl"):
         bits = 32 * lanes
         dot = _accumulating("vpdpbusd", "u8", "s8", lanes, needs, f"x86.avx512.vpdpbusd.{bits}")
         yield from (dot, _other_sign(dot, 0), _other_sign(dot, 1))
@@ -167,14 +168,16 @@ def _all() -> Iterator[DotProduct]:
 
 
 DOT_PRODUCTS = {dot.name: dot for dot in _all()}
-"""Of those that do as many products for each instruction, the better one comes first."""
 
 
 def is_shipped(code: Intrinsic) -> bool:
     return code.name in DOT_PRODUCTS and DOT_PRODUCTS[code.name].intrinsic is code
 
 
-def best_dot_product(features: tuple[str, ...], x: Factor, y: Factor) -> DotProduct | None:
+def best_dot_product(
+    features: tuple[str, ...], x: Factor, y: Factor, terms: float
+) -> DotProduct | None:
     usable = (dot for dot in DOT_PRODUCTS.values() if set(dot.features) <= set(features))
-    fitting = [dot for dot in usable if dot.takes(x, y)]
-    return max(fitting, key=lambda dot: dot.rate, default=None)
+    fitting = [dot for dot in usable if dot.takes(x, y) and dot.lanes * dot.depth <= terms]
+    # Of two that are as quick, the one for bytes has nothing to widen.
+    return max(fitting, key=lambda dot: (dot.rate, dot.depth), default=None)
