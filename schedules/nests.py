@@ -161,7 +161,10 @@ class LoopNest:
         written_out = list(self.unrolled if unroll else ())
         if self._dot and self.features.dot:
             registers, lanes = self.split(self.loops.pop(), self.features.dot.lanes)
-            self.loops += [registers, lanes, self._dot]
+            # Rows that lie inside the sum have their lanes added up side by side.
+            rows = len(self.unrolled) if self.tile.axis in steps else 0
+            self.loops.insert(len(self.loops) - rows, registers)
+            self.loops += [lanes, self._dot]
             written_out.append(registers)
         self.call("reorder", *self.loops)
         for loop in written_out:

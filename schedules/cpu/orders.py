@@ -48,7 +48,10 @@ def reduction_loops(nest: LoopNest) -> list[Loop]:
     last, indices = loops[-1], [index for x in features.operands for index in x.indices]
     # If rows and steps share elements, LLVM would keep those in registers that the tile needs.
     slides = any(last.origin in x.slopes and x.slopes.keys() & tile.factors for x in indices)
-    if last.static and not slides and len(features.stage.formula.operations) <= _LIGHT_STEP:
+    # It would also regroup the additions of unrolled dot products, and spill their sums.
+    regroups = tile.dot and features.dot and features.dot.instructions > 1
+    is_light = len(features.stage.formula.operations) <= _LIGHT_STEP
+    if last.static and is_light and not (slides or regroups):
         if last.extent > 8 * _UNROLLED_STEPS:
             loops[-1:] = nest.split(last, _UNROLLED_STEPS, is_tile=True)
         if loops[-1].extent < 2 * _UNROLLED_STEPS:

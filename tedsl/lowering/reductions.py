@@ -32,9 +32,10 @@ from tedsl.ir import (
 )
 from tedsl.ir.traverse import replace_outermost
 from tedsl.lowering.guards import as_bound
+from tedsl.lowering.horizontal import fold_rows, is_worth_folding
 from tedsl.lowering.long_sums import exceeds, is_plain_sum, two_sum
 from tedsl.lowering.nest import Loop, Nest
-from tedsl.lowering.statements import Body, Level, only_if
+from tedsl.lowering.statements import Body, Level, allocated, only_if
 
 _REGISTER_BYTES = 4096
 
@@ -101,7 +102,9 @@ class Accumulator:
         start = block([self._start(self.shared, self.skipped), start]) if self.shared else start
         levels[self.depth] = Level(start, scratch=self.scratch)
         if not self.in_place:
-            levels[self.depth].after = self._each(self.spatial, self._finish())
+            levels[self.depth].after = self._finish_together() or self._each(
+                self.spatial, self._finish()
+            )
         return Body(nest, levels)
 
     def carry_blocks(self, body: Body, depth: int, terms: int) -> None:
@@ -192,7 +195,7 @@ class Accumulator:
         self,
         targets: Sequence[Load],
         steps: Sequence[Expr],
-        totals: Sequence[Load],
+        totals: Sequence[Expr],
         items: Sequence[Expr],
     ) -> Store:
         """`targets = steps(totals, items)`."""
@@ -220,9 +223,35 @@ class Accumulator:
             reduction, totals = self.reduction, of_lane(ZERO)
             step = self._combine(totals, reduction.step, totals, reduction.operands).values
             stmts.append(AllReduce(self.threads, totals, reduction.operands, step, nest.label))
-        results = {Reduced(self.reduction, n): total for n, total in enumerate(of_lane(ZERO))}
+        return block([*stmts, self._store_results(of_lane(ZERO))])
+
+    def _finish_together(self) -> Stmt | None:
+        """`_finish` for unrolled rows, whose lanes are combined side by side."""
+        nest, lanes, steps = self.nest, self.nest.lanes, self.reduction.step
+        if not (lanes and self.spatial) or self.threads:
+            return None
+        *outer, row = self.spatial
+        rows, count = (getattr(loop.stop, "value", 0) for loop in (row, lanes))
+        is_plain = not any(x.reads or row.var in nest.in_loops(x).variables for x in steps)
+        if row.kind is not LoopKind.UNROLLED or not (is_plain and is_worth_folding(rows, count)):
+            return None
+        stmts, scratch, results = fold_rows(
+            self.totals,
+            row.var,
+            rows,
+            lanes.var,
+            count,
+            lambda to, *x: self._combine(to, steps, *x),
+        )
+        store = only_if(nest.guards[nest.loops.index(row) + 1], self._store_results(results))
+        stmt = block([*stmts, Loop(row.var, row.stop, LoopKind.VECTOR).enclosing(store)])
+        return self._each(outer, allocated(scratch, stmt))
+
+    def _store_results(self, totals: Sequence[Load]) -> Stmt:
+        nest = self.nest
+        results = {Reduced(self.reduction, n): total for n, total in enumerate(totals)}
         values = [nest.in_loops(replace_nodes(value, results)) for value in nest.definition.values]
-        return block([*stmts, Store(self._targets(), tuple(values), nest.label)])
+        return Store(self._targets(), tuple(values), nest.label)
 
     def _shared_fields(self, attached: Mapping[Buffer, int]) -> tuple[list[int], list[Loop]]:
         """The fields that are the same in all iterations of some inner loops, and those loops.

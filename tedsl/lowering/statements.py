@@ -90,7 +90,7 @@ def group_statement(bodies: Sequence[Body], shared: int, attach: Attach) -> Stmt
         before = [only_if(guards, level.before) for guards, level in levels]
         after = [only_if(guards, level.after) for guards, level in levels]
         scratch = [buffer for _, level in levels for buffer in level.scratch]
-        stmt = _allocated(scratch, block([*before, stmt, *after]))
+        stmt = allocated(scratch, block([*before, stmt, *after]))
     fills = [_fill(fill, body.nest.label) for body in bodies for fill in body.nest.fills]
     return block([*fills, stmt])
 
@@ -99,7 +99,7 @@ def _alone(body: Body, start: int, attach: Attach) -> Stmt:
     """What lies inside the guards of depth `start`."""
     nest, stmt = body.nest, NOTHING
     for depth, level in reversed(list(enumerate(body.levels))[start:]):
-        stmt = _allocated(level.scratch, block([level.before, stmt, level.after]))
+        stmt = allocated(level.scratch, block([level.before, stmt, level.after]))
         if depth == nest.reduce_depth:
             stmt = with_short_rows(nest, stmt)
         if depth > start:
@@ -114,7 +114,7 @@ def _alone(body: Body, start: int, attach: Attach) -> Stmt:
     return stmt
 
 
-def _allocated(scratch: Sequence[Buffer], stmt: Stmt) -> Stmt:
+def allocated(scratch: Sequence[Buffer], stmt: Stmt) -> Stmt:
     for buffer in reversed(scratch):
         stmt = Allocate(buffer, buffer.shape, stmt)
     return stmt
