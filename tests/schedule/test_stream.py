@@ -215,7 +215,7 @@ def test_other_chains_stay_in_range(first, second, wanted):
         (
             lambda x, k: te.sum(x, axis=k) / N,
             lambda x, r, k: te.sum((x - r) * (x - r), axis=k),
-            r"differs from term to term: it is [\d.]+ where x\[i, k\] = \d+, .* but [\d.]+ where",
+            r"scales one by [\d.]+ where x\[i, k\] = \d+ and .* but one by [\d.]+ where",
         ),
         (
             lambda x, k: te.max(x, axis=k),

@@ -35,7 +35,7 @@ from tedsl.schedule.inline import inline
 from tedsl.schedule.loops import count
 from tedsl.schedule.new_stages import guarded
 from tedsl.schedule.state import StageState, producer
-from tedsl.schedule.streaming.chain import Chain, Link
+from tedsl.schedule.streaming.chain import Link, ReductionChain
 from tedsl.schedule.streaming.masks import on_indices
 from tedsl.schedule.streaming.repair import Repair, deferred_parts, without_guards
 
@@ -48,7 +48,7 @@ class Blocks:
     o.block[b, i, d] = sum(e.block[b, i, k] * v[b * 64 + k, d] for k in range(64))
     """
 
-    def __init__(self, chain: Chain, length: int) -> None:
+    def __init__(self, chain: ReductionChain, length: int) -> None:
         self.chain, self.length = chain, length
         self.count = simplify((count(chain.last.start, chain.last.stop) + (length - 1)) // length)
         self.stages: list[StageState] = []

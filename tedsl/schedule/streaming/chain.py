@@ -101,7 +101,7 @@ class Link:
         return op if self.reduction.init[0] is identity else None
 
 
-class Chain:
+class ReductionChain:
     """The statistics of one reduction, and formulas with those laid bare.
 
     A *running* statistic is an extremum that keeps the terms in range, as in `exp(x - max(x))`.
@@ -201,6 +201,6 @@ class Chain:
 def can_stream(state: State, stage: StageState) -> bool:
     """Whether a stage is a reduction that reads a running statistic. `stream` may still refuse."""
     try:
-        return bool(Chain(state, Link.of(stage)).empty)
+        return bool(ReductionChain(state, Link.of(stage)).empty)
     except RefusalError:
         return False

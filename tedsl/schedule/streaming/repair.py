@@ -38,14 +38,14 @@ from tedsl.ir.traverse import replace_outermost
 from tedsl.lang.definition import domain
 from tedsl.lang.rounding import added_fields
 from tedsl.schedule.state import RefusalError
-from tedsl.schedule.streaming.chain import Chain, Link
+from tedsl.schedule.streaming.chain import Link, ReductionChain
 from tedsl.schedule.streaming.masks import constant, masks_in, on_indices, required
 
 if TYPE_CHECKING:
     import sympy
 
 
-def without_guards(chain: Chain, term: Expr, k: Var) -> tuple[Expr, dict[Expr, Expr]]:
+def without_guards(chain: ReductionChain, term: Expr, k: Var) -> tuple[Expr, dict[Expr, Expr]]:
     """An opened term as it is in an ordinary row, and the conditions that this assumed.
 
     exp(x - (0 if m == -inf else m)) / l if l > 0 else 0    ->      exp(x - m) / l, {l > 0: True}
@@ -65,7 +65,7 @@ def without_guards(chain: Chain, term: Expr, k: Var) -> tuple[Expr, dict[Expr, E
     return simplify(rewrite(term, rule)), assumed
 
 
-def _tests_emptiness(chain: Chain, op: str, a: Expr, b: Expr) -> Expr | None:
+def _tests_emptiness(chain: ReductionChain, op: str, a: Expr, b: Expr) -> Expr | None:
     for statistic, other in ((a, b), (b, a)):
         if isinstance(statistic, Load) and chain.empty.get(statistic.buffer) is other:
             is_above = (chain.links[statistic.buffer].extremum == "max") == (statistic is b)
@@ -73,7 +73,7 @@ def _tests_emptiness(chain: Chain, op: str, a: Expr, b: Expr) -> Expr | None:
     return None
 
 
-def deferred_parts(chain: Chain, term: Expr, k: Var) -> dict[Expr, Expr]:
+def deferred_parts(chain: ReductionChain, term: Expr, k: Var) -> dict[Expr, Expr]:
     """The largest parts that are fixed along `k` and need a complete statistic, each with the 1
     that stands in for it until then."""
     found: dict[Expr, Expr] = {}
@@ -91,7 +91,7 @@ def deferred_parts(chain: Chain, term: Expr, k: Var) -> dict[Expr, Expr]:
 class Repair:
     """How a link's result follows from those of its blocks. Making one proves it, or refuses."""
 
-    def __init__(self, chain: Chain, link: Link, in_block: Expr) -> None:
+    def __init__(self, chain: ReductionChain, link: Link, in_block: Expr) -> None:
         """`in_block` is the term that the blocks use, expanded."""
         self.chain, self.link, dtype = chain, link, link.result.dtype
         self.running: Load | None = None
@@ -145,7 +145,7 @@ class Repair:
                 raise self._refusal(f"`{node}` is no product of a statistic and the rest")
 
         factor = quotient(whole, part) if part != 0 else whole
-        self._check_uniform(factor, "from 1")
+        self._check_uniform(factor)
         logs = [x for x in deferred if isinstance(x, Unary) and x.op == "log"]
         if stray := {*reals.parts(factor)} - {*deferred} | {*reals.exponents(factor)} - {*logs}:
             worst = min(map(str, stray))
@@ -200,18 +200,17 @@ class Repair:
                 shown.add(node)
         return Reals(lambda node: node in deferred or node not in shown)
 
-    def _check_uniform(self, factor: sympy.Expr, change: str) -> None:
+    def _check_uniform(self, factor: sympy.Expr) -> None:
         varying = [x for x in self._reals.parts(factor) if self.link.k in x.variables]
         if not varying:
             return
         cases = [
-            f"{value:.3g} where {', '.join(f'{x} = {at}' for x, at in point.items())}"
+            f"by {value:.3g} where {' and '.join(f'{x} = {at}' for x, at in point.items())}"
             for point, value in self._reals.disagreement(factor, varying)
         ]
-        example = f": it is {cases[0]}, but {cases[1]}" if cases else ""
         raise self._refusal(
-            f"as the statistic changes {change}, the factor for `{self._written}` differs from "
-            f"term to term{example}"
+            "a change of the earlier result does not scale all of its terms alike"
+            + (f": it scales one {cases[0]}, but one {cases[1]}" if cases else "")
         )
 
     def _prove_rescaling(self, part: sympy.Expr, source: Expr) -> None:
@@ -226,7 +225,7 @@ class Repair:
             for m in (self.old, self.new)
         )
         rescale = quotient(new, old)
-        self._check_uniform(rescale, "from old to new")
+        self._check_uniform(rescale)
         self.rescale = reals.expr(rescale, self.link.result.dtype)
 
         # A block's own extremum must keep its terms in range, as that of the row does.

@@ -10,7 +10,7 @@ from tedsl.schedule.loops import whole_extents
 from tedsl.schedule.placement import check_placement
 from tedsl.schedule.state import ROOT, RefusalError, Site, Split, StageState, State, producer
 from tedsl.schedule.streaming.blocks import Blocks
-from tedsl.schedule.streaming.chain import Chain, Link
+from tedsl.schedule.streaming.chain import Link, ReductionChain
 from tedsl.schedule.streaming.joining import Joined
 
 
@@ -18,7 +18,7 @@ def stream(state: State, stage: StageState, loop: Var) -> tuple[State, Operation
     """The state in which the statistics that a reduction reads share its loop, and the new stage
     of the reduction's own blocks."""
     length = _block_length(stage, loop)
-    chain = Chain(state, last := Link.of(stage))
+    chain = ReductionChain(state, last := Link.of(stage))
     if not chain.links:
         raise RefusalError(
             f"{stage.name} reads no other reduction over the same terms",
@@ -88,7 +88,7 @@ def _is_unplaced(state: State, stage: StageState) -> bool:
     return alone and not stage.inlined and stage.compute_at == ROOT and not stage.store_at
 
 
-def _sibling(chain: Chain, op: Operation) -> Link | None:
+def _sibling(chain: ReductionChain, op: Operation) -> Link | None:
     """A statistic that is needed elsewhere too, or another reduction that reads one."""
     stage = chain.state.stages[op]
     if stage.inlined or len(chain.state.group(stage)) > 1:
@@ -98,11 +98,11 @@ def _sibling(chain: Chain, op: Operation) -> Link | None:
     return link if link and (known or chain.depends(link.term)) else None
 
 
-def _statistics_read(chain: Chain, link: Link) -> list[Load]:
+def _statistics_read(chain: ReductionChain, link: Link) -> list[Load]:
     return [x for x in (link.own, *loads(chain.opened(link.term))) if x.buffer in chain.links]
 
 
-def _following(chain: Chain, link: Link, values: Sequence[Expr], site: Site) -> StageState:
+def _following(chain: ReductionChain, link: Link, values: Sequence[Expr], site: Site) -> StageState:
     """A sibling in the loops of the last link. Axes correspond if they index a statistic alike."""
     pairs = {
         ours: theirs
@@ -110,6 +110,7 @@ def _following(chain: Chain, link: Link, values: Sequence[Expr], site: Site) -> 
         for b in _statistics_read(chain, link)
         if a.buffer is b.buffer
         for ours, theirs in zip(a.indices, b.indices, strict=True)
+        if ours.variables and theirs.variables
     }
     plain = all(isinstance(x, Var) for x in (*pairs, *pairs.values()))
     if not plain or len(set(pairs.values())) < len(pairs):
@@ -140,7 +141,7 @@ def _rewritten(state: State, blocks: Blocks, changed: Sequence[StageState], site
     return follow_leaders(State.of(state.outputs, stages))
 
 
-def _terms(chain: Chain) -> set[Operation]:
+def _terms(chain: ReductionChain) -> set[Operation]:
     """The stages, such as scores, of which each element serves just one term of one row."""
     last, found = chain.last, set[Operation]()
     needed = {last.k}.union(*(x.variables for x in _statistics_read(chain, last)))
