@@ -96,7 +96,7 @@ def _divisions(value: Polynomial) -> list[Binary]:
     return [a for a in value.atoms() if isinstance(a, Binary) and a.op in ("floordiv", "mod")]
 
 
-def extreme(op: str, a: Polynomial, b: Polynomial, facts: Facts) -> Polynomial:
+def min_or_max(op: str, a: Polynomial, b: Polynomial, facts: Facts) -> Polynomial:
     """`min(a, b)` or `max(a, b)`."""
     for winner, loser in ((a, b), (b, a)):
         gap = winner.exact() - loser.exact()

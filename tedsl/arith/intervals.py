@@ -2,7 +2,7 @@
 
 from collections.abc import Set
 
-from tedsl.arith.division import divide, extreme
+from tedsl.arith.division import divide, min_or_max
 from tedsl.arith.facts import Facts
 from tedsl.arith.polynomial import Polynomial, exact, natural_range
 from tedsl.ir import Binary, Expr, Select, Var
@@ -59,12 +59,12 @@ def _atom_bound(
         case Binary("mod", _, b) if facts.nonnegative(exact(b)):
             zero = Polynomial.number(0)
             last = bound(b) if side > 0 else zero
-            return last and extreme("max", last - 1, zero, facts)
+            return last and min_or_max("max", last - 1, zero, facts)
         case Binary("min" | "max", a, b) | Select(_, a, b):
             op = atom.op if isinstance(atom, Binary) else outward
             left, right = bound(a), bound(b)
             if left and right:
-                return extreme(op, left, right, facts)
+                return min_or_max(op, left, right, facts)
             return None if op == outward else left or right
     known = natural_range(atom)
     return Polynomial.number(known[side > 0]) if known else None

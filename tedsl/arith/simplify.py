@@ -10,7 +10,7 @@ from tedsl.arith.broadcasts import (
     is_broadcast,
     tested_size,
 )
-from tedsl.arith.division import divide, extreme, recombine
+from tedsl.arith.division import divide, min_or_max, recombine
 from tedsl.arith.facts import Facts, negated
 from tedsl.arith.polynomial import (
     Polynomial,
@@ -197,7 +197,7 @@ def _index(node: Expr, facts: Facts) -> Recursive[Polynomial]:
         if node.op == "add":
             result = recombine(result, facts)
     elif node.op in ("min", "max"):
-        result = extreme(node.op, a, b, facts)
+        result = min_or_max(node.op, a, b, facts)
     elif node.op in ("floordiv", "mod") or all(facts.nonnegative(x.exact()) for x in (a, b)):
         result = divide(a, b, facts)[node.op.endswith("mod")]
     else:

@@ -6,7 +6,7 @@ from functools import reduce
 
 from tedsl import poly
 from tedsl.arith import Facts, Polynomial, as_extremes, exact, highest, lowest, simplify
-from tedsl.arith.division import extreme
+from tedsl.arith.division import min_or_max
 from tedsl.ir import ZERO, Binary, Const, Expr, LoopKind, Var, within
 from tedsl.schedule.loops import MOST_LANES
 
@@ -61,8 +61,8 @@ def covering(references: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, s
         highs.append(highest(value, running, facts) or exact(stop) - 1)
     if not references:
         return Span(start, ZERO, start - 1)
-    low = reduce(lambda a, b: extreme("min", a, b, at), lows)
-    high = reduce(lambda a, b: extreme("max", a, b, at), highs)
+    low = reduce(lambda a, b: min_or_max("min", a, b, at), lows)
+    high = reduce(lambda a, b: min_or_max("max", a, b, at), highs)
     if at.nonnegative(exact(start) - low) and at.nonnegative(high + 1 - exact(stop)):
         return whole(start, stop)
 

@@ -167,7 +167,7 @@ def _in_parts(
 
     interior = yield _part(middle, facts, edges)
     if len(rims) == 2 and not peels and not (small and any(is_long(x, facts) for x in rims)):
-        return (yield _around(before, interior, after, facts, edges + 1))
+        return (yield _between_rims(before, interior, after, facts, edges + 1))
     sides: list[list[Stmt]] = [[], []]
     for side, rim in zip(sides, (before, after), strict=True):
         for part in _iterations(rim) if peels else [rim]:
@@ -185,7 +185,9 @@ def _iterations(loop: For) -> list[For]:
     return [loop.replace(start=start, stop=start + 1) for start in starts]
 
 
-def _around(before: For, interior: Stmt, after: For, facts: Facts, edges: int) -> Recursive[Stmt]:
+def _between_rims(
+    before: For, interior: Stmt, after: For, facts: Facts, edges: int
+) -> Recursive[Stmt]:
     """Both rims with one copy of their body, which is the longer one.
 
     for rim in range(2):

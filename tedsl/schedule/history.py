@@ -7,7 +7,8 @@ from tedsl.errors import ScheduleError
 from tedsl.ir import Const, Expr, Var, walk
 from tedsl.lang import Operation, Output, Tensor, producers_first
 from tedsl.lang.requirements import claim_requirements
-from tedsl.schedule.state import RefusalError, initial_state
+from tedsl.schedule.initial import initial_state
+from tedsl.schedule.state import RefusalError
 
 SIZE_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//"}
 _PLACING = ("compute_at", "compute_with", "store_at")
