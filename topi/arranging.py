@@ -120,11 +120,21 @@ def stack(data: Sequence[Tensor], axis: int = 0) -> Tensor:
     """
     dtype, shape = _common_dtype(data), _common_shape(data, "stack")
     axis = normalize_axis(axis, len(shape) + 1)
-    return te.compute(
-        (*shape[:axis], len(data), *shape[axis:]),
-        lambda *index: pick(index[axis], [part[replaced(index, axis)] for part in data], dtype),
-        name="stack",
-    )
+    whole = (*shape[:axis], len(data), *shape[axis:])
+
+    def element(*index: Any) -> Any:
+        return pick(index[axis], [part[replaced(index, axis)] for part in data], dtype)
+
+    def layer(part: Tensor) -> Tensor:
+        return te.compute(
+            replaced(whole, axis, 1), lambda *i: part[replaced(i, axis)], name="layer"
+        )
+
+    formula = partial(te.compute, whole, element, name="stack")
+    if len(data) <= _MOST_CHOICES:
+        return formula()
+    layers = list(map(layer, data))
+    return differentiated_as(join(whole, dtype, layers, axis, range(len(data)), "stack"), formula)
 
 
 def _broadcast(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:

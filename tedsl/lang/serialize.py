@@ -28,7 +28,8 @@ class _Writer(table.Writer):
                 return "Output", [_attributes(item, but=("op", "tensor"))]
             case Operation():
                 # `attrs` are the user's own notes, which may be any objects and change no code.
-                return "Operation", [type(item).__name__, _attributes(item, ("attrs", "serial"))]
+                kept = _attributes(item, but=("attrs", "serial", "_read"))
+                return "Operation", [type(item).__name__, kept]
             case Tensor():
                 return "Tensor", [item.buffer]
             case Value():

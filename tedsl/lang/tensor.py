@@ -46,6 +46,7 @@ class Operation:
         self.tag = tag
         self.attrs = dict(attrs or {})
         self.requirements: tuple[Check, ...] = ()
+        self._read: tuple[Sequence[object], Sequence[Buffer]] = [], []
         for buffer in self.buffers:
             buffer.op, buffer.tensor = self, Tensor(buffer)
 
@@ -85,7 +86,9 @@ class Operation:
         """The buffers that must exist before this runs."""
         sizes = [size for buffer in self.buffers for size in buffer.shape]
         roots = [*filter(None, [self.definition]), *sizes, *self.requirements]
-        return [b for b in buffers_read(*roots) if isinstance(b, Output) and b.op is not self]
+        if roots != self._read[0]:
+            self._read = roots, buffers_read(*roots)
+        return [b for b in self._read[1] if isinstance(b, Output) and b.op is not self]
 
     @property
     def input_tensors(self) -> list[Tensor]:

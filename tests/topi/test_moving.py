@@ -239,3 +239,9 @@ def test_a_join_of_many_pieces_has_a_gradient():
         return tedsl.te.gradient(topi.sum(topi.concatenate([x * n for n in range(20)])), [x])[0]
 
     assert run(gradient, random(3)).tolist() == [190] * 3
+
+
+@pytest.mark.parametrize("axis", [0, 2])
+def test_many_tensors_are_stacked(axis):
+    parts = list(np.arange(20 * 6).reshape(20, 2, 3))
+    assert (tedsl.jit(topi.stack)(parts, axis=axis) == np.stack(parts, axis)).all()
