@@ -85,7 +85,8 @@ class Facts:
         """These facts and those around them that are not done, outermost first, with the next."""
         facts, found = self, []
         while facts._outer and not is_done(facts):
-            found.append((facts, facts := facts._outer))
+            found.append((facts, facts._outer))
+            facts = facts._outer
         return found[::-1]
 
     def _sampled(self) -> Samples:

@@ -10,7 +10,6 @@ import math
 import zlib
 from collections.abc import Iterable, Mapping
 from functools import reduce
-from typing import Any
 from weakref import ref
 
 from tedsl.ir import Binary, Cast, Const, DataSize, Expr, Node, Select, Unary, Var, dtypes, walk
@@ -91,7 +90,7 @@ class Polynomial:
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if not isinstance(other, int) and self.value is not None:
-            self, other = other, self.value
+            return other * self.value
         if (scale := other if isinstance(other, int) else other.value) is not None:
             if scale == 1:
                 return self
@@ -162,7 +161,7 @@ def wrapped(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
 
 
-def _place_in_sum(term: tuple[Monomial, int]) -> tuple[Any, ...]:
+def _place_in_sum(term: tuple[Monomial, int]) -> tuple[int | tuple[int, int], ...]:
     monomial, coefficient = term
     group = 2 if not monomial else 1 if coefficient < 0 else 0
     return group, -len(monomial), -abs(coefficient), *map(order, monomial)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from itertools import compress
+from typing import cast
 
 from tedsl.arith.polynomial import Polynomial, natural_range, order, wrapped
 from tedsl.ir import Binary, Compare, Const, DataSize, Expr, Node, Select, Unary, Var, dtypes, walk
@@ -84,7 +85,9 @@ class Samples:
         columns = self._columns
         if expr not in columns:
             for node in walk(expr, enter=lambda n: n not in columns and _is_plain(n)):
-                columns[node] = _evaluated(node, [self._column(x) for x in node.children])
+                columns[node] = _evaluated(
+                    node, [self._column(cast(Expr, x)) for x in node.children]
+                )
             if expr not in columns:
                 columns[expr] = _chosen(expr)
         return columns[expr]

@@ -71,7 +71,7 @@ def _in_lowest_terms(node: Node) -> Expr | None:
     """A power as a product, or a quotient or remainder without a positive common factor."""
     match node:
         case Binary("pow", a, Const(count, dtypes.INDEX)) if 0 <= count <= MOST_TERMS:
-            return reduce(Expr.__mul__, [a] * count, ONE)
+            return reduce(Expr.__mul__, [a] * count or [ONE])
         case Binary("floordiv" | "mod" as op, a, b) if node.dtype == dtypes.INDEX:
             ring = _Ring(a, b)
             common, top, bottom = map(ring.polynomial, ring.element(a).cofactors(ring.element(b)))

@@ -72,7 +72,7 @@ def from_sympy(value: sympy.Basic) -> Expr:
             op = "add" if isinstance(value, sympy.Add) else "mul"
             return reduce(partial(Binary, op), map(from_sympy, value.args))
         case sympy.Pow() if value.exp.is_Integer and 0 <= value.exp <= MOST_TERMS:
-            return reduce(Expr.__mul__, [from_sympy(value.base)] * int(value.exp), ONE)
+            return reduce(Expr.__mul__, [from_sympy(value.base)] * int(value.exp) or [ONE])
     raise DTypeError(
         f"`{value}` is no size: a size is made of integer symbols with +, -, *, whole powers, "
         "floor, ceiling, Mod, Min and Max, and a fraction is written with //"
@@ -128,7 +128,7 @@ def weighted_points(nests: Sequence[tuple[int, Sequence[Range]]]) -> sympy.Expr:
 
     spans = [span for _, ranges in nests for span in ranges]
     known = [x for x in spans if not any(_is_unknown(bound) for bound in (x.start, x.stop))]
-    loops: dict[Node, Node] = {x.var: new_var(x.var.name, "size") for x in spans}
+    loops: dict[Var, Expr] = {x.var: new_var(x.var.name, "size") for x in spans}
     bounds = {x: substitute(x, loops) for span in known for x in (span.var, span.start, span.stop)}
     variables = {var for bound in bounds.values() for var in bound.variables}
     total = sympy.Integer(0)

@@ -105,7 +105,7 @@ def get(key: str) -> Any:
     return entry["value"] if entry.get("key") == key else None
 
 
-def put(key: str, value: Any) -> None:
+def put(key: str, value: object) -> None:
     """Keep a value, if there is room for it and the folder can be written."""
     pieces, home, room = archive.packed({"key": key, "value": value}), folder(), limit()
     size = sum(map(len, pieces)) + _BLOCK_BYTES

@@ -26,7 +26,7 @@ import xxhash
 import tedsl
 from tedsl.arrays import numpy_dtype
 from tedsl.errors import DTypeError, FileError
-from tedsl.runtime.mapped import CHUNK_BYTES, streamed
+from tedsl.runtime.mapped import CHUNK_BYTES, Bytes, streamed
 
 VERSION = 2
 _HASHES: dict[int, Callable[[], Any]] = {1: hashlib.sha256, 2: xxhash.xxh3_128}
@@ -49,18 +49,18 @@ class Storable:
         """Write a file for `tedsl.load`. If that fails, what was at `path` is left as it was."""
         write_atomically(path, packed(self.as_data()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tedsl.load, (b"".join(packed(self.as_data())),)
+    def __reduce__(self) -> tuple[object, ...]:
+        return tedsl.load, (b"".join(packed(self.as_data())),)  # type: ignore[arg-type]
 
 
-def packed(content: object) -> list[Any]:
+def packed(content: object) -> list[Bytes]:
     """The pieces of an archive, in order. Arrays among them are not copied."""
-    blobs: list[Any] = []
+    blobs: list[Bytes] = []
     size = 0
 
-    def place(item: bytes | np.ndarray) -> dict[str, Any]:
+    def place(item: bytes | np.ndarray) -> dict[str, object]:
         nonlocal size
-        entry: dict[str, Any] = {"at": size}
+        entry: dict[str, object] = {"at": size}
         if isinstance(item, bytes):
             entry["bytes"] = len(item)
         else:
@@ -76,7 +76,7 @@ def packed(content: object) -> list[Any]:
     return [*pieces, checksum(pieces, VERSION)]
 
 
-def checksum(pieces: Iterable[Any], version: int = 1) -> bytes:
+def checksum(pieces: Iterable[Bytes], version: int = 1) -> bytes:
     """The hash of some vectors of bytes, end to end, that a version of the format uses."""
     digest = _HASHES[version]()
     for chunk in streamed(pieces):
@@ -95,7 +95,7 @@ def read(source: Source) -> Any:
     length = _HEAD.unpack_from(body)[2]
     index, blobs = body[_HEAD.size : _HEAD.size + length], body[_HEAD.size + length :]
 
-    def fetch(entry: dict[str, Any]) -> Any:
+    def fetch(entry: dict[str, Any]) -> object:
         match entry:
             case {"at": start, "bytes": count}:
                 return bytes(blobs[start : start + count])
@@ -157,7 +157,7 @@ def _explained(verb: str, path: object) -> Iterator[None]:
 
 
 def write_atomically(
-    path: str | os.PathLike[str], pieces: Iterable[Any], durable: bool = True
+    path: str | os.PathLike[str], pieces: Iterable[Bytes], durable: bool = True
 ) -> None:
     """Readers see the old file or the new one, whole. With `durable`, after a power cut too."""
     given = as_path(path)
@@ -168,7 +168,7 @@ def write_atomically(
         draft = target.with_name(f"{os.urandom(16).hex()}.tedsl-part")
         try:
             with open(draft, "xb") as file:
-                file.writelines(streamed(pieces))
+                file.writelines(streamed(pieces))  # type: ignore[arg-type]
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())

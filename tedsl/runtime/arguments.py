@@ -12,13 +12,13 @@ from tedsl.errors import ArgumentError, DTypeError, ShapeError
 from tedsl.runtime.signature import Param, Signature
 
 
-def _kind_of(value: Any) -> str:
+def _kind_of(value: object) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype} and shape {value.shape}"
     return f"{value!r:.40} ({type(value).__name__})" if np.isscalar(value) else type(value).__name__
 
 
-def as_slot(param: Param, value: Any, where: str) -> int:
+def as_slot(param: Param, value: object, where: str) -> int:
     """The bits that stand for a size or scalar in its slot."""
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item() if value.dtype.kind in "biu" or holds_floats(value) else value
@@ -41,7 +41,7 @@ def as_slot(param: Param, value: Any, where: str) -> int:
     return number
 
 
-def as_array(param: Param, value: Any, where: str) -> np.ndarray:
+def as_array(param: Param, value: object, where: str) -> np.ndarray:
     """A plain array of the right dtype, in either byte order, on the argument's own memory."""
     if type(value) is np.ndarray:
         array = value

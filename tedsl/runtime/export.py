@@ -4,9 +4,10 @@ The object holds the kernel, its own copy of the thread pool and the scratch all
 function that turns C arguments into the slots and pointers of `tedsl.codegen.cpu.program`.
 """
 
+import os
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +31,9 @@ class _Argument(NamedTuple):
     about: str
 
 
-def export(signature: Signature, source: str, path: Any, name: str | None) -> None:
+def export(
+    signature: Signature, source: str, path: str | os.PathLike[str], name: str | None
+) -> None:
     """Write the object file and the header, side by side."""
     if name is None:
         name = "tedsl_" + re.sub(r"\W+", "_", signature.name, flags=re.ASCII)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from math import prod
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,20 +17,22 @@ from tedsl.runtime.variants import Codes
 
 Arrays = dict[int, np.ndarray]
 """Arrays by the positions of their parameters."""
+Results: TypeAlias = np.ndarray | tuple[np.ndarray, ...] | None
+Words: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
 _Prepare = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
 _Call = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4, ctypes.c_int64)
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 
 
-def _words(count: int, values: Sequence[int] = ()) -> ctypes.Array[ctypes.c_int64]:
+def _words(count: int, values: Sequence[int] = ()) -> Words:
     return (ctypes.c_int64 * count)(*values)
 
 
 class SlowPath:
     """Calls a kernel's two C functions on any arguments, and keeps its library loaded."""
 
-    def __init__(self, codes: Codes, entry: Callable[..., Any]) -> None:
+    def __init__(self, codes: Codes, entry: Callable[..., Results]) -> None:
         """`entry` is the native entry, in a form that gives None for a call that it declines."""
         self.signature = signature = codes.usual.signature
         self._codes, self._native = codes, entry
@@ -44,7 +46,7 @@ class SlowPath:
         self._outputs = [n for n, param in enumerate(params) if param.is_output]
         self._late = [n for n in self._outputs if params[n].kind == "late output"]
 
-    def __call__(self, *args: Any, **named: Any) -> Any:
+    def __call__(self, *args: object, **named: object) -> object:
         params, given = self.signature.params, self._match(args, named)
         arrays = {
             position: as_array(params[position], value, self._where[position])
@@ -67,7 +69,7 @@ class SlowPath:
         outputs = [given.get(position, results[position]) for position in self._outputs]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _natively(self, given: dict[int, Any], arrays: Arrays, records: Arrays) -> Arrays | None:
+    def _natively(self, given: dict[int, object], arrays: Arrays, records: Arrays) -> Arrays | None:
         """The outputs, if views of the arguments, such as of DLPack tensors, are just right."""
         if not records.keys().isdisjoint(given):
             return None
@@ -76,9 +78,11 @@ class SlowPath:
         if results is None:
             return None
         positions = [position for position in self._outputs if position not in records]
-        return dict(zip(positions, results if type(results) is tuple else [results], strict=True))
+        return dict(
+            zip(positions, results if isinstance(results, tuple) else [results], strict=True)
+        )
 
-    def _with_copies(self, given: dict[int, Any], arrays: Arrays, records: Arrays) -> Arrays:
+    def _with_copies(self, given: dict[int, object], arrays: Arrays, records: Arrays) -> Arrays:
         """The outputs, computed with a copy of each array that cannot be used where it lies."""
         signature, params = self.signature, self.signature.params
         slots, report = _words(len(signature.slots)), _words(signature.report_words)
@@ -114,7 +118,7 @@ class SlowPath:
             code.signature.raise_failure(bytes(report))
         return {position: working[position] for position in self._outputs}
 
-    def _match(self, args: Sequence[Any], named: dict[str, Any]) -> dict[int, Any]:
+    def _match(self, args: Sequence[object], named: dict[str, object]) -> dict[int, object]:
         """The arguments by the positions of their parameters."""
         signature, params = self.signature, self.signature.params
         if len(args) == len(params) and not named:
@@ -134,7 +138,7 @@ class SlowPath:
             )
         return dict(zip(self._inputs, args, strict=True))
 
-    def _shapes(self, arrays: Arrays, slots: Any, report: Any) -> dict[int, Any]:
+    def _shapes(self, arrays: Arrays, slots: Words, report: Words) -> dict[int, tuple[int, ...]]:
         """Fill in the slots, check all that they decide, and give the shape of every array."""
         signature, params = self.signature, self.signature.params
         pointers = _words(len(params))
@@ -170,7 +174,7 @@ class SlowPath:
                 raise ShapeError(f"{self._where[position]} would have the negative shape {wanted}")
         return shapes
 
-    def _explain_shape(self, position: int, shape: tuple[int, ...], slots: Any) -> str:
+    def _explain_shape(self, position: int, shape: tuple[int, ...], slots: Words) -> str:
         """For example: (p, n) = (4, 3), with p = 4 from axis 1 of A."""
         signature = self.signature
         declared = spell_shape(signature, signature.params[position])
