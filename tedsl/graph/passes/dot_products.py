@@ -1,6 +1,6 @@
 """Giving packed products of integers their operands as the target's instruction takes them."""
 
-from schedules import layouts
+from schedules.cpu import layouts
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Constant, Expr, is_op_call
 from tedsl.graph.ir.traverse import rewrite

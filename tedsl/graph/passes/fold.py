@@ -24,15 +24,8 @@ from tedsl.graph.ir.expr import (
 )
 from tedsl.graph.ir.traverse import post_order, rewrite, substitute
 from tedsl.graph.ir.types import ANY, TensorType, tensor_types, unpacked
-from tedsl.graph.passes.common import (
-    SMALL_CONSTANT,
-    Constants,
-    GraphPass,
-    operands_of,
-    pattern,
-    projected,
-    with_operands,
-)
+from tedsl.graph.passes.common import GraphPass, operands_of, pattern, projected, with_operands
+from tedsl.graph.passes.constants import SMALL_CONSTANT, Constants
 from tedsl.graph.passes.fuse import fuse_ops
 from tedsl.graph.passes.strided import peeled, viewed
 from tedsl.graph.typing.infer import tensor_type, type_of

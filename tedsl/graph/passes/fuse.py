@@ -6,7 +6,8 @@ from functools import partial
 from tedsl.graph.backend.access import Kind
 from tedsl.graph.ir.expr import GROUP, Call, Expr, Function, Var, is_group_call, is_op_call
 from tedsl.graph.ir.traverse import rebuilt, rewrite, substitute, users
-from tedsl.graph.passes.common import Constants, GraphPass, operands_of, pattern, with_operands
+from tedsl.graph.passes.common import GraphPass, operands_of, pattern, with_operands
+from tedsl.graph.passes.constants import Constants
 from tedsl.graph.passes.partition import FusionGroup, Unit, decodes, partition
 from tedsl.graph.typing.infer import type_of
 

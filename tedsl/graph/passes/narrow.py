@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schedules.layouts import best_bytes
+from schedules.cpu.layouts import best_bytes
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, const, is_op_call
 from tedsl.graph.ir.traverse import rewrite
 from tedsl.graph.ir.types import ANY, same_size
-from tedsl.graph.passes.common import Constants, GraphPass, known_value, only_moves, widens
+from tedsl.graph.passes.common import GraphPass, only_moves, widens
+from tedsl.graph.passes.constants import Constants, known_value
 from tedsl.graph.passes.products import (
     BYTES,
     CONVOLUTIONS,

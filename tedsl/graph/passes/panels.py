@@ -5,7 +5,8 @@ import math
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, is_op_call
 from tedsl.graph.ir.traverse import rewrite
-from tedsl.graph.passes.common import Constants, GraphPass, formula, only_moves, pattern
+from tedsl.graph.passes.common import GraphPass, formula, only_moves, pattern
+from tedsl.graph.passes.constants import Constants
 from tedsl.graph.typing.infer import tensor_type
 from topi.layout import Layout
 from topi.shapes import replaced

@@ -13,7 +13,9 @@ from dataclasses import dataclass, field
 from tedsl.graph.backend.access import Indexing, Kind, OpPattern
 from tedsl.graph.ir.expr import Call, Constant, Expr, TupleGetItem, is_op_call
 from tedsl.graph.ir.types import tensor_types
-from tedsl.graph.passes.common import Constants, operands_of, pattern, typical_elements, widens
+from tedsl.graph.passes.common import operands_of, pattern, typical_elements, widens
+from tedsl.graph.passes.constants import Constants
+from tedsl.graph.passes.products import BYTES
 from tedsl.graph.typing.infer import tensor_type, type_of
 from tedsl.ir import dtypes
 
@@ -187,6 +189,8 @@ def _is_worth_fusing(unit: Unit, group: FusionGroup) -> bool:
         return False
     if group.kind is Kind.CONTRACTION:
         # Arithmetic in an operand would be done again at each read.
+        if unit.call.op.name == "layout_transform" and tensor_type(unit.node).dtype in BYTES:
+            return unit.decodes  # A dot product needs its bytes to lie together in memory.
         if unit.pattern.view:
             return unit.decodes or _reshapes_a_broadcast(unit.call)
         return all(x.decodes or x.pattern.kind is Kind.MOVE for x in producer.units)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, TypeGuard
 
-from schedules.layouts import SEVEN_BITS
+from schedules.cpu.layouts import SEVEN_BITS
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Constant, Expr, is_op_call
 from tedsl.graph.passes.common import only_moves

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schedules.layouts import best_bytes
+from schedules.cpu.layouts import best_bytes
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, const, is_op_call
 from tedsl.graph.ir.traverse import rewrite
-from tedsl.graph.passes.common import GraphPass, known_value, only_moves, typical_elements
+from tedsl.graph.passes.common import GraphPass, only_moves, typical_elements
+from tedsl.graph.passes.constants import known_value
 from tedsl.graph.passes.products import BYTES, is_product, product_axes
 from tedsl.graph.typing.infer import tensor_type, type_of
 from tedsl.ir import dtypes

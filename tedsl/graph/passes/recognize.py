@@ -10,7 +10,8 @@ from tedsl.graph.ir.expr import Call, Expr, const, is_op_call
 from tedsl.graph.ir.traverse import rewrite
 from tedsl.graph.ir.types import TensorType
 from tedsl.graph.ops.registry import get_op
-from tedsl.graph.passes.common import Constants, GraphPass, pattern, traced
+from tedsl.graph.passes.common import GraphPass, pattern, traced
+from tedsl.graph.passes.constants import Constants
 from tedsl.graph.passes.magnitudes import magnitudes
 from tedsl.graph.passes.products import is_product
 from tedsl.graph.typing.infer import tensor_type, type_of

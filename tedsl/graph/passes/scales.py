@@ -9,7 +9,8 @@ from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, Literal, Tuple, const, is_op_call
 from tedsl.graph.ir.traverse import post_order, rewrite_pairs, substitute, users
 from tedsl.graph.ir.types import same_size
-from tedsl.graph.passes.common import Constants, GraphPass
+from tedsl.graph.passes.common import GraphPass
+from tedsl.graph.passes.constants import Constants
 from tedsl.graph.passes.fold import fold_constants
 from tedsl.graph.passes.magnitudes import HEADROOM, magnitudes
 from tedsl.graph.typing.infer import tensor_type, type_of

@@ -1,15 +1,15 @@
-"""The default hooks of `alter_op_layout`. What suits a CPU is decided in `schedules.layouts`."""
+"""The default hooks of `alter_op_layout`. `schedules.cpu.layouts` decides what suits a CPU."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from schedules import layouts
+from schedules.cpu import layouts
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, Var
 from tedsl.graph.ir.types import TensorType
 from tedsl.graph.ops.registry import get_op
-from tedsl.graph.passes.common import Constants
+from tedsl.graph.passes.constants import Constants
 from tedsl.graph.passes.magnitudes import magnitudes
 from tedsl.graph.passes.products import as_factor
 from tedsl.graph.typing.infer import tensor_type

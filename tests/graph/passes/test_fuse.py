@@ -62,6 +62,12 @@ LAYER_NORM = "mean subtract power mean add sqrt divide multiply"
         ),
         (nn.softmax(nn.dense(X, Y) / 2) @ Y, ["dense divide softmax matmul"]),
         (layer_norm(X @ graph.const(random(32, 32))) @ W, ["matmul", LAYER_NORM, "matmul"]),
+        (
+            nn.conv2d(
+                graph.layout_transform(byte(IMAGE), "NCHW", "NCHW4c"), FILTER, data_layout="NCHW4c"
+            ),
+            ["round cast layout_transform", "conv2d"],
+        ),
         (graph.transpose(nn.conv2d(IMAGE, FILTER), (0, 2, 1, 3)), ["conv2d transpose"]),
         (graph.transpose(nn.dense(X, W)), ["dense", "transpose"]),
         (graph.reshape(nn.relu(nn.dense(X, W)), (-1,)), ["dense relu", "reshape"]),
