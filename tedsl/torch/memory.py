@@ -54,17 +54,15 @@ class _Exported:
 
 
 def as_array(tensor: torch.Tensor) -> np.ndarray:
-    if not tensor.is_cpu or tensor.layout is not torch.strided:
-        raise DTypeError(
-            f"an operator takes dense tensors on the CPU, but got one on {tensor.device} with the "
-            f"layout {tensor.layout}"
-        )
     if tensor.dtype is torch.bfloat16:
         return as_array(tensor.view(torch.int16)).view(numpy_dtype(BFLOAT16))
     try:
-        return np.from_dlpack(_Exported(tensor.resolve_neg()))  # type: ignore[arg-type]
-    except (BufferError, RuntimeError) as error:
-        raise DTypeError(f"cannot use a tensor of {tensor.dtype}: {error}") from None
+        return np.from_dlpack(_Exported(tensor.resolve_neg() if tensor.is_neg() else tensor))  # type: ignore[arg-type]
+    except (BufferError, RuntimeError):
+        raise DTypeError(
+            f"an operator takes dense tensors on the CPU, of tedsl's dtypes, but got one of "
+            f"{tensor.dtype} on {tensor.device} with the layout {tensor.layout}"
+        ) from None
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:

@@ -9,8 +9,8 @@ import itertools
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any, overload
 
 import torch
@@ -63,21 +63,27 @@ class Operator(CustomOpDef):
         )
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
+        if args and not kwargs and _is_eager(args):
+            results = self._eagerly(args, _of_tensors_alone(len(args)))
+        else:
+            results = self._in_general(args, kwargs)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _in_general(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Tensors:
         if kwargs and (values := self.schema.values(args, kwargs)):
             args, kwargs = self.schema.call(values)  # In the order that `backward` expects.
         tensors, text = split(args, kwargs)
         if not tensors:
             raise ArgumentError(f"{self.__name__} needs at least one of PyTorch's tensors")
         if _is_eager(tensors) or (values := self.schema.values(args, kwargs)) is None:
-            results = self._apply(tensors, text)
-        else:
-            results = self._opoverload(*values)
-        return results[0] if len(results) == 1 else tuple(results)
+            return self._apply(tensors, text)
+        return self._opoverload(*values)
 
     def _apply(self, tensors: Tensors, text: str) -> Tensors:
-        if not _is_eager(tensors):
-            return self.general(tensors, text)
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return (self._eagerly if _is_eager(tensors) else self.general)(tensors, text)
+
+    def _eagerly(self, tensors: Tensors, text: str) -> Tensors:
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
             return _Eager.apply(self, text, *tensors)
         return self.run(tensors, text)
 
@@ -92,22 +98,20 @@ class Operator(CustomOpDef):
             memory, strides = (tensor, None) if plain else dense(tensor)
             arrays.append(as_array(memory))
             layouts.append(strides)
-        return list(map(as_tensor, self._function_for(text, *layouts)(*arrays)))
+        results = self._function_for(text, *layouts)(*arrays)
+        return list(map(as_tensor, results)) if type(results) is tuple else [as_tensor(results)]
 
     def _function(self, text: str, *layouts: Strides | None) -> Jit:
         jitted, call = self.jitted, Call.of(self.jitted.function, self.backward, text)
 
-        def function(*input: Tensor) -> list[Tensor]:
+        def function(*input: Tensor) -> Tensor | tuple[Tensor, ...]:
             pairs = zip(input, layouts, strict=True)
-            return call.results([strides.read(x) if strides else x for x, strides in pairs])
-
-        def schedule(outputs: list[Tensor]) -> object:
-            assert jitted.schedule
-            return jitted.schedule(outputs[0] if len(outputs) == 1 else outputs)
+            results = call.results([strides.read(x) if strides else x for x, strides in pairs])
+            return results[0] if len(results) == 1 else tuple(results)
 
         function.__name__ = self.__name__ + "_backward" * len(call.masks)
-        chosen: Any = schedule if jitted.schedule and not call.masks else None
-        return Jit(function, chosen, jitted.dynamic, jitted.log, jitted.target)
+        schedule = None if call.masks else jitted.schedule
+        return Jit(function, schedule, jitted.dynamic, jitted.log, jitted.target)
 
     def _fake(self, tensors: Tensors, text: str) -> list[torch.Tensor]:
         return fake_results(Call.of(self.jitted.function, self.backward, text), tensors)
@@ -145,13 +149,21 @@ class Operator(CustomOpDef):
 
 def _is_eager(tensors: Tensors) -> bool:
     """Whether nothing is watching the call, and its tensors hold values."""
+    if torch.compiler.is_compiling():
+        return False
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or tensor.is_meta:
+            return False
     return not (
-        torch.compiler.is_compiling()
-        or any(type(tensor) not in _PLAIN or tensor.is_meta for tensor in tensors)
-        or torch._C._len_torch_dispatch_stack()
+        torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
-        or torch.jit.is_tracing()
+        or torch._C._is_tracing()
     )
+
+
+@cache
+def _of_tensors_alone(count: int) -> str:
+    return split((torch.empty(0),) * count, {})[1]
 
 
 def _save(ctx: Context, tensors: Tensors, text: str, results: Tensors) -> None:

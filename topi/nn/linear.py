@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from tedsl import te
-from tedsl.autodiff import breaking_ties
+from tedsl.autodiff import breaking_ties, differentiated_as
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes, exact_quotient
@@ -177,39 +177,49 @@ def scaled_dot_product_attention(
         check_broadcasts(attn_mask.shape, shape, "attn_mask")
     factor = te.rsqrt(te.maximum(width, 1)) if scale is None else scale
 
-    def score(*index: Value) -> Value:
-        at, (i, j) = index[:-2], index[-2:]
-        return sum_of_products(q.read(batch, at, i, e), k.read(batch, at, j, e), [e], dtype)
+    def attended(skips: bool) -> Tensor:
+        """With `skips`, every stage leaves out the keys that a causal mask hides."""
 
-    def logit(*index: Value) -> Value:
-        x = scores[index] * factor
-        if attn_mask is not None:
-            mask = attn_mask[broadcast_index(attn_mask.shape, shape, index)]
-            allows = mask.dtype == dtypes.BOOL
-            x = te.if_then_else(mask, x, -math.inf) if allows else x + mask.astype(dtype)
-        return te.if_then_else(index[-1] <= index[-2], x, -math.inf) if is_causal else x
+        def seen(i: Value, j: Value) -> Value:
+            return j <= i if skips else te.const(True)
 
-    def mix(*index: Value) -> Value:
-        return sum_of_products(
-            exps[(*index[:-1], s)], v.read(batch, index[:-2], s, index[-1]), [s], dtype
+        def score(*index: Value) -> Value:
+            at, (i, j) = index[:-2], index[-2:]
+            pair = q.read(batch, at, i, e), k.read(batch, at, j, e)
+            return sum_of_products(*pair, [e], dtype, seen(i, j))
+
+        def logit(*index: Value) -> Value:
+            x = scores[index] * factor
+            if attn_mask is not None:
+                mask = attn_mask[broadcast_index(attn_mask.shape, shape, index)]
+                allows = mask.dtype == dtypes.BOOL
+                x = te.if_then_else(mask, x, -math.inf) if allows else x + mask.astype(dtype)
+            return te.if_then_else(index[-1] <= index[-2], x, -math.inf) if is_causal else x
+
+        def weight(*index: Value) -> Value:
+            return te.if_then_else(seen(*index[-2:]), te.exp(logits[index] - shift(index)), 0)
+
+        def mix(*index: Value) -> Value:
+            pair = exps[(*index[:-1], s)], v.read(batch, index[:-2], s, index[-1])
+            return sum_of_products(*pair, [s], dtype, seen(index[-2], s))
+
+        scores = te.compute(shape, score, name="attention_scores")
+        logits = te.compute(shape, logit, name="attention_logits")
+        rows = Rows(shape, [len(shape) - 1])
+        peak = rows.peak(logits.__getitem__, "attention_max")
+        shift = rows.stage(
+            lambda i: te.if_then_else(peak(i) == -math.inf, 0, peak(i)), "attention_shift"
+        )
+        exps = te.compute(shape, weight, name="attention_exp")
+        total = rows.reduce(te.sum, exps.__getitem__, "attention_sum")
+        # The peak alone adds 1, so only a row with nothing to attend to sums to less.
+        at_one = partial(breaking_ties, ties="first")
+        share = rows.stage(lambda i: 1 / te.maximum(total(i), 1), "attention_scale", at_one)
+        mixed = te.compute((*shape[:-1], value.shape[-1]), mix, name="attention_mix")
+        return te.compute(
+            mixed.shape, lambda *i: (mixed[i] * share(i)).astype(query.dtype), name="attention"
         )
 
-    scores = te.compute(shape, score, name="attention_scores")
-    logits = te.compute(shape, logit, name="attention_logits")
-    rows = Rows(shape, [len(shape) - 1])
-    peak = rows.peak(logits.__getitem__, "attention_max")
-    shift = rows.stage(
-        lambda i: te.if_then_else(peak(i) == -math.inf, 0, peak(i)), "attention_shift"
-    )
-    exps = te.compute(shape, lambda *i: te.exp(logits[i] - shift(i)), name="attention_exp")
-    total = rows.reduce(te.sum, exps.__getitem__, "attention_sum")
-    # The peak alone adds 1, so only a row with nothing to attend to sums to less.
-    share = rows.stage(
-        lambda i: 1 / te.maximum(total(i), 1),
-        "attention_scale",
-        partial(breaking_ties, ties="first"),
-    )
-    mixed = te.compute((*shape[:-1], value.shape[-1]), mix, name="attention_mix")
-    return te.compute(
-        mixed.shape, lambda *i: (mixed[i] * share(i)).astype(query.dtype), name="attention"
-    )
+    # A schedule that streams skips those keys by itself, and a gradient has to be told.
+    result = attended(skips=False)
+    return differentiated_as(result, lambda: attended(skips=True)) if is_causal else result
