@@ -79,6 +79,8 @@ class Stage:
                 f"{axis.name} belongs to a reduction inside the expression of {self.name}",
                 "s.extract_reductions gives such reductions stages of their own",
             )
+        owners = [x.name for x in self._state.stages.values() if axis.span.var in x.loops]
+        hint += f"; {axis.name} is one of {', '.join(owners)}" * bool(owners)
         raise RefusalError(f"{axis.name} is not a loop of {self.name}", hint)
 
     def _loops(self, *axes: Any) -> list[Var]:

@@ -42,7 +42,7 @@ def step(asked: str) -> Callable[[F], F]:
                 if named and owner in before.stages:
                     schedule._state = with_reduction_loops(before, before.stages[owner], named)
                 result = method(self, *args, **kwargs)
-                schedule._state = follow_leaders(schedule._state, before)
+                schedule._state = _inherited(before, schedule._state, subject)
                 verify(before, schedule._state)
             except BaseException as error:
                 schedule._state = before
@@ -64,6 +64,15 @@ def step(asked: str) -> Callable[[F], F]:
         return cast(F, checked)
 
     return decorate
+
+
+def _inherited(before: State, after: State, subject: Operation) -> State:
+    """Pass a stage's `sum_in_blocks` on to the stages made from it, and its loops to followers."""
+    old = before.stages.get(subject)
+    if old and old.block_terms:
+        for op in after.stages.keys() - before.stages.keys():
+            after = after.with_stage(after.stages[op].but(block_terms=old.block_terms))
+    return follow_leaders(after, before)
 
 
 def _redefined(op: Operation, before: State, after: State) -> Operation | None:

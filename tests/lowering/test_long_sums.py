@@ -34,13 +34,18 @@ def in_place(s, total):
     s[total].vectorize(total.op.axis[0])
 
 
+def in_a_new_stage(s, total):
+    s.cache_write(total, "local")
+
+
 def nested_in_its_reader(s, total):
     s[total].compute_inline()
 
 
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize(
-    "arrange", [as_written, in_lanes, in_a_register_tile, in_place, nested_in_its_reader]
+    "arrange",
+    [as_written, in_lanes, in_a_register_tile, in_place, in_a_new_stage, nested_in_its_reader],
 )
 def test_only_the_first_block_loses_terms(arrange, symbolic):
     shape = (3, 50, 301)

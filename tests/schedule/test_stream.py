@@ -175,6 +175,13 @@ def test_the_librarys_attention_streams_and_reads_no_block_above_the_diagonal(dt
     np.testing.assert_allclose(tedsl.build(s, [q, v, out])(a, b), wanted, atol=2e-3)
 
 
+def test_eight_heads_of_length_4096_need_less_than_16_mib_of_scratch():
+    q = te.placeholder((8, 4096, 64))
+    out = topi.nn.scaled_dot_product_attention(q, q, q, is_causal=True)
+    s = streamed(te.create_schedule(out).tensor("attention_mix"), 96, out)
+    assert scratch(s, [q, out]) * 4 < 16 << 20
+
+
 def chained(first, second):
     x, k = te.placeholder((4, N), name="x"), te.reduce_axis((0, N), "k")
     r = te.compute((4,), lambda i: first(x[i, k], k), name="r")
