@@ -29,7 +29,8 @@ from tedsl.lang.definition import Definition, domain
 from tedsl.lowering import storage
 from tedsl.lowering.boxes import along, divisible_axes, resumable_axes
 from tedsl.lowering.long_sums import block_inner_sums, split_long_sums
-from tedsl.lowering.nest import Loop, Nest, SharedLoops
+from tedsl.lowering.loops import Loop, SharedLoops
+from tedsl.lowering.nest import Nest
 from tedsl.lowering.prefetch import prefetch
 from tedsl.lowering.reductions import Accumulator
 from tedsl.lowering.regions import Context, Reference, Span, covering, whole

@@ -37,7 +37,7 @@ from tedsl.ir.traverse import N
 from tedsl.lang import Operation
 from tedsl.lang.rounding import added_fields, rounds_its_steps
 from tedsl.lowering.bounds import facts_at, inner_ranges
-from tedsl.lowering.nest import STRIP, goes_by_strips
+from tedsl.lowering.loops import STRIP, goes_by_strips
 from tedsl.schedule.loops import count, whole_extents
 from tedsl.schedule.placement import readers_of
 from tedsl.schedule.reshape_loops import split

@@ -1,9 +1,8 @@
 """One stage's loops over a given box: their bounds, their guards, and what is read inside."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from tedsl.arith import Facts, simplify
@@ -14,13 +13,10 @@ from tedsl.ir import (
     Binary,
     Buffer,
     Compare,
-    Const,
     Expr,
-    For,
     LoopKind,
     Node,
     Range,
-    Stmt,
     Var,
     all_of,
     conjuncts,
@@ -32,57 +28,11 @@ from tedsl.ir import (
 from tedsl.ir.traverse import N
 from tedsl.lang.definition import Definition, Fill
 from tedsl.lowering.bounds import facts_at, inner_ranges
+from tedsl.lowering.loops import Box, Loop, SharedLoops, box_extents, strip_mined, too_long
 from tedsl.lowering.masks import projections, split_mask
-from tedsl.lowering.regions import Context, Reference, Span
+from tedsl.lowering.regions import Context, Reference
 from tedsl.schedule.loops import Loops, resolve
-from tedsl.schedule.reshape_loops import check_extent, split_loop
-from tedsl.schedule.state import RefusalError, StageState, own_reduction
-
-WIDEST_VECTOR = 256
-STRIP = {LoopKind.VECTOR: 16, LoopKind.UNROLLED: 4}
-"""How many iterations at a time, for a loop of unknown or great length."""
-
-Box = Mapping[Var, Span]
-"""The part of each axis that is to be computed. An axis that is left out is computed whole."""
-
-
-@dataclass(frozen=True)
-class Loop:
-    var: Var
-    stop: Expr
-    kind: LoopKind
-    reduces: bool = False
-
-    def enclosing(self, body: Stmt) -> Stmt:
-        return For(self.var, ZERO, self.stop, body, self.kind)
-
-    def body_of(self, outside: Context) -> Context:
-        inside = outside.inside(self.var, ZERO, self.stop, self.kind)
-        fixed = inside.facts.fixing(self.var, ZERO) if self.stop is ONE else inside.facts
-        return Context(fixed, inside.kinds)
-
-
-@dataclass(frozen=True)
-class SharedLoops:
-    """The outer loops of a group of stages, each as long as the longest that it stands for."""
-
-    loops: Sequence[Loop] = ()
-    stripped: Collection[int] = ()
-    """The positions, in the stages as they were scheduled, of those that go by strips."""
-
-    @staticmethod
-    def of(members: Sequence[tuple[StageState, Box]], depth: int, facts: Facts) -> "SharedLoops":
-        stripped = {n for stage, box in members for n in _too_long(stage, box)[0] if n < depth}
-        stages = [(_strip_mined(stage, stripped)[0], box) for stage, box in members]
-        first = stages[0][0]
-        counters = [new_var(loop.name) for loop in first.loops[: depth + len(stripped)]]
-        ranges = [resolve(stage, _extents(box), counters).ranges for stage, box in stages]
-        loops = []
-        for n, var in enumerate(counters):
-            stop = reduce(lambda a, b: Binary("max", a, b), [each[n].stop for each in ranges])
-            loops.append(Loop(var, simplify(stop, facts), first.kind(first.loops[n])))
-            facts = facts.inside(var, ZERO, loops[-1].stop)
-        return SharedLoops(loops, stripped)
+from tedsl.schedule.state import StageState, own_reduction
 
 
 class Nest:
@@ -115,10 +65,10 @@ class Nest:
         if self.reduction:
             stage = stage.but(reduce=self.reduction.ranges)
         counters = [loop.var for loop in shared.loops]
-        long, loops = _too_long(stage, box)
-        stage, heirs = _strip_mined(stage, {*long, *shared.stripped})
+        long, loops = too_long(stage, box)
+        stage, heirs = strip_mined(stage, {*long, *shared.stripped})
         if heirs or counters:
-            loops = resolve(stage, _extents(box), counters)
+            loops = resolve(stage, box_extents(box), counters)
         self.depths = {x: stage.loops.index(heirs.get(x, x)) + 1 for x in (*stage.loops, *heirs)}
         self.tensorized = stage.tensorized and (
             stage.loops.index(stage.tensorized[0]),
@@ -275,40 +225,3 @@ def _fill_over(fill: Fill, definition: Definition, box: Box) -> Fill:
             axis = Range(axis.var, start, Binary("min", span.last + 1, axis.stop))
         axes.append(axis)
     return fill.replace(axes=tuple(axes))
-
-
-def _extents(box: Box) -> dict[Var, tuple[Expr, Expr]]:
-    return {axis: (span.start, span.extent) for axis, span in box.items()}
-
-
-def goes_by_strips(kind: LoopKind, extent: Expr) -> bool:
-    """Whether a loop is to be written out, but is too long for that."""
-    if isinstance(extent, Const):
-        return kind is LoopKind.VECTOR and extent.value > WIDEST_VECTOR
-    return kind in STRIP
-
-
-def _too_long(stage: StageState, box: Box) -> tuple[list[int], Loops]:
-    """The positions of the loops that go by strips."""
-    loops, found = resolve(stage, _extents(box)), []
-    for n, (loop, span) in enumerate(zip(stage.loops, loops.ranges, strict=True)):
-        kind, extent = stage.kind(loop), span.stop
-        try:
-            check_extent(stage, loop, extent)
-        except RefusalError as refusal:
-            raise refusal.for_step(f"lower {stage.name}") from None
-        if goes_by_strips(kind, extent):
-            found.append(n)
-    return found, loops
-
-
-def _strip_mined(
-    stage: StageState, positions: Collection[int]
-) -> tuple[StageState, dict[Var, Var]]:
-    """The stage with these loops split, and the inner loop that stands for each."""
-    heirs = {}
-    for loop in [stage.loops[n] for n in sorted(positions)]:
-        stage, _, heirs[loop] = split_loop(stage, loop, STRIP[stage.kind(loop)], True)
-        if stage.tensorized and stage.tensorized[0] is loop:
-            stage = stage.but(tensorized=(heirs[loop], stage.tensorized[1]))
-    return stage, heirs

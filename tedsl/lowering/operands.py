@@ -35,7 +35,7 @@ from tedsl.ir import (
     walk,
 )
 from tedsl.lang.definition import in_bounds
-from tedsl.lowering.nest import WIDEST_VECTOR
+from tedsl.lowering.loops import WIDEST_VECTOR
 from tedsl.lowering.storage import row_major
 from tedsl.schedule.matching import Tile
 

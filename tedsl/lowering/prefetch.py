@@ -23,7 +23,7 @@ from tedsl.ir import (
     substitute,
 )
 from tedsl.ir.stmt import CACHE_LINE
-from tedsl.lowering.nest import Loop
+from tedsl.lowering.loops import Loop
 from tedsl.lowering.regions import Reference, covering
 from tedsl.lowering.storage import row_major
 

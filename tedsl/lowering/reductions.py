@@ -34,7 +34,8 @@ from tedsl.ir.traverse import replace_outermost
 from tedsl.lowering.guards import as_bound
 from tedsl.lowering.horizontal import fold_rows, is_worth_folding
 from tedsl.lowering.long_sums import exceeds, is_plain_sum, two_sum
-from tedsl.lowering.nest import Loop, Nest
+from tedsl.lowering.loops import Loop
+from tedsl.lowering.nest import Nest
 from tedsl.lowering.statements import Body, Level, allocated, only_if
 
 _REGISTER_BYTES = 4096

@@ -25,7 +25,8 @@ from tedsl.ir import (
 )
 from tedsl.lang.definition import Fill
 from tedsl.lowering.intrinsics import tensorized
-from tedsl.lowering.nest import STRIP, Loop, Nest
+from tedsl.lowering.loops import STRIP, Loop
+from tedsl.lowering.nest import Nest
 from tedsl.lowering.ragged import with_short_rows
 
 Attach = Callable[[Nest, int, Stmt], Stmt]

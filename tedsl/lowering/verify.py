@@ -1,7 +1,7 @@
 """A last look at a program, since LLVM answers a malformed one by ending the process."""
 
 from tedsl.ir import ZERO, Allocate, Const, DataSize, For, Load, LoopKind, Program, walk
-from tedsl.lowering.nest import WIDEST_VECTOR
+from tedsl.lowering.loops import WIDEST_VECTOR
 
 
 def verify(program: Program) -> Program:

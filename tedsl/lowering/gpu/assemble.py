@@ -25,7 +25,8 @@ from tedsl.lang.definition import Definition, Fill
 from tedsl.lowering.assemble import Assembly, Depth
 from tedsl.lowering.gpu.launches import as_launch
 from tedsl.lowering.gpu.nodes import Cooperative, is_statement
-from tedsl.lowering.nest import Loop, Nest
+from tedsl.lowering.loops import Loop
+from tedsl.lowering.nest import Nest
 from tedsl.lowering.regions import Context
 from tedsl.lowering.statements import Body
 from tedsl.schedule.binding import bound_loops, has_blocks, host_depth, is_in_launch
