@@ -11,6 +11,7 @@ from tedsl.ir import Buffer, Var
 from tedsl.ir.stmt import CACHE_LINE
 from tedsl.target import Target
 
+_OVERLAP = 0.3  # Of arithmetic and traffic, this share of the lesser is not hidden by the greater.
 _WAY_BYTES = 4096  # Lines that lie a multiple of this apart compete for one set.
 _TRACKED_RUNS = 32  # A hardware prefetcher follows about so many at once.
 
@@ -154,3 +155,8 @@ def traffic_cycles(
                 + jump / max(runs[n], min(2, footprints[depth][n].length / CACHE_LINE))
             )
     return cycles
+
+
+def overlapped(arithmetic: float, traffic: float) -> float:
+    """The cycles of a loop nest, from those of the two halves of the model."""
+    return max(arithmetic, traffic) + _OVERLAP * min(arithmetic, traffic)

@@ -12,12 +12,11 @@ from schedules.cpu.orders import Order
 from schedules.cpu.packing import NO_COPIES, Operand, Packing
 from schedules.features import Features
 from schedules.nests import LoopNest
-from schedules.traffic import streams_of, traffic_cycles
+from schedules.traffic import overlapped, streams_of, traffic_cycles
 from tedsl import te
 from tedsl.analysis import Access, Box
 from tedsl.ir import Buffer, Var, dtypes
 
-_OVERLAP = 0.3  # Of arithmetic and traffic, this share of the lesser is not hidden by the greater.
 _TILES_OF_A_KIND = 2  # Only the best by their arithmetic are given an order and its traffic.
 _LARGEST_SQUARE = 16  # LLVM takes a second for the shuffles of a larger one.
 _CLOSE = 1.5  # A candidate whose arithmetic alone takes this much longer than the best is dropped.
@@ -71,7 +70,7 @@ def cycles_of(
     loops: list[tuple[Var, float]] = [(loop.origin, loop.extent) for loop in nest.loops]
     streams = streams_of(reads, features.writes, homes)
     traffic = traffic_cycles(streams, [*loops, *features.nested.items()], features.target)
-    return max(arithmetic, traffic) + _OVERLAP * min(arithmetic, traffic)
+    return overlapped(arithmetic, traffic)
 
 
 def near_homes(features: Features, reads: Sequence[Access]) -> dict[Buffer, float]:

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from tedsl.graph.ir.module import data_types
 from tedsl.graph.ir.traverse import substitute
 
 Arrays = Mapping[str, nd.NDArray | np.ndarray]
-Program = graph.Module | graph.Expr
+Program: TypeAlias = graph.Module | graph.Expr
 
 
 def bind(expr: graph.Expr, binds: Mapping[graph.Var, Any]) -> graph.Expr:

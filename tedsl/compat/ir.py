@@ -20,7 +20,7 @@ class IRModule(graph.Module):
     @classmethod
     def of(cls, mod: graph.Module) -> "IRModule":
         result = cls()
-        vars(result).update(vars(mod.copy()))
+        result.__dict__.update(vars(mod.copy()))
         return result
 
     @classmethod

@@ -9,10 +9,11 @@ import schedules
 from tedsl import ir
 from tedsl.analysis import TYPICAL_SIZE
 from tedsl.driver import lower
-from tedsl.errors import ArgumentError, DTypeError
+from tedsl.errors import ArgumentError, DTypeError, TargetError
 from tedsl.lang import Operation, Tensor
 from tedsl.runtime import get_num_threads
 from tedsl.target import Target, parse_target
+from tedsl.target.cpu import Cpu
 from tedsl.tools.findings import Finding, findings
 from tedsl.tools.formulas import bytes_of, flops_of
 from tedsl.tools.options import whole
@@ -96,7 +97,10 @@ def explain(
             'explain takes lists and dicts, as in explain(s, [A, B], sizes={"n": 50}) or '
             "explain(jit_function, [a, b])"
         )
-    cpu = parse_target(target)
+    if not isinstance(cpu := parse_target(target), Cpu):
+        raise TargetError(
+            "explain knows only CPUs; for a GPU, see tedsl.lower and the kernel's PTX"
+        )
     if isinstance(s, Jit):
         traced = s.trace(*args)
         pairs = zip(traced.inputs, arrays_among(args), strict=True)

@@ -9,7 +9,6 @@ from functools import cached_property
 from tedsl import ir
 from tedsl.analysis.footprints import TYPICAL_RAGGED_ROW
 from tedsl.ir import dtypes
-from tedsl.ir.stmt import CACHE_LINE
 from tedsl.lang import Operation
 from tedsl.lang.definition import Definition
 from tedsl.lowering.narrowing import narrow_lanes
@@ -42,8 +41,6 @@ class Pass:
     op: Operation
     """The stage whose loops are outermost."""
     touched: dict[ir.Buffer, float] = field(default_factory=dict)
-    users: dict[ir.Buffer, Operation] = field(default_factory=dict)
-    """For each of those buffers, the first stage that reads or writes it."""
 
 
 class LoweredSchedule:
@@ -58,17 +55,25 @@ class LoweredSchedule:
         visits, labelled = self._counts(program.body), {x: op for op, x in self.names.items()}
         self.allocated_in: dict[ir.Buffer, set[ir.Var]] = {}
         """For each scratch buffer, the loops whose iterations each have one of their own."""
-        self.allocated: dict[ir.Buffer, float] = defaultdict(float)
+        self.allocated: dict[ir.Buffer, float] = {}
         """Its most bytes."""
         for visit in visits:
             if isinstance(stmt := visit.stmt, ir.Allocate):
                 self.allocated_in[stmt.buffer] = {loop.stmt.var for loop in visit.loops}
                 size = elements(stmt.shape, visit.values) * dtypes.itemsize(stmt.buffer.dtype)
                 size = size if size < math.inf else 0
-                self.allocated[stmt.buffer] = max(self.allocated[stmt.buffer], size)
+                self.allocated[stmt.buffer] = max(self.allocated.get(stmt.buffer, 0), size)
         narrowed = stores(self._counts(narrow_lanes(flatten(program.body))))
         self.statements = [
-            Statement(visit, contents, final, labelled[visit.stmt.stage], target, self.allocated_in)
+            Statement(
+                visit,
+                contents,
+                final,
+                labelled[visit.stmt.stage],
+                target,
+                self.allocated_in,
+                self.allocated,
+            )
             for (visit, contents), (_, final) in zip(stores(visits), narrowed, strict=True)
         ]
         writers = {t.buffer: x.op for x in self.statements for t in x.targets}
@@ -95,11 +100,6 @@ class LoweredSchedule:
         size = elements(buffer.shape, self.sizes)
         return size * dtypes.itemsize(buffer.dtype) if size < math.inf else 0
 
-    def traffic_cycles(self, moved: float, home: float) -> float:
-        """To bring so many bytes into L1, from storage of the size `home`."""
-        levels = LEVELS.index(level_of(home, self.target))
-        return moved / CACHE_LINE * sum(self.target.costs.line[:levels])
-
     @cached_property
     def passes(self) -> list[Pass]:
         found: dict[Visit[ir.For], Pass] = {}
@@ -113,18 +113,13 @@ class LoweredSchedule:
                         buffer.dtype
                     )
                     nest.touched[buffer] = min(more, self.bytes_of(buffer))
-                    nest.users.setdefault(buffer, x.op)
         return list(found.values())
 
     @cached_property
     def stage_cycles(self) -> dict[Operation, float]:
-        """An estimate: each stage's instructions, and the traffic of the buffers that it opens."""
         cycles: dict[Operation, float] = defaultdict(float)
         for statement in self.statements:
             cycles[statement.op] += statement.cycles
-        for nest in self.passes:
-            for buffer, moved in nest.touched.items():
-                cycles[nest.users[buffer]] += self.traffic_cycles(moved, self.bytes_of(buffer))
         return cycles
 
     @cached_property

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 
 import numpy as np
+from schedules.traffic import overlapped, streams_of, traffic_cycles
 
 from tedsl import ir
 from tedsl.analysis import TYPICAL_SIZE, Access
@@ -31,6 +32,7 @@ class Statement:
     op: Operation
     target: Target
     allocated_in: Mapping[ir.Buffer, set[ir.Var]]
+    allocated: Mapping[ir.Buffer, float]
 
     @property
     def targets(self) -> tuple[ir.Load, ...]:
@@ -186,9 +188,19 @@ class Statement:
             steps * self.target.costs.latency("add", self.contents.values[-1].dtype) - self.busy, 0
         )
 
+    @cached_property
+    def traffic(self) -> float:
+        """The cycles of its cache misses."""
+        moved = {x: each for x, each in self.accesses.items() if not self.is_in_registers(x)}
+        reads = [access for load, access in moved.items() if load not in self.targets]
+        writes = [moved[load] for load in self.targets if load in moved]
+        loops = [(loop.stmt.var, loop.trips) for loop in self.loops]
+        cycles = traffic_cycles(streams_of(reads, writes, self.allocated), loops, self.target)
+        return cycles * self.visit.runs / math.prod(trips for _, trips in loops)
+
     @property
     def cycles(self) -> float:
-        return self.busy + self.waiting
+        return overlapped(self.busy + self.waiting, self.traffic)
 
     @cached_property
     def sums(self) -> list[Loop]:

@@ -1,7 +1,7 @@
 """`tedsl.tune`: search for a faster schedule within a time budget.
 
-front       what users call
-spaces      where candidates come from: a template's choices, or changes to a schedule's steps
+tune        what users call
+spaces      where candidates come from: a template, the cost model, or changes to a schedule's steps
 search      the loop that proposes, logs and ranks them, and the final between the best
 trials      running one candidate in a child process, here or on an executor's worker
 child       that process

@@ -2,16 +2,19 @@
 
 import copy
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+import schedules
+from schedules.default import alternatives
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ScheduleError
 from tedsl.runtime import get_num_threads
 from tedsl.schedule.record import to_data
 from tedsl.tuning.problem import Problem
 
+T = TypeVar("T")
 _FACTORS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512, 1024)
 # These make no loop and no stage, so leaving one out changes no later step's numbers.
 _OPTIONAL = ("unroll", "vectorize", "parallel", "compute_at", "compute_inline", "prefetch")
@@ -74,22 +77,33 @@ class Template:
 
 
 class Neighbourhood:
-    """The schedules near a given one, which is known only by its recorded steps."""
+    """The schedules near a given one, or near those that the cost model ranks best.
 
-    explores = 0
+    Each is known only by its recorded steps. Small changes to those keep a stage's vector axis and
+    packing, so other ones come from the cost model's candidates.
+    """
+
+    explores = 6
 
     def __init__(self, problem: Problem, start: te.Schedule, rng: random.Random) -> None:
         self._problem, self._rng = problem, rng
         self.default = Candidate(to_data(start))
+        self._ranked = self._by_the_model()
         # On one thread only noise would judge these, and the winner may later run on more.
         self._unjudged = ["parallel"] * (get_num_threads() == 1)
+
+    def _by_the_model(self) -> Iterator[Candidate]:
+        yield Candidate(to_data(schedules.auto(self._problem.outputs)))
+        yield from (Candidate(to_data(s)) for s in alternatives(self._problem.outputs))
 
     def breeds_from(self, candidate: Candidate) -> bool:
         """A log may have been edited."""
         return all(isinstance(step, list) and step for step in candidate.steps)
 
     def proposes(self, parents: Sequence[Candidate]) -> Candidate:
-        """A `ScheduleError` says that the change is not legal."""
+        """With no parent, the cost model's next. An illegal change raises `ScheduleError`."""
+        if not parents and (candidate := next(self._ranked, None)):
+            return candidate
         steps = copy.deepcopy((parents[0] if parents else self.default).steps)
         edits = [self._resize, self._reorder, self._drop, None]
         drawn = self._rng.choices(edits, [9, 2, 1, 6], k=self._rng.choice([1, 1, 2]))
@@ -100,7 +114,7 @@ class Neighbourhood:
             self._extend(s)
         return Candidate(to_data(s))
 
-    def _one_of(self, items: Sequence[Any]) -> Any:
+    def _one_of(self, items: Sequence[T]) -> T:
         if not items:
             raise ScheduleError("there is nothing of this kind to change")
         return self._rng.choice(items)

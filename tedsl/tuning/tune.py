@@ -42,10 +42,11 @@ def tune(
     """Search for a faster schedule of `fn` on these arrays, and return the best kernel.
 
     `fn` is a function of tensors, as for `jit`, or a graph, whose hottest groups are tuned. The
-    search starts from `schedules.auto`, or runs over the choices of `template(outputs, choose)`,
-    which returns a schedule; `choose(name, options)` gives the first option by default. It ends
-    after `seconds`, or `trials` candidates. Each is checked against the default's result, in a
-    process that is killed after `timeout` seconds. The winner is never slower than the default.
+    search starts from the best candidates of `schedules.auto`, or runs over the choices of
+    `template(outputs, choose)`, which returns a schedule; `choose(name, options)` gives the first
+    option by default. It ends after `seconds`, or `trials` candidates. Each is checked against the
+    default's result, in a process that is killed after `timeout` seconds. The winner is never
+    slower than the default.
 
     Every trial is appended to the file `log`, from which a later search resumes, and which `jit`
     and `graph.build` take. `executor` spreads trials over its workers. The result's `.tuning` has

@@ -218,3 +218,8 @@ def test_every_stage_of_any_kind_of_computation_is_listed(operator, shape):
     result = tedsl.explain(s, [x, y], threads=2)
     assert [each.name.split(" #")[0] for each in result.stages] == [x.name for x in s.stages]
     assert "<x>" not in result._repr_html_()
+
+
+def test_a_gpu_is_refused():
+    with pytest.raises(tedsl.TargetError, match="explain knows only CPUs"):
+        tedsl.explain(*tiled_matmul(6, 16), "cuda")

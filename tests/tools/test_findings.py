@@ -31,11 +31,10 @@ def test_a_short_last_axis_leaves_lanes_idle():
     at, j = te.placeholder((512, 3), name="at"), te.reduce_axis((0, 512), name="j")
     pull = te.compute(at.shape, lambda i, c: te.sum(te.tanh(at[j, c] - at[i, c]), axis=j), "pull")
     s, (i, c) = te.create_schedule(pull), pull.op.axis
-    s[pull].unroll(j, 2)
-    s[pull].reorder(*s[pull].loops[2:], c)
+    s[pull].reorder(j, c)
     s[pull].vectorize(c)
     text = found(s, [at, pull], "idle lanes")
-    assert "3 of 16 lanes of float32" in text and "unroll c and give the lanes to" in text
+    assert "3 of 16 lanes of float32" in text and "unroll c and give the lanes to i" in text
 
     s = te.create_schedule(pull)
     outer, lanes = s[pull].split(i, 16)

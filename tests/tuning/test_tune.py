@@ -20,6 +20,7 @@ import topi
 from schedules.records import cpu_key
 from tedsl import graph, te
 from tedsl.cli import main as cli
+from tedsl.ir import LoopKind
 from tedsl.schedule.record import to_data
 from tedsl.tools.timing import equal_threads
 from tedsl.tracing.trace import trace
@@ -90,7 +91,7 @@ def test_changes_to_a_schedule_are_varied_and_keep_the_result():
     found = {}
     while len(found) < 40:
         try:
-            steps = space.proposes([]).steps
+            steps = space.proposes([space.default]).steps
         except tedsl.ScheduleError:
             continue
         found[str(steps)] = steps
@@ -99,13 +100,31 @@ def test_changes_to_a_schedule_are_varied_and_keep_the_result():
         assert_allclose(problem.kernel(steps)(X, X), np.exp(X @ X.T / 64), 1e-5)
 
 
+def test_the_first_proposals_put_the_lanes_on_other_axes():
+    problem = problem_of(lambda a, b: topi.nn.dense(a, b), X, X)
+    space = Neighbourhood(problem, te.create_schedule(problem.outputs), Random(0))
+    first = [space.proposes([]).steps for _ in range(space.explores)]
+    assert first[0] == to_data(schedules.auto(problem.outputs))
+
+    def lane_axes(steps):
+        state = problem.schedule(steps)._state
+        (product,) = (stage for stage in state.stages.values() if stage.reduce)
+        lanes = {loop for loop, kind in product.kinds.items() if kind is LoopKind.VECTOR}
+        return tuple(not lanes.isdisjoint(product.family(span.var)) for span in product.spans)
+
+    assert len({axes for axes in map(lane_axes, first) if any(axes)}) > 1
+    assert_allclose(problem.kernel(first[-1])(X, X), X @ X.T, 1e-5)
+
+
 def test_a_search_on_one_thread_keeps_the_parallel_loops():
     problem = problem_of(topi.exp, np.ones((512, 512), "float32"))
     with equal_threads(1):
         space = Neighbourhood(problem, schedules.auto(problem.outputs), Random(0))
     for _ in range(100):
         with suppress(tedsl.ScheduleError):
-            assert [step[0] for step in space.proposes([]).steps].count("parallel") == 1
+            assert [step[0] for step in space.proposes([space.default]).steps].count(
+                "parallel"
+            ) == 1
 
 
 def long_sum(x):

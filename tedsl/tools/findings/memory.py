@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 
+from schedules.traffic import pass_cycles
+
 from tedsl.errors import ScheduleError
 from tedsl.lang import Operation
 from tedsl.tools.findings.finding import Fault
@@ -60,7 +62,7 @@ def _large_scratch(lowered: LoweredSchedule) -> Iterator[Fault]:
                 f"tile {reader.name}, and s[{op.name}].compute_at(s[{reader.name}], a tile's loop)"
             )
             # Fresh memory is fetched, written back, and fetched again.
-            yield Fault("scratch", op, cost, step, lowered.traffic_cycles(3 * size, size))
+            yield Fault("scratch", op, cost, step, pass_cycles(3 * size, size, target))
 
 
 def _passes(lowered: LoweredSchedule) -> Iterator[Fault]:
@@ -75,7 +77,7 @@ def _passes(lowered: LoweredSchedule) -> Iterator[Fault]:
                     f"{', '.join(names[:-1])} and {names[-1]} each make a pass of their own over "
                     f"{buffer.name}, whose {amount(size)} lie in {level_of(size, target)}"
                 )
-                yield Fault("passes", second.op, cost, step, lowered.traffic_cycles(size, size))
+                yield Fault("passes", second.op, cost, step, pass_cycles(size, size, target))
 
 
 def _joining(lowered: LoweredSchedule, first: Pass, second: Pass) -> str | None:
@@ -109,6 +111,7 @@ def sweeps(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
                 step = (
                     f"split {inner[0].name} with nparts={parts}, and move that outside {var.name}"
                 )
-                cycles = lowered.traffic_cycles(size * loop.runs * (loop.trips - 1), size)
+                again = pass_cycles(size * loop.runs * (loop.trips - 1), size, target)
+                cycles = min(again, statement.traffic)
                 yield Fault("passes", statement.op, cost, step, cycles, statement.extents)
                 break
