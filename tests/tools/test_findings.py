@@ -141,6 +141,28 @@ def test_an_operand_that_is_swept_again_and_again_wants_blocks():
     assert "over 4 MiB of b" not in found(s, [a, b, c], "passes")
 
 
+def test_a_walk_down_columns_waits_for_the_caches():
+    x, k = te.placeholder((1024, 1024), name="x"), te.reduce_axis((0, 1024), name="k")
+    y = te.compute((1024,), lambda j: te.sum(x[k, j], axis=k), "y")
+    s = in_vectors(y)
+    assert "each iteration of k moves 1,024 elements on in x" in found(s, [x, y], "stride")
+    s[y].reorder(k, s[y].loops[0])
+    assert not found(s, [x, y], "stride")
+
+
+def test_the_sum_inside_a_recurrence_can_have_the_lanes():
+    a = te.placeholder((300, 300), name="a")
+
+    def element(x, i):
+        k = te.reduce_axis((0, i), name="k")
+        return a[i, i] - te.sum(a[i, k] * x[k], axis=k)
+
+    s = te.create_schedule(x := te.recurrence((300,), "float32", element, name="x"))
+    assert "split k by 16" in found(s, [a, x], "scalar")
+    s[x].vectorize(x.op.reduce_axis[0], 16)
+    assert not found(s, [a, x], "scalar")
+
+
 @pytest.mark.parametrize("as_where", [False, True])
 def test_masked_terms_cost_time_until_the_reducer_knows_the_mask(as_where):
     a, k = te.placeholder((256, 256), name="a"), te.reduce_axis((0, 256), name="k")
@@ -178,9 +200,9 @@ def test_the_parts_of_a_join_are_no_masked_work():
 
 def test_small_faults_of_many_stages_add_up():
     x = y = te.placeholder((64, 64), name="x")
-    for _ in range(24):
+    for _ in range(21):
         y = te.compute(x.shape, lambda i, j, y=y: y[i, j] * y[63 - i, j])
-    assert "(and likewise in 23 other stages)" in found(te.create_schedule(y), [x, y], "scalar")
+    assert "(and likewise in 20 other stages)" in found(te.create_schedule(y), [x, y], "scalar")
 
 
 @pytest.mark.parametrize("target", [AVX2, AVX512])
@@ -200,7 +222,7 @@ def test_no_tile_of_a_default_schedule_is_faulted(function, shapes, target):
     kinds = {
         x.kind for x in tedsl.explain(schedules.auto(y, target), [*inputs, y], target).findings
     }
-    assert not kinds & {"scalar", "gather", "idle lanes", "spill", "latency"}
+    assert not kinds & {"scalar", "gather", "idle lanes", "spill", "latency", "stride"}
 
 
 def test_flops_and_bytes_are_formulas_of_the_sizes():

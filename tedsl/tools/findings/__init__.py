@@ -26,8 +26,10 @@ def findings(lowered: LoweredSchedule, default: Callable[[], LoweredSchedule]) -
     of_tiles = list(_of_tiles(lowered))
     if _merged(lowered, of_tiles):
         best = default()
-        chosen = {_tile_of(best, each) for each in _of_tiles(best)}
-        of_tiles = [each for each in of_tiles if _tile_of(lowered, each) not in chosen]
+        ours, chosen = _by_tile(lowered, of_tiles), _by_tile(best, _of_tiles(best))
+        # The default may have such a tile only at an edge.
+        worse = {tile for tile, cycles in ours.items() if cycles > 2 * chosen[tile]}
+        of_tiles = [each for each in of_tiles if _tile_of(lowered, each) in worse]
     others = (each for module in (arithmetic, memory, threads) for each in module.faults(lowered))
     return _merged(lowered, [*of_tiles, *others])
 
@@ -35,13 +37,20 @@ def findings(lowered: LoweredSchedule, default: Callable[[], LoweredSchedule]) -
 def _of_tiles(lowered: LoweredSchedule) -> Iterator[Fault]:
     for statement in (each for each in lowered.statements if each.loops):
         yield from lanes.faults(lowered, statement)
-        yield from memory.sweeps(lowered, statement)
+        yield from memory.of_tile(lowered, statement)
 
 
 def _tile_of(lowered: LoweredSchedule, fault: Fault) -> Hashable:
     """The same in two schedules of one computation, whose new stages are different objects."""
     op = lowered.stages[fault.op].replaces or fault.op
     return fault.kind, op if op in lowered.schedule._originals else op.name, fault.tile
+
+
+def _by_tile(lowered: LoweredSchedule, faults: Iterable[Fault]) -> dict[Hashable, float]:
+    cycles: dict[Hashable, float] = defaultdict(float)
+    for each in faults:
+        cycles[_tile_of(lowered, each)] += each.cycles
+    return cycles
 
 
 def _merged(lowered: LoweredSchedule, faults: Iterable[Fault]) -> list[Finding]:

@@ -7,7 +7,7 @@ from tedsl import ir
 from tedsl.analysis.operations import widest_dtype
 from tedsl.ir import dtypes
 from tedsl.lang import Operation
-from tedsl.lang.definition import accesses, compares_indices
+from tedsl.lang.definition import accesses, compares_indices, outer_reductions
 from tedsl.tools.counts import elements
 from tedsl.tools.findings.finding import Fault
 from tedsl.tools.stages import LoweredSchedule
@@ -114,6 +114,7 @@ def _divisions(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault
         elif not node.reads:
             cost = f"it divides an index by {by} in its inner loop"
             step = f"split the loop by {by}, so that quotient and remainder are loops"
+            step += "; or if it only wraps a border, use shorter vectors" * (node.op == "mod")
         elif not isinstance(node.b, ir.Const):
             cost = f"it divides integers by {by}, one at a time"
             step = "a divisor that is a Python int, a shift, or a product of floats"
@@ -135,9 +136,7 @@ def _checks(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
         subject = f"an index of {read[0].buffer.name}" if read else "an index"
         cost = f"{subject} is checked in every iteration of {loop.name}"
         step = "clamp the index with te.clamp, so that it is proved in bounds"
-        test = (
-            statement.target.costs.throughput("compare", "int64") + statement.target.costs.shuffle
-        )
+        test = statement.target.costs.throughput("compare", "int64")
         yield Fault("check", statement.op, cost, step, test * sum(map(statement.runs, checks)))
 
 
@@ -167,13 +166,22 @@ def _masks(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
             return
 
 
+def _share_done(lowered: LoweredSchedule, op: Operation) -> float:
+    """Of a stage's work. Lowering may start all its sums, and yet skip the steps of some."""
+    done = sum(x.visit.runs * x.contents.flops.total() for x in lowered.statements if x.op is op)
+    whole = sum(visit.runs * x.flops.total() for visit, x in lowered.as_written[op])
+    return min(lowered.recomputed[op], done / whole if whole else math.inf)
+
+
 def _unread_elements(lowered: LoweredSchedule, op: Operation) -> Iterator[Fault]:
     """A stage that is computed whole, though its readers' masks pass over much of it."""
     state, size = lowered.schedule._state, elements(op.buffers[0].shape, lowered.sizes)
     readers = {reader for buffer in op.buffers for reader in state.readers.get(buffer, ())}
     if op in state.outputs or (stage := lowered.stages[op]).inlined or not readers:
         return
-    if all(isinstance(x, ir.Select) and not x.condition.reads for x in stage.definition.values):
+    values = stage.definition.values
+    tests = [x.condition for x in values if isinstance(x, ir.Select)]
+    if any(map(compares_indices, (*tests, *(x.where for x in outer_reductions(*values))))):
         return  # It has a mask of its own.
     most, mask = 0.0, ir.all_of()
     for reader in readers:
@@ -185,7 +193,7 @@ def _unread_elements(lowered: LoweredSchedule, op: Operation) -> Iterator[Fault]
                     return
                 count += visit.runs * visit.share(mask := ir.all_of(*tests))
         most = max(most, count)
-    if 0 < (used := most / size / (lowered.recomputed[op] or 1)) < _MOSTLY_USED:
+    if 0 < (used := most / size / (_share_done(lowered, op) or 1)) < _MOSTLY_USED:
         cost = f"{reader.name} reads only {used:.0%} of what it computes, where {_shown(mask)}"
         step = f"s[{op.name}].compute_inline(), or put the same test into its own formula"
         yield Fault("masked", op, cost, step, lowered.stage_cycles[op] * (1 - used))

@@ -35,9 +35,12 @@ def _best_for_lanes(lowered: LoweredSchedule, statement: Statement, lanes: int) 
     allowed = {*lowered.free_loops(statement.op), *(var.name for var in stage.reducing)}
     allowed -= {var.name for var in stage.loops[:1] if stage.scan}  # That loop is the scan's.
     enclosing, own = list(statement.loops), {var.name for var in stage.loops}
+    if stage.definition.kind == "recurrence":  # A step may name the axes of its reduction too.
+        inner = {axis.name for axis in lowered.schedule[statement.op].op.reduce_axis}
+        allowed, own = allowed | inner, own | inner
     while enclosing and enclosing[-1].stmt.var.name not in own:
         enclosing.pop()  # A reduction inside the formula.
-    loops = [x for x in enclosing[-len(stage.loops) :] if x.stmt.var.name in allowed]
+    loops = [x for x in enclosing[-len(own) :] if x.stmt.var.name in allowed]
 
     def cycles(loop: Loop) -> float:
         costs, total = statement.target.costs, 1.0
@@ -85,8 +88,9 @@ def _idle_lanes(lowered: LoweredSchedule, statement: Statement) -> Iterator[Faul
 def _gathers(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
     assert statement.vector
     costs, ways, cycles = [], [], 0.0
-    for load in statement.accesses:
-        if how := statement.scattered(load):
+    for load, access in statement.accesses.items():
+        is_lookup = all(access.stride(loop.stmt.var) is None for loop in statement.loops)
+        if not is_lookup and (how := statement.scattered(load)):  # No loop would serve a lookup.
             name, is_write = load.buffer.name, load in statement.targets
             costs.append(f"{'writes' if is_write else 'reads'} {name} {how}")
             cycles += statement.access_cycles(load)
@@ -126,4 +130,7 @@ def _sums(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
             "the one before"
         )
         step = "a wider vector loop, or unroll another axis inside the reduction, for 8 or more"
-        yield Fault("latency", statement.op, cost, step, statement.waiting)
+        if not targets and lowered.stages[statement.op].definition.kind == "compute":
+            step = f"s.extract_reductions({statement.op.name}), and then {step}"
+        share = statement.waiting / (statement.busy + statement.waiting)
+        yield Fault("latency", statement.op, cost, step, share * statement.cycles)

@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import pairwise
 
 from schedules.traffic import pass_cycles
-
 from tedsl.errors import ScheduleError
+from tedsl.ir.stmt import CACHE_LINE
 from tedsl.lang import Operation
 from tedsl.tools.findings.finding import Fault
 from tedsl.tools.reports import amount, counted
@@ -92,7 +92,35 @@ def _joining(lowered: LoweredSchedule, first: Pass, second: Pass) -> str | None:
     return None
 
 
-def sweeps(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
+def of_tile(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
+    yield from _sweeps(lowered, statement)
+    yield from _long_strides(lowered, statement)
+
+
+def _long_strides(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
+    """An inner loop that walks down a column, where that costs more than all the arithmetic."""
+    if not (loop := statement.innermost) or statement.traffic < 2 * statement.busy:
+        return
+    for load, access in statement.accesses.items():
+        stride, size = abs(access.stride(loop.stmt.var) or 0), lowered.bytes_of(load.buffer)
+        row = math.prod(x.trips for x in statement.tile if x.stmt.var in access.variables)
+        jumps = stride > 2 * row and stride * access.itemsize > CACHE_LINE
+        if jumps and size > lowered.target.l1_bytes and not statement.scattered(load):
+            name, buffer = loop.stmt.var.name, load.buffer.name
+            cost = (
+                f"each iteration of {name} moves {stride:,} elements on in {buffer}, so that it "
+                "mostly waits for the caches"
+            )
+            step = f"move a loop along the last axis of {buffer} inside {name}"
+            if load not in statement.targets and any(
+                x.stmt.var not in access.variables for x in statement.loops
+            ):
+                step += f", or s.cache_read({buffer}, ...) panels of it, outside their reuse"
+            yield Fault("stride", statement.op, cost, step, statement.traffic, statement.extents)
+            return
+
+
+def _sweeps(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
     """Loops in each of whose iterations the same elements are read, more of them than L2 holds."""
     target = lowered.target
     for load, access in statement.accesses.items():
