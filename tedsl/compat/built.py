@@ -86,7 +86,7 @@ class Module:
             self.kernel.save(file_name)
             return
         functions = [
-            [b"".join(archive.packed(each.kernel.as_data())), list(each.unused)]
+            [b"".join(map(bytes, archive.packed(each.kernel.as_data()))), list(each.unused)]
             for each in (self, *self.others)
         ]
         content = {"kind": "functions", "format": _FORMAT, "functions": functions}

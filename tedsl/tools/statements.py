@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 
 import numpy as np
-from schedules.traffic import overlapped, streams_of, traffic_cycles
 
+from schedules.traffic import overlapped, streams_of, traffic_cycles
 from tedsl import ir
 from tedsl.analysis import TYPICAL_SIZE, Access
 from tedsl.analysis.operations import name_of, widest_dtype
