@@ -75,6 +75,7 @@ def test_a_saved_graph_keeps_narrow_weights_and_opens_in_a_new_process(tmp_path)
     assert_allclose(np.load(result), x.astype(float) @ w.astype(float).T, 2**-8, 1e-4)
 
 
+@pytest.mark.slow
 def test_other_dtypes_do_not_load_ml_dtypes():
     code = "import sys, numpy, tedsl, topi; tedsl.jit(topi.exp)(numpy.ones(2, 'float16'))"
     subprocess.run(

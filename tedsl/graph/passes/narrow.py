@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schedules.cpu.layouts import best_bytes
+from schedules.cpu.layouts import best_bytes, dot_product
 from tedsl import graph
 from tedsl.graph.ir.expr import Call, Expr, const, is_op_call
 from tedsl.graph.ir.traverse import rewrite
@@ -47,19 +47,23 @@ def narrow_products(function: Expr, target: str | Target = "llvm") -> Expr:
         if not is_product(node):
             return None
         result = _without_zero_points(node, constants, cpu)
-        return _without_casts(node, constants) if result is None else result
+        return _without_casts(node, constants, cpu) if result is None else result
 
     return rewrite(function, rule)
 
 
-def _without_casts(call: Call, constants: Constants) -> Expr:
-    """Floats other than large weights are still widened beforehand, which does it only once."""
+def _without_casts(call: Call, constants: Constants, cpu: Target) -> Expr:
+    """Floats other than large weights are still widened beforehand, which does it only once.
+
+    The exception is a pair that one instruction multiplies as it is.
+    """
     dtype = tensor_type(call).dtype
     if any(tensor_type(arg).dtype != dtype for arg in call.args):
         return call
+    left, right = (tensor_type(x.args[0] if widens(x) else x).dtype for x in call.args)
+    is_direct = dtypes.is_integer(dtype) or dot_product(left, right, dtype, cpu)
     data, weight = (
-        x.args[0] if widens(x) and (dtypes.is_integer(dtype) or constants.is_decoded(x)) else x
-        for x in call.args
+        x.args[0] if widens(x) and (is_direct or constants.is_decoded(x)) else x for x in call.args
     )
     if data is call.args[0] and weight is call.args[1]:
         return call
@@ -104,7 +108,7 @@ def _without_zero_points(call: Call, constants: Constants, cpu: Target) -> Expr 
 
     def product(values: Expr, **changes: None) -> Expr:
         operands = [_as_int32(data.values), _as_int32(values)]
-        return _without_casts(Call(call.op, operands, attrs | changes), constants)
+        return _without_casts(Call(call.op, operands, attrs | changes), constants, cpu)
 
     total = product(weight.values)
     sums = _as_int32(graph.sum(weight.values, axes.summed, keepdims=True))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from tedsl import graph, te
 from tedsl.graph.backend import compiling
@@ -32,6 +33,7 @@ def test_changing_one_layer_compiles_one_group(monkeypatch):
         assert sorted(labels) == sorted(wanted)
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_guard_and_its_saved_graph_loads_without_the_compiler(tmp_path):
     script, path = tmp_path / "script.py", tmp_path / "graph.tedsl"
     script.write_text(f"""

@@ -29,7 +29,9 @@ def centred(value, zero):
     return graph.cast(value, "int32") - zero
 
 
-@pytest.mark.parametrize("dtypes", [("uint8", "uint8"), ("int8", "int8")])
+@pytest.mark.parametrize(
+    "dtypes", [("uint8", "uint8"), pytest.param(("int8", "int8"), marks=pytest.mark.slow)]
+)
 def test_zero_points_leave_a_matrix_product(dtypes):
     a, w = integers(2, 5, 24, dtype=dtypes[0]), integers(24, 20, dtype=dtypes[1])
     rows, columns = integers(5, 1, dtype=dtypes[0]), integers(20, dtype=dtypes[1])
@@ -41,6 +43,7 @@ def test_zero_points_leave_a_matrix_product(dtypes):
     assert_array_equal(graph.build(function)(a, rows), expected, strict=True)
 
 
+@pytest.mark.slow
 def test_a_product_of_two_arguments_widens_inside_its_kernel():
     a, b = integers(2, 3, 7, dtype="uint8"), integers(2, 7, 4, dtype="int8")
     n = te.var("n")
@@ -98,6 +101,13 @@ def test_packed_sums_are_exact_at_the_limits_and_for_any_number_of_channels(most
     assert_array_equal(multiplied, wide @ w.reshape(16, -1)[:, :7].T, strict=True)
 
 
+def test_bfloat16_data_stays_narrow_only_for_an_instruction_that_takes_it():
+    x, w = graph.var("x", (8, 256), "bfloat16"), const(random(256, 64, dtype="bfloat16"))
+    function = function_of(x.astype("float32") @ w.astype("float32"))
+    assert operand_dtypes(function, AVX2) == {("float32", "bfloat16")}
+    assert operand_dtypes(function, f"{VNNI} -mattr=+avx512bf16") == {("bfloat16", "bfloat16")}
+
+
 def quantized_network(dtype):
     """A convolution, a pool and a dense layer in QDQ form: as an ONNX model, and as a graph."""
     from onnx import helper, numpy_helper
@@ -147,7 +157,7 @@ def quantized_network(dtype):
     return helper.make_model(body, opset_imports=opsets, ir_version=9), function_of(x[1])
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("dtype", [pytest.param("uint8", marks=pytest.mark.slow), "int8"])
 def test_pairs_fold_into_integer_kernels_with_onnx_runtimes_results(dtype):
     import onnxruntime
 
