@@ -35,9 +35,9 @@ def key_of(x: Value, descending: bool, signed_zeros: bool = False) -> Value:
     lowest, highest = dtypes.limits(signed)
     key = x.astype(signed) if x.dtype == "bool" else te.reinterpret(x, signed)
     if dtypes.is_float(x.dtype):
-        size = key & highest
-        negative = ~size if signed_zeros else -size
-        key = te.if_then_else(te.isnan(x), highest, te.if_then_else(key < 0, negative, size))
+        sign = key >> (_bits(signed) - 1)  # A branch on it could not be predicted.
+        key = (key & highest) ^ sign
+        key = te.if_then_else(te.isnan(x), highest, key if signed_zeros else key - sign)
     elif x.dtype in dtypes.UNSIGNED:
         key = key ^ lowest
     return ~key if descending else key
@@ -48,7 +48,7 @@ def value_of(key: Value, dtype: str, descending: bool) -> Value:
     lowest, highest = dtypes.limits(key.dtype)
     key = ~key if descending else key
     if dtypes.is_float(dtype):
-        return te.reinterpret(te.if_then_else(key < 0, key ^ highest, key), dtype)
+        return te.reinterpret(key ^ ((key >> (_bits(dtype) - 1)) & highest), dtype)
     return (key ^ lowest if dtype in dtypes.UNSIGNED else key).astype(dtype)
 
 
