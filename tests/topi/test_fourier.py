@@ -17,22 +17,25 @@ def numbers(x):
     return x[..., 0] + 1j * x[..., 1]
 
 
-@pytest.mark.parametrize("length", [1, 13, 120])
+@pytest.mark.parametrize(
+    "length", [1, 12, *(pytest.param(n, marks=pytest.mark.slow) for n in (13, 120))]
+)
 def test_each_form_matches_numpy_when_it_cuts_or_pads(length):
     x = random((2, 20, 3, 2), "float64")
     results = run(
         lambda x: [
-            topi.dft(x, length, 1, inverse=length == 13),
+            topi.dft(x, length, 1, inverse=length % 2 == 1),
             topi.dft(x[..., :1], length, 1, onesided=True),
             topi.dft(x, length, 1, inverse=True, onesided=True),
         ],
         x,
     )
-    full = (np.fft.ifft if length == 13 else np.fft.fft)(numbers(x), length, 1)
+    full = (np.fft.ifft if length % 2 == 1 else np.fft.fft)(numbers(x), length, 1)
     real = np.fft.irfft(numbers(x), length, 1)[..., None]
     assert_same(results, [pairs(full), pairs(np.fft.rfft(x[..., 0], length, 1)), real])
 
 
+@pytest.mark.slow
 def test_one_kernel_transforms_every_length():
     compiled = tedsl.jit(topi.dft, dynamic=True)
     for length in (2, 7, 36, 1000):

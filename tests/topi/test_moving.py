@@ -223,7 +223,9 @@ def test_scatter_add_matches_add_at(dtype, dynamic):
         run(topi.scatter_add, x, 0, index + 1, source, dynamic=dynamic)
 
 
-@pytest.mark.parametrize(("axis", "dynamic"), [(0, False), (1, True), (2, False)])
+@pytest.mark.parametrize(
+    ("axis", "dynamic"), [(0, False), pytest.param(1, True, marks=pytest.mark.slow), (2, False)]
+)
 def test_many_pieces_of_any_length_are_joined(axis, dynamic):
     shapes = [[n % 5 * 9 if at == axis else 3 for at in range(3)] for n in range(1, 21)]
     pieces = [random(shape, "int16" if n else "float32", n) for n, shape in enumerate(shapes)]

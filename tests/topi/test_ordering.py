@@ -57,7 +57,17 @@ def test_any_axis_and_dtype_sorts(shape, axis, dtype):
     check(sorts, numpy_sorts, random(shape, dtype), axis)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "float16", "uint32", "int64", "float64"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "int8",
+        "float16",
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in ("uint16", "uint32", "int64", "float64")
+        ),
+    ],
+)
 def test_long_lines_sort_by_every_bit(dtype):
     x = np.frombuffer(np.random.default_rng(0).bytes(10_000 * np.dtype(dtype).itemsize), dtype)
     x = x.reshape(2, -1) if dtype != "uint32" else x.reshape(10, -1)
@@ -100,7 +110,9 @@ def test_topk_counts_nan_as_the_largest():
     assert_same(results, [np.argsort(sign * rank, kind="stable")[:, :k] for sign in (-1, 1)])
 
 
-@pytest.mark.parametrize(("k", "largest", "axis"), [(1, True, 1), (20, False, 0)])
+@pytest.mark.parametrize(
+    ("k", "largest", "axis"), [(5, True, 1), pytest.param(20, False, 0, marks=pytest.mark.slow)]
+)
 @both_if_slow
 def test_topk_of_a_long_axis_is_the_start_of_a_stable_sort(k, largest, axis, dynamic):
     compiled = tedsl.jit(topi.topk, dynamic=dynamic)

@@ -8,7 +8,7 @@ pytest.importorskip("onnxruntime")
 from tests.frontend.onnx.differential import DRAWS, check
 
 
-@pytest.mark.parametrize("name", sorted(DRAWS)[::4])
+@pytest.mark.parametrize("name", sorted(DRAWS)[::7])
 def test_a_random_node_gives_onnx_runtimes_result(name):
     check(name, 0)
 

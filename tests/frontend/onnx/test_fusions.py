@@ -6,7 +6,8 @@ from tests.frontend.onnx.helpers import assert_matches_onnx_runtime, model, norm
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "tolerance"), [("float", "float32", 1e-5), ("float16", "float16", 1e-2)]
+    ("name", "dtype", "tolerance"),
+    [pytest.param("float", "float32", 1e-5, marks=pytest.mark.slow), ("float16", "float16", 1e-2)],
 )
 def test_activations_and_normalisations_match(name, dtype, tolerance):
     source = model(

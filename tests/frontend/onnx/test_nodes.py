@@ -6,16 +6,16 @@ import pytest
 
 pytest.importorskip("onnx")
 
-from tests.frontend.onnx.node_tests import cases, verdict
+from tests.frontend.onnx.node_tests import cases, is_excused, verdict
 
-OUT_OF_SCOPE = re.compile("(?i)float[468]|bfloat|int[24]|e[45]m|string|training")
+OUT_OF_SCOPE = re.compile("(?i)float[468]|e[45]m|string")
 
 
 def fullest_test_of_each_operator():
     found = {}
     for name, case in sorted(cases().items()):
         node, *others = case.model.graph.node
-        if not others and not OUT_OF_SCOPE.search(name):
+        if not others and not OUT_OF_SCOPE.search(name) and not is_excused(name):
             found.setdefault(node.op_type, []).append((len(node.attribute) + len(node.input), name))
     return [max(tests)[1] for tests in found.values()]
 

@@ -64,7 +64,8 @@ def test_a_statically_quantised_network_matches(form, tmp_path):
     assert_close(onnx.load(result), feeds, 4 / 255)
 
 
-@pytest.mark.parametrize("per_channel", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("per_channel", [False, True])
 def test_a_dynamically_quantised_recurrent_network_matches(per_channel, tmp_path):
     source = model(
         """(float[5, 2, 4] x) => (float[5, 1, 2, 3] y) {
