@@ -45,7 +45,7 @@ def best_offset(
     if not factors or factors[0].dtype != "int32":
         return None
     ranges = list(map(range_of, factors))
-    usual = target.dot_product(*ranges)
+    usual = target.dot_product(ranges[0], ranges[1])
     choices = []
     for n, (low, high) in enumerate(ranges):
         sharing = [x for x in axes if x.var not in factors[1 - n].variables]

@@ -245,7 +245,9 @@ class Accumulator:
             lambda to, *x: self._combine(to, steps, *x),
         )
         store = only_if(nest.guards[nest.loops.index(row) + 1], self._store_results(results))
-        stmt = block([*stmts, Loop(row.var, row.stop, LoopKind.VECTOR).enclosing(store)])
+        # In a recurrence, a row may finish with the result of the one before.
+        kind = LoopKind.VECTOR if nest.definition.kind == "compute" else row.kind
+        stmt = block([*stmts, Loop(row.var, row.stop, kind).enclosing(store)])
         return self._each(outer, allocated(scratch, stmt))
 
     def _store_results(self, totals: Sequence[Load]) -> Stmt:

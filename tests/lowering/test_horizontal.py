@@ -50,3 +50,16 @@ def test_eight_rows_take_fewer_than_four_instructions_each():
     kernel = by_rows(te.placeholder((64, 8)), total, 8, 8, f"{X86} -mcpu=haswell")
     loads_and_looping = 2 * 8 + 4
     assert len(shortest_loop_with(kernel, "vaddps").splitlines()) < loads_and_looping + 4 * 8
+
+
+def test_the_rows_of_a_recurrence_finish_in_order():
+    x, k = te.placeholder((8, 8), "int32"), te.reduce_axis((0, 8))
+    y = te.recurrence(
+        (8,), "int32", lambda y, i: te.sum(x[i, k], axis=k) + te.if_then_else(i > 0, y[i - 1], 0)
+    )
+    s = te.create_schedule(y)
+    strips, lane = s[y].vectorize(k, 4)
+    s[y].reorder(strips, y.op.axis[0], lane)
+    s[y].unroll(y.op.axis[0])
+    data = np.arange(64, dtype="int32").reshape(8, 8)
+    assert_array_equal(tedsl.build(s, [x, y])(data), data.sum(1).cumsum())
