@@ -272,7 +272,7 @@ class Assembly:
         return body
 
     def _reduction_body(self, nest: Nest) -> Body:
-        depths = {
+        depths: dict[Buffer, int] = {
             buffer: n
             for n in range(len(nest.loops) + 1)
             for op in self.computed[nest.op, n]

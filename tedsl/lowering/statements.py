@@ -98,7 +98,8 @@ def group_statement(bodies: Sequence[Body], shared: int, attach: Attach) -> Stmt
 
 def _alone(body: Body, start: int, attach: Attach) -> Stmt:
     """What lies inside the guards of depth `start`."""
-    nest, stmt = body.nest, NOTHING
+    nest = body.nest
+    stmt: Stmt = NOTHING
     for depth, level in reversed(list(enumerate(body.levels))[start:]):
         stmt = allocated(level.scratch, block([level.before, stmt, level.after]))
         if depth == nest.reduce_depth:
