@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any, TypeVar, cast
 
 from tedsl.arith import Polynomial, at_least_zero, simplify
@@ -99,7 +99,7 @@ def find_witness(conditions: Iterable[Expr], shown: Sequence[Expr] = ()) -> Witn
         isl, _ = _isl()
         values = {}
         for position, value in enumerate([*sizes, *shown]):
-            least = points.dim_min_val(position)
+            least = _without_empty_pieces(points).dim_min_val(position)
             if not least.is_int():
                 least = points.sample_point().get_coordinate_val(isl.dim_type.set, position)
             points = points.fix_val(isl.dim_type.set, position, least)
@@ -109,6 +109,13 @@ def find_witness(conditions: Iterable[Expr], shown: Sequence[Expr] = ()) -> Witn
     conditions, unknown = list(conditions), Witness({}, False)
     found = _ask(conditions, shown, question, cast(Witness | None, unknown))
     return None if found is unknown and _is_plainly_impossible(conditions) else found
+
+
+def _without_empty_pieces(points: Any) -> Any:
+    """isl may give 0 as the least or greatest value of a union that has an empty piece."""
+    isl, _ = _isl()
+    pieces = (isl.Set.from_basic_set(x) for x in points.get_basic_sets() if not x.is_empty())
+    return reduce(isl.Set.union, pieces, isl.Set.empty(points.get_space()))
 
 
 def _has_points(points: Any, *_: Any) -> bool:
@@ -142,7 +149,7 @@ def maximum(value: Expr, conditions: Iterable[Expr]) -> int | None:
     """The largest that `value` gets for any sizes, if it is bounded."""
 
     def question(points: Any, system: System, sizes: list[Expr]) -> int | None:
-        largest = points.dim_max_val(len(sizes))
+        largest = _without_empty_pieces(points).dim_max_val(len(sizes))
         return largest.to_python() if largest.is_int() else None
 
     return _ask(conditions, [value], question, None)

@@ -3,7 +3,7 @@
 import pytest
 
 from tedsl import poly
-from tedsl.ir import ZERO, Compare, Const, new_var, within
+from tedsl.ir import ZERO, Compare, Const, all_of, any_of, new_var, within
 from tedsl.poly import solver
 
 N, K = new_var("n", "size"), new_var("k")
@@ -31,3 +31,12 @@ def test_the_budget_may_end_in_any_call(ask):
         assert answer == right
     finally:
         context.set_max_operations(solver._BUDGET)
+
+
+def test_a_witness_is_found_where_fixing_one_value_empties_a_case():
+    a, b, c = (new_var(name) for name in "abc")
+    above = all_of(Compare("lt", a, b), Compare("lt", b, c), Compare("lt", c, N))
+    below = all_of(Compare("lt", b, N), Compare("lt", a, c), Compare("le", c, b))
+    for cases in (above, below), (below, above):
+        witness = poly.find_witness([Compare("le", ZERO, a), any_of(*cases)], [a, b, c])
+        assert witness.values == {N: 2, a: 0, b: 1, c: 1}
