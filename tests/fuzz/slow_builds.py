@@ -49,7 +49,7 @@ STEPS = {
     "reuse": lambda x, other: topi.where(x > other, x * x, x - other),
     "shuffle": lambda x, _: topi.reshape(topi.transpose(x), x.shape),
     "centre": lambda x, _: x - topi.max(x, 0, keepdims=True),
-    "scale": lambda x, _: x * topi.sum(x, 1, keepdims=True, dtype=x.dtype),
+    "scale": lambda x, _: x * topi.sum(x, 1, keepdims=True).astype(x.dtype),
     "running": lambda x, _: _running(x),
     "pad": lambda x, _: te.compute(
         x.shape, lambda i, j: te.if_then_else(j > 0, x[i, j - 1], 0) + x[i, j]
