@@ -3,10 +3,11 @@
 import math
 
 from tedsl.arith.facts import Facts
-from tedsl.arith.polynomial import Polynomial, exact, order, polynomial
+from tedsl.arith.polynomial import Polynomial, exact, nested_divisions, order, polynomial
 from tedsl.ir import Binary, Const
 
 _ZERO = Polynomial.number(0)
+_MOST_NESTED = 8  # Divisions within one another. If so many have not cancelled, no more will.
 
 
 def divide(top: Polynomial, bottom: Polynomial, facts: Facts) -> tuple[Polynomial, Polynomial]:
@@ -22,7 +23,8 @@ def _divided(top: Polynomial, bottom: Polynomial, facts: Facts) -> tuple[Polynom
         return _ZERO, _ZERO
     if divisor is not None and top.value is not None:
         return Polynomial.number(top.value // divisor), Polynomial.number(top.value % divisor)
-    if not facts.nonnegative(bottom - 1):
+    is_deep = any(nested_divisions(atom) > _MOST_NESTED for atom in top.atoms())
+    if is_deep or not facts.nonnegative(bottom - 1):
         return _plain(top, bottom)
 
     whole, rest = multiples(top, bottom)

@@ -6,12 +6,21 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, cast
 
 from tedsl.arith.box import Box
-from tedsl.arith.polynomial import Polynomial, Terms, exact, natural_range, order
+from tedsl.arith.polynomial import (
+    Order,
+    Polynomial,
+    Terms,
+    exact,
+    natural_range,
+    nested_divisions,
+    order,
+)
 from tedsl.arith.samples import Samples
 from tedsl.ir import Binary, Compare, DataSize, Expr, Range, Select, Unary, Var, dtypes
 
 _STEPS = 120  # Of one proof. Giving up is always safe.
 _LEAST_STEPS = 8  # Each search that runs out leaves less for the next among the same facts.
+_MOST_DIVISIONS = 5  # One within another. No search gets to the bottom of more.
 _FACTS_PER_ATOM = 6
 
 
@@ -36,7 +45,7 @@ class Facts:
         self._loop: Var | None = None
         """The loop that these facts add to the outer ones."""
         self._box: Box = outer._box if outer else Box(self.loops)
-        self._ranks: dict[Expr, tuple[int, bool, tuple[int, int]]] = outer._ranks if outer else {}
+        self._ranks: dict[Expr, tuple[int, bool, Order]] = outer._ranks if outer else {}
         self._proved: dict[Terms, bool] = {}
         self._steps = _STEPS
         self._samples: Samples | None = None
@@ -145,7 +154,7 @@ class Facts:
         """The atom to eliminate first: of the innermost loop, and a compound before a variable."""
         return max(value.atoms(), key=self._rank)
 
-    def _rank(self, atom: Expr) -> tuple[int, bool, tuple[int, int]]:
+    def _rank(self, atom: Expr) -> tuple[int, bool, Order]:
         if atom not in self._ranks:
             depths = (n for n, var in enumerate(self.loops, 1) if var in atom.variables)
             depth = max(depths, default=0)
@@ -181,6 +190,8 @@ class Facts:
         if steps[0] < 0:
             return False
         atom = self.innermost(value)
+        if nested_divisions(atom) > _MOST_DIVISIONS:
+            return False
         factor, rest = value.collect(atom)
         if self._prove(factor, steps):
             sign = 1

@@ -17,12 +17,13 @@ from tedsl.ir.lifetimes import Memo
 
 Monomial = tuple[Expr, ...]
 Terms = frozenset[tuple[Monomial, int]]
+Order = tuple[int, int, int]
 MOST_TERMS = 64
 _OPERATIONS, _RING = (Binary, Unary), frozenset(["add", "sub", "mul", "neg"])
 _TYPICAL_INDEX = 2.0**30
 
 # What has been worked out about a node, for as long as the node lives.
-_orders: Memo[Node, tuple[int, int]] = Memo()
+_orders: Memo[Node, Order] = Memo()
 _polynomials: Memo[Node, Polynomial] = Memo()
 _reaches: Memo[Node, tuple[float, float]] = Memo()
 
@@ -161,13 +162,18 @@ def wrapped(value: int) -> int:
     return (value + 2**63) % 2**64 - 2**63
 
 
-def _place_in_sum(term: tuple[Monomial, int]) -> tuple[int | tuple[int, int], ...]:
+def _place_in_sum(term: tuple[Monomial, int]) -> tuple[int | Order, ...]:
     monomial, coefficient = term
     group = 2 if not monomial else 1 if coefficient < 0 else 0
     return group, -len(monomial), -abs(coefficient), *map(order, monomial)
 
 
-def order(expr: Expr) -> tuple[int, int]:
+def nested_divisions(expr: Expr) -> int:
+    """How many quotients and remainders lie one within another."""
+    return order(expr)[2]
+
+
+def order(expr: Expr) -> Order:
     """A sort key that is the same in every process, so that generated code is too."""
     if (known := _orders.get(ref(expr))) is None:
         for node in walk(expr, enter=lambda n: ref(n) not in _orders):
@@ -177,7 +183,9 @@ def order(expr: Expr) -> tuple[int, int]:
             words = [f for f in node.__dict__.values() if type(f) is str]
             value = node.value if isinstance(node, Const) else None
             digest = zlib.crc32(ascii((words, value, [key[1] for key in keys])).encode())
-            _orders.put(node, (max([age, *(key[0] for key in keys)]), digest))
+            divides = isinstance(node, Binary) and node.op in ("floordiv", "mod")
+            divisions = divides + max([key[2] for key in keys], default=0)
+            _orders.put(node, (max([age, *(key[0] for key in keys)]), digest, divisions))
     return known or _orders[ref(expr)]
 
 

@@ -25,7 +25,7 @@ from tedsl.ir import (
 _RELATIONS = {"lt": "<", "le": "<=", "eq": "=", "ne": "!="}
 _OPPOSITES = {"lt": ">=", "le": ">", "eq": "!=", "ne": "="}
 _LARGEST = 2_000
-_MOST_CHOICES = 12  # Selects on data, each of which may double the number of pieces of a set.
+_MOST_CHOICES = 6  # Selects on data, each of which may double the number of pieces of a set.
 
 
 class TooLargeError(Exception):
