@@ -19,7 +19,7 @@ MULTIPROCESSORS = 64
 _RESIDENT_THREADS = 1024  # On each multiprocessor.
 _LAUNCH = 3000
 _WAIT, _UNDER_WAY = 60, 4  # For each load, when a thread has so many under way.
-_SECTORS_A_CYCLE = 2
+_SECTORS_A_CYCLE, _LINE_BYTES = 2, 128  # A cache also looks up only one line a cycle.
 
 Lanes = Sequence[tuple[Var, int]]
 """The loops that a warp's threads cover, innermost first, each with its extent."""
@@ -57,8 +57,10 @@ def request_cycles(access: Access, lanes: Lanes, vector: int = 1) -> float:
         rest, index = np.divmod(rest, max(extent, 1))
         stride = access.stride(var)
         offsets += index * (SECTOR_BYTES * 1021 if stride is None else stride)
-    sectors = len(np.unique(offsets * access.itemsize // SECTOR_BYTES))
-    return max(sectors / _SECTORS_A_CYCLE, 1)
+    sectors, lines = (
+        len(np.unique(offsets * access.itemsize // n)) for n in (SECTOR_BYTES, _LINE_BYTES)
+    )
+    return max(sectors / _SECTORS_A_CYCLE, lines)
 
 
 def arithmetic_cycles(features: Features) -> float:

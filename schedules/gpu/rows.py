@@ -17,9 +17,9 @@ from schedules.gpu.costs import BLOCK_THREADS, Candidate, Work, pass_over, wides
 from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.errors import ScheduleError
-from tedsl.ir import Var
+from tedsl.ir import Var, dtypes
 from tedsl.schedule.extraction import is_rectangular
-from tedsl.target.cuda import WARP
+from tedsl.target.cuda import SECTOR_BYTES, WARP
 
 _TEAMS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _SHUFFLE = 30  # Cycles until its result.
@@ -58,12 +58,12 @@ class Teams:
     rows: Sequence[Var]
     size: int = 1
     vector: int = 1
-    interleaved: bool = False
-    """Whether a warp has one thread of each of several teams, as a sum of columns needs."""
+    interleaved: int = 0
+    """How many teams lie side by side, thread for thread, as a sum of columns needs."""
 
     @property
     def in_a_block(self) -> int:
-        return WARP if self.interleaved else max(BLOCK_THREADS // self.size, 1)
+        return self.interleaved or max(BLOCK_THREADS // self.size, 1)
 
 
 def candidates(
@@ -84,7 +84,10 @@ def _teams(group: Group) -> Iterator[Teams]:
     yield from (Teams(group.rows, size) for size in sizes)
     for last in host.long(group.rows)[::-1][: 3 if shared else 1]:
         rows = sorted(group.rows, key=lambda var: var is last)
-        yield from (Teams(rows, size, interleaved=True) for size in sizes if size <= WARP)
+        for width in (WARP, SECTOR_BYTES // max(dtypes.itemsize(host.dtype), 2)):
+            yield from (
+                Teams(rows, size, 1, width) for size in sizes if WARP // width <= size <= WARP
+            )
         if not group.members and (vector := widest_vector(host, last)) > 1:
             yield Teams(rows, vector=vector)
         yield Teams(rows)
@@ -178,7 +181,7 @@ def _cost(group: Group, teams: Teams) -> float:
             for var in reversed(line):
                 own.append((var, min(features.extents[var], covered)))
                 covered = math.ceil(covered / features.extents[var])
-            lanes = lanes + own if teams.interleaved else own + lanes
+            lanes = [(lanes[0][0], teams.interleaved), *own] if teams.interleaved else own + lanes
         turns = max(math.ceil(_length(features, inner) / taken), 1)
         work = work.plus(pass_over(features, lanes, vector, warps, turns))
         if size > 1 and features.steps:

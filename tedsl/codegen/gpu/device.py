@@ -1,6 +1,7 @@
 """The code of one thread. It is all scalar: LLVM joins neighbouring accesses that are aligned."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -19,6 +20,7 @@ from tedsl.ir import (
     Atomic,
     Barrier,
     Binary,
+    Buffer,
     Cast,
     Const,
     Expr,
@@ -50,6 +52,10 @@ class DeviceModule(Module):
         self, name: str, result: Type, params: Sequence[Type], attributes: str = "", **options: Any
     ) -> Builder:
         return super().function(name, result, params, "alwaysinline", **options)
+
+    def __str__(self) -> str:
+        """A name in PTX has no dots, and LLVM would leave them in."""
+        return re.sub(r"@tedsl[.\w]+", lambda name: name[0].replace(".", "_"), super().__str__())
 
     def kernel(
         self, name: str, params: Sequence[Type], private: Sequence[bool], threads: int
@@ -107,6 +113,11 @@ class _Thread(ScalarStatements):
             index = b.emit(I32, f"call range(i32 0, {stop.value}) i32 @{name}()")
             self.bind(loop.var, b.resize(index, I64, signed=False))
             self._ranges = self._ranges.inside(loop.replace(stop=stop))
+
+    def memory(self, buffer: Buffer) -> Memory:
+        """A large constant is a parameter."""
+        found = self.memories.get(buffer)
+        return found if isinstance(found, Memory) else super().memory(buffer)
 
     def repeat(self, loop: For) -> Recursive[None]:
         outside, self._ranges = self._ranges, self._ranges.inside(loop)

@@ -27,6 +27,7 @@ from tedsl.ir import (
 from tedsl.lowering.gpu.nodes import is_statement, zero
 from tedsl.lowering.guards import FIXED, guards_to_bounds, slack
 from tedsl.lowering.passes import Pass, flatten
+from tedsl.lowering.pieces import is_short
 from tedsl.lowering.simplify import simplify_loops, unroll_loops, write_out_short_reductions
 from tedsl.lowering.statements import only_if
 
@@ -43,8 +44,11 @@ def settle_guards(program: Stmt) -> Stmt:
         if o * 4 + v < n: ...       ->          for v in vectorized(4): ...
                                             else: as before
     """
-    if not any(map(_is_collective, walk(program, enter=is_statement))):
-        return _with_full_tiles(guards_to_bounds(program))
+    stmts = list(walk(program, enter=is_statement))
+    if not any(map(_is_collective, stmts)):
+        # A short loop is better left with its constant bounds, which let ptxas unroll it.
+        is_long = any(isinstance(x, For) and not is_short(x) for x in stmts)
+        return _with_full_tiles(guards_to_bounds(program) if is_long else program)
     return program.map_children(lambda x: settle_guards(x) if is_statement(x) else x)
 
 
