@@ -16,6 +16,7 @@ from tedsl.lang import Tensor
 from tedsl.lang.serialize import computation_key
 from tedsl.schedule.record import replay
 from tedsl.target import Target, parse_target
+from tedsl.target.cuda import Gpu
 
 FORMAT = 1
 _OPENING = '{"format": '
@@ -43,8 +44,13 @@ class Record:
 @cache
 def cpu_key(cpu: Target | None = None) -> str:
     """This machine's model of CPU, and the target that code is built for on it."""
-    cpu = cpu or parse_target()
+    cpu = parse_target() if cpu is None or isinstance(cpu, Gpu) else cpu
     return f"{host.model()} ({cpu.name}, {8 * cpu.vector_bytes}-bit)"
+
+
+def key_for(outputs: Sequence[Tensor], target: Target) -> str:
+    """A computation's records for a GPU are apart from those for the CPU that drives it."""
+    return computation_key(outputs) + " on cuda" * isinstance(target, Gpu)
 
 
 class Log:
@@ -92,7 +98,7 @@ class Log:
         """The best schedule of a computation, with every step proved again; None if it has none."""
         if self.path and not self.path.exists():
             warnings.warn(f"there is no tuning log {self.path}, so nothing is tuned", stacklevel=1)
-        if (record := self.best(computation_key(outputs), cpu_key(cpu))) is None:
+        if (record := self.best(key_for(outputs, cpu), cpu_key(cpu))) is None:
             return None
         try:
             return replay(te.create_schedule(outputs), record.steps)

@@ -1,4 +1,4 @@
-"""tedsl: write a computation, schedule it, compile it for this CPU."""
+"""tedsl: write a computation, schedule it, compile it for this CPU or for a GPU."""
 
 import sys
 from importlib import import_module
@@ -38,6 +38,7 @@ _HOMES = {
     "lower": "tedsl.driver",
     "profile": "tedsl.tools.profile",
     "set_num_threads": "tedsl.runtime",
+    "to_gpu": "tedsl.runtime.cuda.arrays",
     "tune": "tedsl.tuning.tune",
 }
 _MODULES = ("compat", "graph", "te")

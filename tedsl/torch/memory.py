@@ -60,12 +60,15 @@ def as_array(tensor: torch.Tensor) -> np.ndarray:
         return np.from_dlpack(_Exported(tensor.resolve_neg() if tensor.is_neg() else tensor))  # type: ignore[arg-type]
     except (BufferError, RuntimeError):
         raise DTypeError(
-            f"an operator takes dense tensors on the CPU, of tedsl's dtypes, but got one of "
-            f"{tensor.dtype} on {tensor.device} with the layout {tensor.layout}"
+            f"an operator takes dense tensors on the CPU or a GPU, of tedsl's dtypes, but got one "
+            f"of {tensor.dtype} on {tensor.device} with the layout {tensor.layout}"
         ) from None
 
 
-def as_tensor(array: np.ndarray) -> torch.Tensor:
+def as_tensor(array: np.ndarray | torch.Tensor) -> torch.Tensor:
+    """A kernel that was given tensors on a GPU has returned one."""
+    if not isinstance(array, np.ndarray):
+        return array
     if array.dtype.kind == "V":
         return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(array)

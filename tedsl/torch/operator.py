@@ -89,14 +89,14 @@ class Operator(CustomOpDef):
 
     def run(self, tensors: Tensors, text: str) -> list[torch.Tensor]:
         """Run a call's kernel, on the tensors' own memory."""
-        arrays, layouts = [], []
+        arrays, layouts = list[object](), list[Strides | None]()
         for tensor in tensors:
             # One kernel for all sizes cannot have strides compiled in.
             plain = (
                 self.jitted.dynamic or tensor.layout is not torch.strided or tensor.is_contiguous()
             )
             memory, strides = (tensor, None) if plain else dense(tensor)
-            arrays.append(as_array(memory))
+            arrays.append(memory.detach().resolve_neg() if memory.is_cuda else as_array(memory))
             layouts.append(strides)
         results = self._function_for(text, *layouts)(*arrays)
         return list(map(as_tensor, results)) if type(results) is tuple else [as_tensor(results)]

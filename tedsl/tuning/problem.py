@@ -14,7 +14,10 @@ from tedsl.arrays import holds_floats
 from tedsl.driver import build
 from tedsl.lang import Output, Tensor, Value, serialize
 from tedsl.runtime import Kernel
+from tedsl.runtime.cuda.arrays import to_gpu
 from tedsl.schedule.record import replay
+from tedsl.target import Target, parse_target
+from tedsl.target.cuda import Gpu
 from tedsl.tools.agreement import arrays_in
 from tedsl.tools.counts import integer
 
@@ -37,6 +40,8 @@ class Problem:
     inputs: Sequence[Any]
     tolerance: float | None = None
     expected: Sequence[np.ndarray] = field(default_factory=list)
+    target: Target = field(default_factory=parse_target)
+    """For a GPU, the inputs are kept here, and copied there before anything is timed."""
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -47,17 +52,20 @@ class Problem:
 
     def kernel(self, steps: list[Any] | None) -> Kernel:
         """Without steps, it has the default schedule."""
-        s = schedules.auto(self.outputs) if steps is None else self.schedule(steps)
+        s = schedules.auto(self.outputs, self.target) if steps is None else self.schedule(steps)
         args = [p.tensor if isinstance(p, Output) else Value(p) for p in self.params]  # type: ignore[arg-type]
-        return build(s, args, name=self.name)
+        return build(s, args, self.target, self.name)
 
     def call_of(self, kernel: Kernel) -> Callable[[], Any]:
         """A call on outputs made once. They start out wrong, so that a skipped element shows."""
-        if any(param.kind == "late output" for param in kernel.signature.params):
-            return partial(kernel, *self.inputs)
-        for array, right in zip(self._buffers, self.expected, strict=True):
-            array[...] = np.nan if holds_floats(array) else ~right
-        return partial(kernel, *self.inputs, *self._buffers)
+        given = [*self.inputs]
+        if not any(param.kind == "late output" for param in kernel.signature.params):
+            for array, right in zip(self._buffers, self.expected, strict=True):
+                array[...] = np.nan if holds_floats(array) else ~right
+            given += self._buffers
+        if isinstance(self.target, Gpu):
+            given = [to_gpu(x) if isinstance(x, np.ndarray) else x for x in given]
+        return partial(kernel, *given)
 
     @cached_property
     def _buffers(self) -> list[np.ndarray]:

@@ -11,9 +11,8 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future
 from dataclasses import dataclass, replace
 from itertools import count
 
-from schedules.records import Log, Record, cpu_key
+from schedules.records import Log, Record, cpu_key, key_for
 from tedsl.errors import ScheduleError
-from tedsl.lang.serialize import computation_key
 from tedsl.runtime import Kernel, get_num_threads
 from tedsl.tools import timing
 from tedsl.tools.agreement import arrays_in, difference
@@ -47,7 +46,7 @@ def _identity(each: Candidate | Record) -> str:
 class Search:
     def __init__(self, problem: Problem, space: Template | Neighbourhood, settings: Settings):
         self.problem, self.space, self.settings = problem, space, settings
-        self.key, self.threads = computation_key(problem.outputs), get_num_threads()
+        self.key, self.threads = key_for(problem.outputs, problem.target), get_num_threads()
         earlier = settings.log.records(self.key)
         settings.log.append()
         self.records = [r for r in earlier if r.kind == "trial" and r.threads == self.threads]

@@ -93,8 +93,9 @@ class Neighbourhood:
         self._unjudged = ["parallel"] * (get_num_threads() == 1)
 
     def _by_the_model(self) -> Iterator[Candidate]:
-        yield Candidate(to_data(schedules.auto(self._problem.outputs)))
-        yield from (Candidate(to_data(s)) for s in alternatives(self._problem.outputs))
+        outputs, target = self._problem.outputs, self._problem.target
+        yield Candidate(to_data(schedules.auto(outputs, target)))
+        yield from (Candidate(to_data(s)) for s in alternatives(outputs, target))
 
     def breeds_from(self, candidate: Candidate) -> bool:
         """A log may have been edited."""

@@ -15,6 +15,10 @@ from schedules.records import Log
 from tedsl import graph
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.runtime import Kernel
+from tedsl.runtime.cuda.arrays import to_host
+from tedsl.runtime.cuda.dlpack import gpu_of
+from tedsl.target import parse_target
+from tedsl.target.cuda import Gpu
 from tedsl.tools import options
 from tedsl.tools.reports import printable
 from tedsl.tracing.jit import Jit
@@ -102,10 +106,14 @@ def _tune_function(
     plain = Jit(fn.function, fn.schedule, fn.dynamic) if isinstance(fn, Jit) else Jit(fn)
     traced, arrays = plain.trace(*args), arrays_among(args)
     results, params = ([t.buffer for t in ts] for ts in (traced.outputs, traced.arguments))
-    problem = Problem(traced.name, results, params, list(map(as_array, arrays)), tolerance)
+    inputs = [as_array(x) if gpu_of(x) is None else to_host(x) for x in arrays]
+    asked = parse_target(fn.target) if isinstance(fn, Jit) and fn.target else None
+    is_on_gpu = any(gpu_of(x) is not None for x in arrays)
+    target = asked if isinstance(asked, Gpu) else parse_target("cuda" if is_on_gpu else "llvm")
+    problem = Problem(traced.name, results, params, inputs, tolerance, target=target)
     space: Template | Neighbourhood
     if template is None:
-        space = Neighbourhood(problem, plain.schedule_for(traced), settings.rng)
+        space = Neighbourhood(problem, plain.schedule_for(traced, target), settings.rng)
     else:
         space = Template(template, traced.to_schedule, settings.rng)
     return Search(problem, space, settings).run(seconds)
