@@ -1,7 +1,7 @@
 # Each command sets up the virtual environment that it needs. Only Python and make are required.
 PYTHON ?= python3
 
-.PHONY: race test test-slow test-models lint suite
+.PHONY: race test test-slow test-models lint suite gpu
 
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -32,3 +32,10 @@ lint: .venv-lint/ready
 
 suite: .venv-peers/ready
 	$(FAIR) .venv-peers/bin/python -m benchmarks.suite
+
+# It needs an NVIDIA GPU, and looks for one before it installs PyTorch.
+gpu: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.gpu --find
+	$(MAKE) .venv-peers/ready
+	TEDSL_TEST_GPU=real .venv-peers/bin/python -m pytest -q -m "not download" tests/gpu
+	.venv-peers/bin/python -m benchmarks.gpu

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.gpu.rig.driver import installed
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -18,12 +20,14 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
 def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
+    """Kernels for a GPU run in the interpreter."""
     if any(re.search(r"^import .*\btorch\b", example, re.M) for example in examples(page)):
         pytest.importorskip("torch")
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples(page)), "utf-8")
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(script))
+    with installed():
+        runpy.run_path(str(script))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -1,10 +1,8 @@
 """Kernels run in the interpreter. With TEDSL_TEST_GPU=real, as in `make gpu`, they run on a GPU."""
 
-import os
-
 import pytest
 
-from tests.gpu.rig.driver import installed
+from tests.gpu.rig.driver import IS_REAL, installed
 
 
 @pytest.fixture
@@ -17,5 +15,5 @@ def fake():
 @pytest.fixture
 def gpu(request):
     """Somewhere for kernels to run."""
-    if os.environ.get("TEDSL_TEST_GPU") != "real":
+    if not IS_REAL:
         request.getfixturevalue("fake")

@@ -26,7 +26,7 @@ from tedsl.schedule.binding import has_blocks
 from tests.fuzz.floats import bits
 from tests.fuzz.schedules import Case
 from tests.fuzz.steps import random_step
-from tests.gpu.rig.driver import installed
+from tests.gpu.rig.driver import somewhere
 
 THREADS = ["threadIdx.x"] * 4 + ["threadIdx.y"] * 2 + ["threadIdx.z"]
 BLOCKS = ["blockIdx.x", "blockIdx.x", "blockIdx.y", "blockIdx.z"]
@@ -89,7 +89,7 @@ class GpuCase(Case):
             rebuilt = self.replayed(record.to_data(s)) if seed % 16 else self.from_source(s)
             assert str(tedsl.lower(rebuilt, self.args, target="cuda")) == str(program)
         # LLVM moves a load that cannot fault out of the condition that guards its value.
-        with installed(memory=1 << 22, speculates=True):
+        with somewhere(memory=1 << 22, speculates=True):
             for given, trace in zip(self.inputs, self.traces, strict=True):
                 try:
                     self.compare(kernel, given, [trace.arrays[x.buffer] for x in self.outputs])

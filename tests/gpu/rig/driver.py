@@ -7,9 +7,10 @@ undefined behaviour, is kept as a `Fault`, which `installed` raises at its end.
 import ctypes
 import gc
 import math
+import os
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest import mock
 
@@ -22,6 +23,8 @@ from tests.gpu.rig.machine import WINDOWS, launch
 from tests.gpu.rig.memory import ABSENT, RUBBISH, UNWRITTEN, WRITTEN, Memory, Traffic
 from tests.gpu.rig.parsing import Fault, Module
 
+IS_REAL = os.environ.get("TEDSL_TEST_GPU") == "real"
+"""Whether the tests that need no fake driver are to run on a GPU, as in `make gpu`."""
 _GAP = 1024
 _INVALID_VALUE, _NO_DEVICE, _INVALID_DEVICE, _LAUNCH_FAILED = 1, 100, 101, 719
 _MESSAGES = {
@@ -42,7 +45,7 @@ class FakeDriver:
         self.version, self.gpus, self.architecture = version, gpus, architecture
         self.memory, self.allocations = Memory("global", memory), {}
         self.traffic = Traffic() if counts else None
-        self.faults, self.calls, self.streams, self.launches = [], Counter(), set(), []
+        self.faults, self.calls, self.launches = [], Counter(), []
         self._objects, self._contexts = [None], threading.local()
         self.library = SimpleNamespace(**{name: self._as_c_function(name) for name in PROTOTYPES})
 
@@ -127,7 +130,7 @@ class FakeDriver:
         pass
 
     def cuStreamSynchronize(self, stream):
-        self.streams.add(stream)
+        pass
 
     def cuModuleLoadData(self, handle, image):
         module = Module(ctypes.string_at(image).decode())
@@ -165,9 +168,8 @@ class FakeDriver:
         fits = all(1 <= extent <= limit for extent, limit in zip(grid + block, limits, strict=True))
         if not fits or math.prod(block) > entry.most_threads or shared > function.shared:
             raise Fault(f"cannot launch {grid} blocks of {block} threads with {shared} bytes")
-        self.streams.add(stream)
         self.launches.append(
-            SimpleNamespace(name=entry.name, grid=grid, block=block, shared=shared)
+            SimpleNamespace(name=entry.name, grid=grid, block=block, stream=stream)
         )
         values = [
             ctypes.string_at(arguments[n], x) for n, x in enumerate(entry.parameters.values())
@@ -185,7 +187,6 @@ class FakeDriver:
         pass
 
     def cuMemAllocFromPoolAsync(self, address, size, pool, stream):
-        self.streams.add(stream)
         address[0] = self.allocate(size) or 0
         return 0 if address[0] else CONSTANTS["CUDA_ERROR_OUT_OF_MEMORY"]
 
@@ -200,11 +201,9 @@ class FakeDriver:
         self.write(address, bytes([byte]) * size)
 
     def cuMemcpyHtoDAsync_v2(self, address, source, size, stream):
-        self.streams.add(stream)
         self.write(address, ctypes.string_at(source, size))
 
     def cuMemcpyDtoHAsync_v2(self, target, address, size, stream):
-        self.streams.add(stream)
         ctypes.memmove(target, self.read(address, size), size)
 
 
@@ -222,3 +221,8 @@ def installed(**options):
             gc.collect(0)
             if fake.faults:
                 raise fake.faults[0]
+
+
+def somewhere(**options):
+    """The real driver if that is asked for, and else a fake one."""
+    return nullcontext() if IS_REAL else installed(**options)
