@@ -34,9 +34,7 @@ def cut(outputs: Sequence[Tensor]) -> list[list[Operation]]:
     """The operations behind the outputs, as steps to run in order."""
     ops = producers_first(tensor.op for tensor in outputs)
     ops = [op for op in producers_first(sorted(ops, key=lambda op: op.serial)) if op.definition]
-    # A step's tensors are laid out before any step runs.
-    sizes = [size for op in ops for buffer in op.buffers for size in buffer.shape]
-    if find(DataSize, *sizes, *(x for op in ops for x in (op.definition, *op.requirements) if x)):
+    if any(_has_size_from_data(tensor.buffer) for tensor in outputs):
         return [ops]
     inner = {step for op in ops if isinstance(op, Scan) for step in op.body}
     units = [[*op.body, op] if isinstance(op, Scan) else [op] for op in ops if op not in inner]
@@ -44,12 +42,16 @@ def cut(outputs: Sequence[Tensor]) -> list[list[Operation]]:
     for run in cutter.runs():
         cutter.cut_run(run)
     cutter.cut_writes()
-    ends = pairwise(sorted(cutter.cuts))
+    ends = pairwise(sorted(cutter.cuts - cutter.forbidden))
     return [[op for unit in units[start:stop] for op in unit] for start, stop in ends]
 
 
 def _size(shape: Sequence[Expr]) -> int:
     return math.prod(map(typical, shape))
+
+
+def _has_size_from_data(buffer: Buffer) -> bool:
+    return bool(find(DataSize, *buffer.shape))
 
 
 def _bytes(buffer: Buffer) -> int:
@@ -74,6 +76,11 @@ class _Cutter:
         self.last_read: dict[Buffer, int] = {
             b: n for n, unit in enumerate(units) for op in unit for b in op.inputs
         }
+        # What passes between steps is laid out before any of them runs.
+        late = (
+            (n, self.last_read.get(b, n)) for b, n in self.made.items() if _has_size_from_data(b)
+        )
+        self.forbidden = {at for first, last in late for at in range(first + 1, last + 1)}
 
     def runs(self) -> Iterator[_Run]:
         """The repeats among the units that are not taken yet, inner loops first."""
@@ -104,12 +111,14 @@ class _Cutter:
         near = range(max(middle - 2 * period, 0), min(middle + period, stop))
         inside = [(buffer, n) for n in near for buffer in self.units[n][-1].buffers]
 
-        def alive(at: int) -> int:
-            return sum(_bytes(b) for b, n in inside if n < at <= self.last_read.get(b, n))
+        def alive(at: int) -> tuple[bool, int]:
+            crossing = (b for b, n in inside if n < at <= self.last_read.get(b, n))
+            return at in self.forbidden, sum(map(_bytes, crossing))
 
         offset = min(range(period), key=lambda offset: alive(middle + offset))
-        self.cuts.update(range(start + offset, stop + 1, length))
-        self.taken[start:stop] = True
+        if middle + offset not in self.forbidden:
+            self.cuts.update(range(start + offset, stop + 1, length))
+            self.taken[start:stop] = True
 
     def _carried(self, run: _Run) -> set[Buffer]:
         """What depends on the first round; nothing, unless the last round does."""
@@ -125,12 +134,16 @@ class _Cutter:
         return set() if reached.isdisjoint(last) else reached
 
     def cut_writes(self) -> None:
-        """Give a small write a step of its own, in which it can work on the tensor's own memory."""
+        """Give a scatter a step of its own, in which it can work on the tensor's own memory.
+
+        That pays where the tensor has to be stored anyway: in a loop, or after another scatter.
+        """
         for n, (*_, op) in enumerate(self.units):
-            if op.definition and (old := written_over(op)) and old in self.made:
+            if (old := written_over(op)) and old in self.made and _bytes(old) >= _LARGE_BYTES:
+                before = self.units[self.made[old]][-1].definition
+                assert before and op.definition
                 is_small = 2 * _size([axis.stop for axis in op.definition.axes]) < _size(old.shape)
-                follows = self.taken[n] or written_over(self.units[self.made[old]][-1])
-                if is_small and follows and _bytes(old) >= _LARGE_BYTES:
+                if before.kind == "scatter" or (is_small and self.taken[n]):
                     self.cuts.update([self.made[old] + 1, n + 1])
 
 

@@ -25,7 +25,7 @@ from tedsl.tracing.syntax import (
     ufuncs,
 )
 from tedsl.tracing.syntax.methods import augmented, length
-from tedsl.tracing.syntax.operands import Array, array, each, ops
+from tedsl.tracing.syntax.operands import Array, array, each
 from tedsl.tracing.syntax.shapes import unstack
 from tedsl.tracing.syntax.subscripts import getitem, setitem
 
@@ -50,7 +50,7 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     if not name.startswith("_") and inspect.isfunction(function)
     if function.__module__ == module.__name__
 }
-FUNCTIONS |= {"numpy.linalg.matmul": ops.matmul, "numpy.linalg.outer": products.outer}
+FUNCTIONS |= {"numpy.linalg.matmul": products.matmul, "numpy.linalg.outer": products.outer}
 
 
 def _called(

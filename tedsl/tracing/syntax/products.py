@@ -8,23 +8,64 @@ import numpy as np
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
+from tedsl.ir import Load, dtypes
 from tedsl.lang import decided
 from tedsl.tracing.syntax import reductions
 from tedsl.tracing.syntax.arranging import pad
 from tedsl.tracing.syntax.creation import eye
-from tedsl.tracing.syntax.operands import Array, ArrayLike, arrays, as_tuple, cast, ops, static
+from tedsl.tracing.syntax.operands import (
+    Array,
+    ArrayLike,
+    arrays,
+    as_tuple,
+    cast,
+    is_graph_value,
+    ops,
+    static,
+)
 from tedsl.tracing.syntax.shapes import diagonal, moveaxis, ravel
 from tedsl.tracing.syntax.views import perhaps_view
+from topi.contraction import sum_of_products
 from topi.shapes import normalize_axes
 
 _LETTERS = string.ascii_letters
+_SYMMETRIC_FROM = 96  # For shorter axes, mirroring the result costs what it saves.
+
+
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
+    """A large matrix times its own transpose is symmetric, so half of it is worked out."""
+    x, y = arrays(a, b)
+    is_large = all(isinstance(size, int) and size >= _SYMMETRIC_FROM for size in x.shape)
+    if not (is_large and (_transposes(x, y) or _transposes(y, x))):
+        return ops.matmul(x, y)
+    k, shape = te.reduce_axis((0, x.shape[1])), (x.shape[0], x.shape[0])
+    lower = te.compute(
+        shape,
+        lambda i, j: sum_of_products(x[i, k], y[k, j], [k], None, j <= i),
+        name="matmul.lower",
+    )
+    return te.compute(
+        shape, lambda i, j: te.if_then_else(j <= i, lower[i, j], lower[j, i]), name="matmul"
+    )
+
+
+def _transposes(x: Array, source: Array) -> bool:
+    if (
+        is_graph_value(x)
+        or x.ndim != 2
+        or x.shape != source.shape[::-1]
+        or not dtypes.is_float(x.dtype)
+    ):
+        return False
+    definition, swapped = x.op.definition, tuple(axis.raw for axis in x.op.axis[::-1])
+    return definition is not None and definition.values == (Load(source.buffer, swapped),)
 
 
 def dot(a: ArrayLike, b: ArrayLike) -> Array:
     x, y = arrays(a, b)
     if not x.ndim or not y.ndim:
         return x * y
-    return ops.matmul(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2))
+    return matmul(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2))
 
 
 def vdot(a: ArrayLike, b: ArrayLike) -> Array:

@@ -18,6 +18,7 @@ from tedsl.tracing.syntax.operands import (
     float_dtype,
     ops,
 )
+from tedsl.tracing.syntax.selections import unselected
 from topi.shapes import normalize_axes
 from topi.signature import Axes
 
@@ -36,7 +37,11 @@ def _reducing(operator: str, combine: str, identity: Callable[[np.dtype], object
         initial: float | None = None,
         where: ArrayLike = True,
     ) -> Array:
-        x = cast(array(a, where), dtype)
+        x = array(a, where)
+        # Of no elements, a maximum or minimum is an error, which needs their count.
+        if where is True and not keepdims and operator not in ("max", "min"):
+            x, where, axis = unselected(x, axis) or (x, where, axis)
+        x = cast(x, dtype)
         if where is not True:
             x = each.where(where, x, np.array(identity(np.dtype(x.dtype)), x.dtype)[()])
         result = cast(getattr(ops, operator)(x, axis, keepdims), dtype)
@@ -69,7 +74,10 @@ def mean(
     keepdims: bool = False,
     where: ArrayLike = True,
 ) -> Array:
-    x = cast(array(a, where), dtype)
+    x = array(a, where)
+    if where is True and not keepdims:
+        x, where, axis = unselected(x, axis) or (x, where, axis)
+    x = cast(x, dtype)
     if where is True:
         return cast(ops.mean(x, axis, keepdims), dtype)
     wide = cast(x, float_dtype(x.dtype))

@@ -17,7 +17,7 @@ class Scope:
     coordinates: dict[Output, Output] = field(default_factory=dict)
     """Where each mask is true, so that all that it selects has one size."""
     selections: dict[Output, tuple[Output, Output]] = field(default_factory=dict)
-    """For each `x[mask]`, the `x` and the `mask`."""
+    """For each `x[mask]` whose mask covers the first axes, the `x` and the `mask`."""
 
 
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)

@@ -1,18 +1,22 @@
 """`x[mask]`, remembered so that `y[mask] = f(x[mask])` becomes `where(mask, f(x), y)`.
 
-That needs no positions, and no size that depends on the data.
+Likewise `x[mask].sum()` becomes a sum under the mask. That needs no positions, and no size that
+depends on the data.
 """
 
+import topi
 from tedsl import te
 from tedsl.ir import Expr, Load, Node, rewrite_reads
 from tedsl.lang import Output, Tensor, Value, producers_first
+from tedsl.tracing.syntax.operands import Array
 from tedsl.tracing.syntax.scope import scope
+from topi.shapes import normalize_axes
+from topi.signature import Axes
 
 
-def selection(result: Tensor, source: Tensor, mask: Tensor) -> Tensor:
-    """`result`, noted to be `source[mask]`."""
+def note_selection(result: Tensor, source: Tensor, mask: Tensor) -> None:
+    """Remember that `result` is `source[mask]`."""
     scope().selections[result.buffer] = source.buffer, mask.buffer
-    return result
 
 
 class _NotElementwiseError(Exception):
@@ -35,7 +39,7 @@ def spread(value: Tensor, mask: Tensor) -> Tensor | None:
 
     def compute_whole(buffer: Output) -> Tensor:
         source, by = selections.get(buffer, (None, None))
-        if source and by is mask.buffer:
+        if source and by is mask.buffer and len(buffer.shape) == 1:
             return source.tensor
         definition = buffer.op.definition
         if by or not definition or definition.kind != "compute" or len(buffer.shape) != 1:
@@ -64,3 +68,19 @@ def spread(value: Tensor, mask: Tensor) -> Tensor | None:
         return whole(value.buffer) if value.op in selected else None
     except _NotElementwiseError:
         return None
+
+
+def unselected(x: Array, axis: Axes) -> tuple[Tensor, Tensor, tuple[int, ...]] | None:
+    """For a reduction of `f(y[mask])` over what the mask picks: `f(y)`, the mask, and its axes."""
+    if not isinstance(x, Tensor) or not x.ndim or isinstance(x.shape[0], int):
+        return None
+    axes, selections = normalize_axes(axis, x.ndim), scope().selections
+    masks = (by for made, (_, by) in selections.items() if made.shape[0] is x.buffer.shape[0])
+    if 0 not in axes or (mask := next(masks, None)) is None:
+        return None
+    whole = selections[x.buffer][0].tensor if x.buffer in selections else spread(x, mask.tensor)
+    if whole is None:
+        return None
+    count = len(mask.shape)
+    others = (n + count - 1 for n in axes if n)
+    return whole, topi.expand_dims(mask.tensor, count, whole.ndim - count), (*range(count), *others)

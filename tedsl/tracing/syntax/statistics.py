@@ -214,7 +214,7 @@ def cov(
     data = cast(rows[0] if y is None else concatenate(rows), dtype or "float64")
     centred = data - ops.mean(data, 1, True)
     freedom = data.shape[1] - (int(not bias) if ddof is None else ddof)
-    result = ops.einsum("ik,jk->ij", centred, centred) / freedom
+    result = centred @ ops.transpose(centred) / freedom
     return ops.squeeze(result) if isinstance(data.shape[0], int) else result
 
 

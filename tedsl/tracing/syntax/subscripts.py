@@ -24,7 +24,7 @@ from tedsl.tracing.syntax.indexing import (
     sliced,
 )
 from tedsl.tracing.syntax.operands import Array, ArrayLike, Shape, Size, is_graph_value
-from tedsl.tracing.syntax.selections import selection, spread
+from tedsl.tracing.syntax.selections import note_selection, spread
 from tedsl.tracing.syntax.views import View
 from topi.indexing import from_either_end
 from topi.shapes import check_broadcasts, is_exactly, is_read
@@ -84,8 +84,10 @@ def getitem(x: Array, key: object) -> Array | Value:
         return x(*region.source(())) if scalar else Slice(x, region)
     part = x if _selects_all(index) else region.read(x)
     result = picked(part, index)
-    mask = _lone_mask(part, index)
-    return result if mask is None else selection(result, part, mask)
+    mask = index.picks.get(0)
+    if mask is not None and mask.dtype == dtypes.BOOL and len(index.picks) == 1:
+        note_selection(result, part, mask)
+    return result
 
 
 def _selects_all(index: Index) -> bool:

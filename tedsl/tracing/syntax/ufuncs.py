@@ -9,7 +9,7 @@ from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value
-from tedsl.tracing.syntax import reductions, subscripts
+from tedsl.tracing.syntax import products, reductions, subscripts
 from tedsl.tracing.syntax.operands import (
     Array,
     ArrayLike,
@@ -76,7 +76,7 @@ _FORMULAS: dict[str, Function] = {
     "ldexp": lambda x, n: x * each.exp2(cast(n, x.dtype)),
     "logaddexp": _logaddexp,
     "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
-    "matmul": lambda a, b: ops.matmul(a, b),
+    "matmul": products.matmul,
     "matvec": lambda a, b: ops.einsum("...ij,...j->...i", a, b),
     "modf": lambda x: (x - each.trunc(x), each.trunc(x)),  # type: ignore[dict-item, return-value]
     "rad2deg": lambda x: x * (180 / math.pi),

@@ -12,6 +12,7 @@ import topi
 from tedsl import te
 from tedsl.driver import program_of
 from tedsl.ir import Invoke, find
+from tests.fuzz import numpy_loops
 from tests.tracing.against_numpy import assert_same
 
 WEIGHTS = np.random.default_rng(1).random((20, 6, 6)) / 6
@@ -53,6 +54,12 @@ def captured_layers(rounds, x, _):
 def running_totals(rounds, x, y):
     for _ in range(rounds):
         x = np.cumsum(x, 1) / 6 + np.sort(y * x, 0)
+    return x
+
+
+def trimming(rounds, x, _):
+    for _ in range(rounds):
+        x = x - x[x > x.mean()].min() / 2
     return x
 
 
@@ -102,7 +109,12 @@ def bodies(calls):
         (captured_layers, False),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
-            for case in [(every_round_kept, False), (running_totals, False), (stencil, True)]
+            for case in [
+                (every_round_kept, False),
+                (running_totals, False),
+                (stencil, True),
+                (trimming, False),
+            ]
         ),
     ],
 )
@@ -179,3 +191,10 @@ def test_a_new_process_lowers_nothing_and_a_saved_loop_runs(tmp_path):
     assert subprocess.check_output(command, text=True).split() == ["True", "True"]
     assert subprocess.check_output(command, text=True).split() == ["False", "False"]
     assert_same(tedsl.load(tmp_path / "loop.tedsl")(np.ones(8)), np.ones(8))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 20))]
+)
+def test_random_loops(seed):
+    numpy_loops.fuzz(seed)

@@ -7,6 +7,7 @@ import pytest
 
 import tedsl
 from tedsl import graph, te
+from tedsl.lang import producers_first
 from tedsl.lang.interpreter import interpret
 from tedsl.tracing import syntax
 from tests.tracing.against_numpy import assert_same, interpreted
@@ -209,6 +210,31 @@ def test_lists_of_tensors_and_pythons_own_functions():
 
     arrays = ARRAYS["v"], ARRAYS["k"]
     assert_same(interpreted(function, *arrays), function(*arrays))
+
+
+def test_a_matrix_times_its_transpose_is_one_triangle_and_its_mirror():
+    def products(x):
+        changed = x.copy()
+        before = changed.T.copy()
+        changed[0] = 1
+        return x.T @ x, np.dot(x, x.T), before @ changed
+
+    x, jitted = rng.standard_normal((100, 97)) / 10, tedsl.jit(products)
+    assert_same(jitted(x), products(x))
+    halved = [y.op.input_tensors[0].name == "matmul.lower" for y in jitted.trace(x).outputs]
+    assert halved == [True, True, False]
+
+
+def test_a_sum_of_what_a_mask_selects_moves_no_element():
+    def sums(x, t, n):
+        rows = x[:, 0] > 0
+        chosen = x[x > 0].sum(), np.log(x[x > 0]).mean(), n[np.isfinite(n)].prod(), x[x > 9].any()
+        return chosen, x[rows].mean(0), x[rows].sum(), t[t[..., 0] > 0].sum((0, -1))
+
+    arrays = [ARRAYS[name] for name in "xtn"]
+    assert_same(interpreted(sums, *arrays), sums(*arrays))
+    stages = producers_first(y.op for y in tedsl.jit(sums).trace(*arrays).outputs)
+    assert {op.definition.kind for op in stages if op.definition} == {"compute"}
 
 
 def test_a_dtype_acts_as_numpys():
