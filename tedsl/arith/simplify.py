@@ -1,6 +1,6 @@
 """The expression simplifier. Index arithmetic is put in normal form; floats are only folded."""
 
-from typing import Any
+from typing import Any, cast
 from weakref import ref
 
 from tedsl.arith.broadcasts import (
@@ -52,12 +52,18 @@ _MOST_WAYS = 8  # Sibling selects can reach one node under exponentially many co
 _OPERATIONS = Binary, Compare, Unary, Cast, Reinterpret
 
 _settled: Memo[Node, None] = Memo()  # The nodes that no facts can simplify.
+_without_facts: Memo[Node, ref[Node]] = Memo()
 
 
 def simplify(node: N, facts: Facts | None = None) -> N:
     """An equal, simpler expression, given `facts`."""
-    facts = facts or Facts()
-    return _at_once(node, facts) or unwind(_visit(node, facts))
+    if facts:
+        return _at_once(node, facts) or unwind(_visit(node, facts))
+    if type(node) is Const or type(node) is Var:
+        return node
+    if not ((known := _without_facts.get(ref(node))) and (result := known())):
+        _without_facts.put(node, ref(result := simplify(node, Facts())))
+    return cast(N, result)
 
 
 def _at_once(node: Any, facts: Facts) -> Any:
