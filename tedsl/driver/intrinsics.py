@@ -119,7 +119,10 @@ def _agree(intrinsic: Intrinsic, got: np.ndarray, wanted: np.ndarray) -> np.ndar
         return np.equal(got, wanted)
     terms = intrinsic.points // math.prod(shape_of(intrinsic.target.buffer))
     error = _ROUNDINGS * terms * 2.0 ** -dtypes.TABLE[dtype].fraction
-    return np.isclose(got.astype(float), wanted.astype(float), error, error, equal_nan=True)
+    ours, theirs = got.astype(float), wanted.astype(float)
+    # A small result may be what is left of terms as large as its neighbours.
+    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+    return np.isclose(ours, theirs, error, error * scale, equal_nan=True)
 
 
 def _trials(intrinsic: Intrinsic) -> tuple[Program, Program]:

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import schedules
 import tedsl
 from tedsl import te
 from tedsl.analysis.dot_products import best_offset, dot_product
 from tedsl.ir import Reduction, find
 from tedsl.target import parse_target
 from tedsl.target.instructions import DOT_PRODUCTS
-from tests.codegen.assembly import shortest_loop_with
+from tests.codegen.assembly import inner_loops, shortest_loop_with
 from tests.codegen.programs import NEON, TARGETS, X86, fenced
 from tests.runtime.c_programs import run_c
 
@@ -230,3 +231,36 @@ def test_the_edges_of_a_register_tile_stay_inside_their_arrays(limit, packed):
             assert_array_equal(
                 kernel(fenced(a, side), fenced(b, side)), a.astype("int32") @ b.clip(-limit, limit)
             )
+
+
+@pytest.mark.parametrize(
+    ("target", "rows", "instruction"),
+    [(HASWELL, 64, "vpmaddwd"), (ZEN4, 64, "vpdpbusd"), (ZEN4, 1, "vpdpbusd"), (ARM, 64, "sdot")],
+)
+def test_the_default_schedule_uses_them_for_a_users_product(target, rows, instruction):
+    a, b = te.placeholder((rows, 512), "int8"), te.placeholder((128, 512), "int8")
+    k = te.reduce_axis((0, 512))
+    c = te.compute((rows, 128), lambda i, j: te.sum(a[i, k].astype("int32") * b[j, k], axis=k))
+    kernel = tedsl.build(schedules.auto(c, target), [a, b, c], target)
+    loop = max(inner_loops(kernel), key=lambda loop: loop.count(instruction))
+    spills = re.findall(r"mov\w*\t%[yz]mm\d+, .*rsp|\bst[rp]\t", loop)
+    assert instruction in loop and len(spills) <= 1
+
+
+def test_bfloat16_pairs_may_be_added_in_intels_order():
+    dot, wide = DOT_PRODUCTS["vdpbf16ps_bf16bf16x16"], "<16 x float>"
+    odd, even = (", ".join(f"i32 {n}" for n in range(k, 32, 2)) for k in (1, 0))
+    code = f"""
+        %wide_x = fpext <32 x bfloat> %x to <32 x float>
+        %wide_y = fpext <32 x bfloat> %y to <32 x float>
+        %all = fmul <32 x float> %wide_x, %wide_y
+        %odd = shufflevector <32 x float> %all, <32 x float> poison, <16 x i32> <{odd}>
+        %even = shufflevector <32 x float> %all, <32 x float> poison, <16 x i32> <{even}>
+        %half = fadd {wide} %old, %odd
+        %new = fadd {wide} %half, %even
+    """
+    args = matrix_vector("bfloat16", "bfloat16")
+    plain = replace(dot, features=(), declarations="", code=code).intrinsic
+    x, w = (np.random.default_rng(0).normal(size=a.shape).astype("bfloat16") for a in args[:2])
+    result = tedsl.build(tensorized(args[-1], dot, plain), args)(fenced(x), fenced(w))
+    np.testing.assert_allclose(result, w.astype(float) @ x.astype(float), atol=1e-4)
