@@ -30,7 +30,7 @@ from tedsl.lang import Operation
 from tedsl.lang.definition import Write, main_reduction
 from tedsl.schedule.inline import inline
 from tedsl.schedule.new_stages import guarded
-from tedsl.schedule.state import RefusalError, StageState, State, producer
+from tedsl.schedule.state import RefusalError, StageState, State, own_reduction, producer
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,17 +88,21 @@ class Link:
 
     @property
     def extremum(self) -> str | None:
-        """ "max" or "min", if the reducer is one of those, whether or not it skips NaN."""
-        pair = {*self.reduction.state, *self.reduction.operands}
-        match self.reduction.step[0]:
-            case Binary("max" | "min" as op, a, b) if {a, b} == pair:
-                pass
-            case Select(Compare("lt" | "le", a, b), x, y) if {a, b} == {x, y} == pair:
-                op = "max" if x is b else "min"
-            case _:
-                return None
-        identity = Const(-math.inf if op == "max" else math.inf, self.result.dtype)
-        return op if self.reduction.init[0] is identity else None
+        return _extremum(self.reduction)
+
+
+def _extremum(reduction: Reduction) -> str | None:
+    """Which of "max" and "min" a reducer of floats is, whether or not it skips NaN."""
+    pair = {*reduction.state, *reduction.operands}
+    match reduction.step[0]:
+        case Binary("max" | "min" as op, a, b) if {a, b} == pair:
+            pass
+        case Select(Compare("lt" | "le", a, b), x, y) if {a, b} == {x, y} == pair:
+            op = "max" if x is b else "min"
+        case _:
+            return None
+    first, identity = reduction.init[0], -math.inf if op == "max" else math.inf
+    return op if isinstance(first, Const) and first.value == identity else None
 
 
 class ReductionChain:
@@ -200,6 +204,9 @@ class ReductionChain:
 
 def can_stream(state: State, stage: StageState) -> bool:
     """Whether a stage is a reduction that reads a running statistic. `stream` may still refuse."""
+    others = (own_reduction(x, x.definition) for x in state.stages.values() if x is not stage)
+    if not stage.reduce or not any(x and _extremum(x) for x in others):
+        return False
     try:
         return bool(ReductionChain(state, Link.of(stage)).empty)
     except RefusalError:
