@@ -30,6 +30,8 @@ class Layout(NamedTuple):
     depth: int = 1
     """How many neighbours along the last dimension stay together, for an instruction that adds up
     their products. The panels then lie along the dimension before it."""
+    lanes: int | None = None
+    """If its loops are bound to have their lanes along the last dimension, how many."""
     in_registers: bool = False
     """Whether it is one small square, whose columns are shuffled out of its rows."""
 
@@ -79,6 +81,10 @@ class Features:
         self.reads = {load: self.access(load) for load in reads}
         in_registers = {buffer for buffer, layout in layouts.items() if layout.in_registers}
         self.staged = next((x for x in self.reads.values() if x.buffer in in_registers), None)
+        own = layouts.get(stage.buffers[0])
+        self.fixed_lanes = (
+            (stage.axes[own.order[-1]].span.var, own.lanes) if own and own.lanes else None
+        )
         self.writes = [self.access(write.target) for write in stage.definition.writes]
         self.tests = [self.in_parts(test) for test in stage.formula.tests]
         self.cases = case_axes(
@@ -91,6 +97,8 @@ class Features:
                 self._divide(var, size)
             return
         own = self._layouts.get(self.stage.buffers[0])
+        if own and own.lanes:
+            return None
         if own and own.depth > 1:
             return self._divide(self.stage.axes[own.order[-1]].span.var, Const(own.depth))
         if self.dot and (step := self._nearest_step()) and self.extents[step] >= self.dot.depth:

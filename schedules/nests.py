@@ -211,7 +211,9 @@ class LoopNest:
                 _reorder(stage, axes, together=False)
             elif call.method == "fuse" and axes:
                 _reorder(stage, axes, together=True)
-                known[call.results[0]] = stage.fuse(*axes) if axes[1:] else axes[0]
+                # What was to happen in the innermost of them happens in the fused loop.
+                fused = stage.fuse(*axes) if axes[1:] else axes[0]
+                known.update((x, fused) for x in (*call.results, given[-1]) if isinstance(x, Loop))
             elif len(given) == len(call.arguments):
                 made = getattr(stage, call.method)(*axes, *given[len(axes) :])
                 known.update(zip(call.results, made or (), strict=False))

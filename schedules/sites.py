@@ -27,7 +27,7 @@ class Site:
     """For the stages inside it, what a typical iteration covers."""
 
     def box_of(self, stage: StageInfo) -> Box:
-        """The part of a stage that one iteration needs. All its readers must be inside."""
+        """The part of a stage that its readers inside need in one iteration."""
         parts = [
             self.part_read(reader, load)
             for reader in stage.readers

@@ -69,6 +69,13 @@ def next_divisor(
         if isinstance(size, Const) and not 1 < size.value < extents[var]:
             continue
         # Rows that come in twos and threes are divided once for each row, which costs nothing.
-        if typical(size) > SHORT_AXIS or var is last or span is None or stage.reduce:
+        # But a producer needs whole groups of them.
+        if (
+            typical(size) > SHORT_AXIS
+            or var is last
+            or span is None
+            or stage.reduce
+            or stage.has_producers
+        ):
             return var, size
     return None

@@ -227,7 +227,11 @@ def _pays_to_inline(stage: StageInfo, reads: list[tuple[StageInfo, Load]], targe
         map(_is_not_linear, find(Binary, *indices))
     )
     cycles += sum(index.reads for index in indices) * costs.gathered_lane * target.lanes("float32")
-    evaluations = sum(_evaluations(stage, reader, load) for reader, load in reads)
+    # A scatter goes an element at a time, where a stage of its own would take a vector.
+    lanes = {"scatter": target.lanes(stage.tensor.dtype)}
+    evaluations = sum(
+        _evaluations(stage, x, load) * lanes.get(x.definition.kind, 1) for x, load in reads
+    )
     evaluations /= stage.elements * stage.rounds
     if reads_each * len(reads) > _MOST_COPIES and len(reads) > 1 and cycles > costs.load:
         return False
@@ -241,7 +245,7 @@ def _is_not_linear(node: Binary) -> bool:
 def _evaluations(stage: StageInfo, reader: StageInfo, load: Load) -> float:
     """How often a reader would evaluate the formula that one of its loads stands for."""
     if load in reader.initial:
-        return stage.elements
+        return 0
     used = reader.formula.loops_of(load)
     reduce = {axis.span.var for axis in reader.reduce}
     around = used.union(var for var in reader.spans if var not in reduce or used & reduce)

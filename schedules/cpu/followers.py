@@ -18,14 +18,21 @@ Roles = dict[Var, Var]
 """For each loop of a follower, the leader's."""
 
 _LIGHT_TAIL, _HEAVY_TAIL = 4, 40  # Operations.
+_WORTH_A_TAIL = 1.06
 _AS_GOOD = 1.25
+
+
+def tiled(ranking: Sequence[Candidate]) -> Candidate | None:
+    """The best candidate whose tiles a tail could finish, if that makes up for what it loses."""
+    close = (x for x in ranking if x.cycles <= _WORTH_A_TAIL * ranking[0].cycles)
+    return next((x for x in close if x.order is blocking.blocked and not x.packing.copies), None)
 
 
 def tail_roles(tail: Features, product: Features, candidate: Candidate) -> Roles | None:
     """The roles, if a stage just finishes the tiles of a product. Adding up parts counts too."""
     stage, source = tail.stage, product.stage
     reads = {load.indices for load in stage.loads if load.buffer in source.buffers}
-    if candidate.order is not blocking.blocked or candidate.tile.axis not in product.axes:
+    if candidate.tile.axis not in product.axes:
         return None
     if not (source.is_movable and stage.is_compute and source.readers == [stage]):
         return None

@@ -15,6 +15,7 @@ Order = Callable[[LoopNest], None]
 
 _CHUNK = 4096  # Elements that a producer hands over at a time, which stay in L1.
 _STRIPS = (16, 64)  # Rows over which a stencil's producer may be computed, or slide.
+_BANDS = (48, 192)  # Likewise for a product: whole register tiles of any usual height.
 _SHORT_ROW = 16  # Vectors.
 _SQUARE = 64
 _UNROLLED_STEPS = 4
@@ -147,6 +148,18 @@ def _has_stencil(stage: StageInfo) -> bool:
     return False
 
 
+def _has_product(stage: StageInfo) -> bool:
+    """Whether something that is computed for it reads an operand again for each row."""
+    for each in stage.upstream[1:]:
+        axes = {x.span.var for x in each.axes if each.extents[x.span.var] > SHORT_AXIS}
+        steps = {x.span.var for x in each.reduce if each.extents[x.span.var] > SHORT_AXIS}
+        if any(
+            x.variables & steps and x.variables & axes and axes - x.variables for x in each.loads
+        ):
+            return True
+    return False
+
+
 def _strips(nest: LoopNest, outer: list[Loop], length: int) -> tuple[list[Loop], list[Loop]]:
     """Group rows of this length for producers: as many as fit in L1, within strips for stencils."""
     stage, long = nest.features.stage, long_loops(outer)
@@ -159,7 +172,7 @@ def _strips(nest: LoopNest, outer: list[Loop], length: int) -> tuple[list[Loop],
     if near > 1:
         rows, *inner = nest.split(rows, near)
     levels, height = [rows], near * unit
-    for strip in _STRIPS if _has_stencil(stage) else ():
+    for strip in _STRIPS if _has_stencil(stage) else _BANDS if _has_product(stage) else ():
         if strip >= 2 * height and levels[0].extent * height >= 2 * strip:
             levels[:1], height = nest.split(levels[0], strip // height), strip
     return [*outer[:at], *outer[at + 1 :], *levels], inner

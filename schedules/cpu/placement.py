@@ -10,18 +10,17 @@ from schedules.arithmetic import Tile
 from schedules.cpu.candidates import Candidate, cycles_of
 from schedules.cpu.threads import PARALLEL_CYCLES
 from schedules.features import Features
+from schedules.locality import Locality, held_bytes, whole_bytes
 from schedules.sites import Site, elements_in
 from schedules.stages import StageInfo
 from schedules.traffic import pass_cycles
-from tedsl.analysis import Box, typical_shape, volume
-from tedsl.ir import Buffer, Load, Var, dtypes
-from tedsl.target import Target
+from tedsl.analysis import Box, volume
+from tedsl.ir import Var
 
 _ENTRY = 12  # Cycles to find a box, and to enter and leave its loops.
 _SLIDE = 6  # More of them, to find what is new and where the window lies.
 _MEETING = 1500  # Cycles for threads to start a stage together and to finish it.
-_GAIN = 0.99  # A deeper site makes more code, so it has to be a little better.
-_GROWTH = 16  # How much longer than its guess a symbolic size is, where that matters.
+_GAIN = 0.995  # A deeper site makes more code, so it has to be a little better.
 _HIDDEN = 0.5  # The share of a reader's traffic that its arithmetic hides.
 _FEW_TASKS = 16
 _HOPELESS = 3  # A site that repeats a stage so often is not costed, unless the stage is tiny.
@@ -37,23 +36,19 @@ class Placement(NamedTuple):
 
 
 def place(
-    stage: StageInfo,
-    sites: Sequence[Site],
-    worker: Features,
-    candidates: Sequence[Candidate],
-    worked: Callable[[Box], Box],
+    sites: Sequence[Site], worker: Features, candidates: Sequence[Candidate], locality: Locality
 ) -> tuple[Placement, Candidate]:
-    """The best of the root and of `sites`, which enclose all readers.
+    """The best of the root and of `sites`, which enclose all readers of `locality`'s stage.
 
     `worker` does the work, as one of its `candidates` has it. That is the stage itself, or a
-    product of which it is the tail. `worked` gives its box for one of the stage.
+    product of which it is the tail.
     """
+    stage, worked = locality.stage, locality.worked
     best, least = (Placement([], stage.box), candidates[0]), math.inf
-    rereads = _rereads(stage, sites)
     for option in _options(stage, sites, worker, worked) if sites else ():
+        shared = locality.shared_cycles(option.path)
         for candidate in _suited(candidates, worker.extents_in(worked(option.box))):
-            cycles = _cycles(stage, option, worker, candidate, worked)
-            cycles += sum(_reread_cycles(option.path, *each, worker.target) for each in rereads)
+            cycles = shared + _cycles(option, worker, candidate, locality)
             if cycles < least * _GAIN:
                 best, least = (option, candidate), cycles
     for site in sites[len(best[0].path) :]:
@@ -71,30 +66,6 @@ def _suited(candidates: Sequence[Candidate], extents: Mapping[Var, int]) -> list
     plain = (x for x in candidates if not x.staged and not x.packing.copies)
     fitting = next((x for x in plain if fits(x.tile)), candidates[0])
     return [candidates[0]] if fitting is candidates[0] else [candidates[0], fitting]
-
-
-def _rereads(stage: StageInfo, sites: Sequence[Site]) -> list[tuple[StageInfo, Load]]:
-    """The reads inside the sites of what the stage's producers go through too.
-
-    Those cannot lie deeper than the stage, however little it costs itself.
-    """
-    upstream = stage.upstream[1:] if sites else []
-    theirs = {load.buffer for each in upstream for load in each.loads}
-    theirs.difference_update(load.buffer for load in stage.loads)
-    reads = [(x, load) for x in sites[-1].boxes for load in x.loads] if theirs else []
-    return list({load.buffer: (x, load) for x, load in reads if load.buffer in theirs}.values())
-
-
-def _reread_cycles(path: Sequence[Site], reader: StageInfo, load: Load, target: Target) -> float:
-    itemsize, shape = dtypes.itemsize(load.dtype), load.buffer.shape
-    size, symbolic = (
-        itemsize * math.prod(typical_shape(shape)),
-        sum(bool(x.variables) for x in shape),
-    )
-    if not path:
-        return pass_cycles(size, size * _GROWTH ** (3 * symbolic), target)
-    part = itemsize * volume(path[-1].part_read(reader, load))
-    return pass_cycles(size, part * _GROWTH ** min(symbolic, path[-1].open_ended), target)
 
 
 def _options(
@@ -134,67 +105,26 @@ def _sliding(stage: StageInfo, path: Sequence[Site]) -> Placement | None:
     return Placement(path, {**inner, var: (low, low + step - 1)}, strips[0])
 
 
-def _cycles(
-    stage: StageInfo,
-    option: Placement,
-    worker: Features,
-    candidate: Candidate,
-    worked: Callable[[Box], Box],
-) -> float:
+def _cycles(option: Placement, worker: Features, candidate: Candidate, locality: Locality) -> float:
     """All that the stage costs, and what its readers pay to fetch it."""
-    path, target = option.path, worker.target
+    path, stage = option.path, locality.stage
     times = path[-1].repeats if path else float(stage.rounds)
     if option.store:
         strip = elements_in(option.store.boxes[stage], stage)
         times = option.store.repeats * strip / elements_in(option.box, stage)
-    itemsize = sum(dtypes.itemsize(buffer.dtype) for buffer in stage.buffers)
-    kept = itemsize * elements_in(path[-1].boxes[stage] if path else stage.box, stage)
-    symbolic = sum(not stage.is_static(axis.span.var) for axis in stage.axes)
-    kept *= _GROWTH ** min(symbolic, path[-1].open_ended) if path else _GROWTH ** (3 * symbolic)
+    elements = elements_in(path[-1].boxes[stage] if path else stage.box, stage)
+    kept = sum(held_bytes(buffer, elements, path) for buffer in stage.buffers)
 
-    homes = {load.buffer: _home(worker.stage, load, stage, path, worked) for load in worker.reads}
+    homes = {load.buffer: locality.home(load, path) for load in worker.reads}
     homes |= dict.fromkeys(worker.stage.buffers, kept)
-    nest = candidate.nest(worker, worked(option.box))
-    own = cycles_of(nest, list(worker.reads.values()), _near(worker, homes), candidate.carried)
+    nest = candidate.nest(worker, locality.worked(option.box))
+    own = cycles_of(nest, list(worker.reads.values()), homes)
     cycles = times * (own + _ENTRY + _SLIDE * bool(option.store))
-    size = itemsize * stage.elements * stage.rounds
-    cycles += len(stage.readers) * pass_cycles(size, kept, target) * _HIDDEN
+    size = sum(map(whole_bytes, stage.buffers))
+    cycles += len(stage.readers) * pass_cycles(size, kept, worker.target) * _HIDDEN
     if candidate.cycles < PARALLEL_CYCLES:
         return cycles
     return cycles * _crowding(path, candidate) if path else cycles + _MEETING * stage.rounds
-
-
-def _near(worker: Features, homes: dict[Buffer, float]) -> dict[Buffer, float]:
-    """A producer with no other reader can follow the stage wherever it goes."""
-    for producer in worker.stage.producers:
-        if producer.is_movable and len(producer.readers) == 1:
-            for buffer in homes.keys() & producer.buffers:
-                homes[buffer] = min(homes[buffer], worker.target.l1_bytes)
-    return homes
-
-
-def _home(
-    reader: StageInfo,
-    load: Load,
-    stage: StageInfo,
-    path: Sequence[Site],
-    worked: Callable[[Box], Box],
-) -> float:
-    """The bytes that a cache must hold, for a read to find its lines there."""
-    itemsize, shape = dtypes.itemsize(load.dtype), load.buffer.shape
-    symbolic = sum(bool(size.variables) for size in shape)
-
-    def part(site: Site) -> float:
-        return itemsize * volume(reader.footprint(load, worked(site.boxes[stage])))
-
-    whole = itemsize * math.prod(typical_shape(shape))
-    for n, site in reversed(list(enumerate(path))):
-        others = (x for other in site.boxes if other is not stage for x in other.loads)
-        around, rounds = (part(path[n - 1]), path[n - 1].repeats) if n else (whole, 1)
-        is_reused = part(site) * site.repeats >= 2 * around * rounds
-        if is_reused or any(other.buffer is load.buffer for other in others):
-            return part(site) * _GROWTH ** min(symbolic, site.open_ended)
-    return whole * _GROWTH ** (3 * symbolic)
 
 
 def _crowding(path: Sequence[Site], candidate: Candidate) -> float:

@@ -8,7 +8,7 @@ from functools import partial
 
 from schedules import accuracy
 from schedules.arithmetic import Tile
-from schedules.cpu import followers, orders
+from schedules.cpu import followers, orders, streaming
 from schedules.cpu.candidates import Candidate
 from schedules.cpu.followers import Roles
 from schedules.cpu.placement import Placement, place
@@ -16,12 +16,14 @@ from schedules.cpu.prefetching import prefetch
 from schedules.cpu.preparation import Chooser, Preparation
 from schedules.cpu.threads import parallelize
 from schedules.features import Features
+from schedules.locality import Locality
 from schedules.nests import LoopNest
 from schedules.plans import Plan, take_steps
 from schedules.sites import Site, common_sites, sites_of
 from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.errors import ScheduleError
+from tedsl.ir import Buffer
 from tedsl.lang.definition import buffers_read
 from tedsl.target import Target
 
@@ -37,8 +39,8 @@ class _Planner:
     def __init__(self, prepared: Preparation) -> None:
         self.prepared, self.s = prepared, prepared.s
         self.plans: dict[StageInfo, Plan] = {}
-        self._tiles: dict[StageInfo, Plan] = {}
-        """For each product that is computed a tile at a time, its tail."""
+        self._tiles: dict[StageInfo, Candidate] = {}
+        """The products that are computed a tile at a time, for their tails."""
         self._group: list[Plan] = []
         """The stages that share the last pass that was planned at the root."""
 
@@ -47,8 +49,8 @@ class _Planner:
             if stage.inlined:
                 self.s[stage.tensor].compute_inline()
         work: dict[LoopNest, float] = defaultdict(float)
-        for stage in self.prepared.stages:
-            if not stage.inlined:
+        for stage in self.prepared.in_planning_order():
+            if not stage.inlined and not self.prepared.is_follower(stage):
                 plan = self.plans[stage] = self._plan(self.prepared.features(stage))
                 work[plan.path[0].nest if plan.path else plan.nest] += plan.cycles
                 if terms := accuracy.terms_in_a_row(plan):
@@ -66,14 +68,18 @@ class _Planner:
         if stage.tensor in self.prepared.squares or stage in self._tiles:
             return self._one_tile(features)
         candidates, sites = self.prepared.candidates(stage), self._sites(stage)
+        if host := self.prepared.blocks.get(stage.buffers[0]):
+            return self._in_stream(features, candidates[0], host)
         if tail := self._tail(features):
             product, chosen, roles = tail
             worked = partial(followers.leader_box, roles=roles, leader=product.stage)
-            at, _ = place(stage, [] if features.steps else sites, product, [chosen], worked)
+            locality = Locality(stage, product.stage, worked, self.plans, features.target)
+            at, _ = place([] if features.steps else sites, product, [chosen], locality)
             nest = followers.tail_nest(features, at.box, roles, product, chosen)
-            self._tiles[product.stage] = self._planned(features, at, nest, candidates[0], roles)
-            return self._tiles[product.stage]
-        at, candidate = place(stage, sites, features, candidates, lambda box: box)
+            self._tiles[product.stage] = chosen
+            return self._planned(features, at, nest, candidates[0], roles)
+        locality = Locality(stage, stage, lambda box: box, self.plans, features.target)
+        at, candidate = place(sites, features, candidates, locality)
         if not at.path and (sibling := self._sibling(features, candidate)):
             return sibling
         plan = self._planned(features, at, candidate.nest(features, at.box), candidate)
@@ -100,8 +106,12 @@ class _Planner:
         """Those around all readers of a stage."""
         if not stage.is_movable or not stage.readers or stage.tensor in self.prepared.bands:
             return []
+        if self.prepared.candidates(stage)[0].order is streaming.in_blocks:
+            return []
         paths = []
         for reader in stage.readers:
+            if reader not in self.plans:
+                return []
             plan, fills = self.plans[reader], buffers_read(*reader.definition.fills)
             if stage.in_scan and not reader.in_scan:
                 return []
@@ -129,7 +139,7 @@ class _Planner:
             site.boxes[stage] = site.box_of(stage)
         at = Placement(path, path[-1].boxes[stage] if path else stage.box)
         if stage in self._tiles:
-            candidate = self.prepared.candidates(stage)[0]
+            candidate = self._tiles[stage]
         else:
             extents = features.extents_in(at.box)
             *rows, last = [var for var in features.axes if extents[var] > 1] or features.axes
@@ -140,6 +150,17 @@ class _Planner:
         )
         orders.one_tile(nest)
         return self._planned(features, at, nest, candidate)
+
+    def _in_stream(self, features: Features, candidate: Candidate, host: Buffer) -> Plan:
+        path = next(plan.sites for x, plan in self.plans.items() if host in x.buffers)
+        for site in path:
+            for reader in features.stage.readers:
+                if roles := self.s[reader.tensor]._stage.follows:
+                    box = {roles.get(var, var): x for var, x in site.boxes[site.host].items()}
+                    site.boxes[reader] = {**reader.box, **box}
+            site.boxes[features.stage] = site.box_of(features.stage)
+        at = Placement(path, path[-1].boxes[features.stage])
+        return self._planned(features, at, candidate.nest(features, at.box), candidate)
 
     def _tail(self, features: Features) -> tuple[Features, Candidate, Roles] | None:
         """The largest product whose tiles this stage only finishes."""
@@ -152,11 +173,12 @@ class _Planner:
                 and producer.reduce
                 and producer.tensor not in self.prepared.bands
             ):
-                product, chosen = (
+                product, ranking = (
                     self.prepared.features(producer),
-                    self.prepared.candidates(producer)[0],
+                    self.prepared.candidates(producer),
                 )
-                if roles := followers.tail_roles(features, product, chosen):
+                chosen = followers.tiled(ranking)
+                if chosen and (roles := followers.tail_roles(features, product, chosen)):
                     found.append((product, chosen, roles))
         return max(found, key=lambda each: each[1].cycles, default=None)
 
@@ -167,9 +189,8 @@ class _Planner:
         # A reader outside the group runs after it, unless it was planned later.
         order = list(self.plans)
         members = [plan.stage for plan in group]
-        if any(
-            x not in members and order.index(x) > order.index(members[0]) for x in stage.readers
-        ):
+        later = order[order.index(members[0]) :]
+        if any(x not in members and (x in later or x not in order) for x in stage.readers):
             return None
         leader, others = group[0], [(plan.features, plan.roles) for plan in group]
         if not (roles := followers.sibling_roles(features, candidate, others, leader.nest)):

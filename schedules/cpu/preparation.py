@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from schedules.arithmetic import Tile
-from schedules.cpu import orders, packing, partials
+from schedules.cpu import orders, packing, partials, streaming
 from schedules.cpu.candidates import Candidate, ranked
 from schedules.cpu.packing import NO_COPIES, Packing
 from schedules.features import Divisions, Features, Layout
@@ -14,6 +15,7 @@ from schedules.stages import StageInfo, analyze
 from tedsl import te
 from tedsl.errors import ScheduleError
 from tedsl.ir import Buffer, Var
+from tedsl.lang import Output
 from tedsl.target import Target
 
 Chooser = Callable[[Features, Sequence[Candidate]], Sequence[Candidate]]
@@ -31,17 +33,21 @@ class Preparation:
         """The copies that hold one square of a transpose, in registers."""
         self.bands: set[te.Tensor] = set()
         """The partial results for threads, which are computed whole."""
+        self.blocks: dict[Buffer, Buffer] = {}
+        """For each stage that works on one block of a stream, the stream's own."""
         self._layouts: dict[Buffer, Layout] = {}
         self._settled: dict[Buffer, tuple[Candidate, Divisions]] = {}
         """The candidates for which copies were made."""
         self._ranked: dict[object, Sequence[Candidate]] = {}
         self._analyze()
+        self._stream()
         self._cut_reductions()
         self._pack()
         self._stage_transposes()
 
     def _analyze(self) -> None:
-        self.stages = analyze(self.s, self.target, self.packed | self.squares)
+        kept = {buffer.tensor for buffer in self.blocks if isinstance(buffer, Output)}
+        self.stages = analyze(self.s, self.target, self.packed | self.squares | kept)
         self._features: dict[StageInfo, Features] = {}
 
     def features(self, stage: StageInfo) -> Features:
@@ -65,7 +71,7 @@ class Preparation:
     def _computed(self) -> Iterator[tuple[Features, Candidate]]:
         """The stages that have loops. If any are added meanwhile, all are then looked at anew."""
         for stage in self.stages:
-            if stage.is_compute and not stage.inlined:
+            if stage.is_compute and not stage.inlined and not self.is_follower(stage):
                 yield self.features(stage), self.candidates(stage)[0]
         if len(self.s.stages) > len(self.stages):
             self._analyze()
@@ -74,8 +80,43 @@ class Preparation:
         done = replace(candidate, packing=NO_COPIES, staged=None)
         self._settled[features.stage.buffers[0]] = done, features.divisions
 
+    def _stream(self) -> None:
+        rows: dict[Buffer, Var] = {}
+        for stage in self.stages:
+            if stage.reduce and stage.is_compute and not stage.inlined:
+                if row := streaming.row_axis(self.features(stage)):
+                    with suppress(ScheduleError):
+                        streaming.stream(trial := self.s.copy(), stage)
+                        self.s, rows[stage.buffers[0]] = trial, row
+        if rows:
+            self._analyze()
+        for stage in self.stages if rows else ():
+            if row := rows.get(stage.buffers[0]):
+                features = self.features(stage)
+                self._settle(features, streaming.candidate(features, row))
+                for inner, layout in streaming.inner_stages(self.s, features, row, self.stages):
+                    self._layouts.update(dict.fromkeys(inner.buffers, layout))
+                    self.blocks[inner.buffers[0]] = stage.buffers[0]
+                self._features.clear()
+
+    def in_planning_order(self) -> list[StageInfo]:
+        """Readers first, and each stream before all the stages of its blocks."""
+        position = {stage.buffers[0]: n for n, stage in enumerate(self.stages)}
+
+        def turn(stage: StageInfo) -> tuple[int, bool]:
+            own = stage.buffers[0]
+            return max(position[own], position[self.blocks.get(own, own)]), own in self.blocks
+
+        return sorted(self.stages, key=turn)
+
+    def is_follower(self, stage: StageInfo) -> bool:
+        """Whether a stream has taken it into its own loops."""
+        return self.s[stage.tensor]._stage.compute_with is not None
+
     def _cut_reductions(self) -> None:
         for features, candidate in self._computed():
+            if features.fixed_lanes or candidate.order is streaming.in_blocks:
+                continue
             if partials.for_cache(self.s, features, candidate) is None:
                 if (bands := partials.for_threads(self.s, features, candidate)) is not None:
                     self.bands.add(bands)

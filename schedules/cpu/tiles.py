@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 from schedules.arithmetic import Tile
-from schedules.features import Features
+from schedules.features import Features, halves
 from schedules.stages import SHORT_AXIS
 from tedsl.analysis import Access
-from tedsl.ir import Var, dtypes
+from tedsl.ir import Const, Var, dtypes
 from tedsl.schedule.extraction import is_rectangular
 
 Unrolled = tuple[tuple[Var, int], ...]
 
 _WINDOW = 32  # The longest reduction that is written out in full.
+_MOST_DIGITS = 8
 _MOST_COPIES = 256  # Of a formula, by unrolling.
 _MOST_AXES = 3  # That are tried for the lanes, or for the rows, beside the obvious ones.
 _MERGED_ROW = 1024
@@ -22,8 +23,9 @@ _DOT_TILES = ((3, 4), (4, 3), (2, 4), (4, 2), (4, 6), (6, 4))
 
 def lane_axes(features: Features) -> list[Var]:
     """The axes along which something is contiguous, and the longest others."""
-    axes = features.long_axes
-    axes = [var for var in axes if var not in features.ragged]
+    if features.fixed_lanes:
+        return [features.fixed_lanes[0]]
+    axes = [var for var in features.long_axes if var not in features.ragged]
     steps = features.long(features.steps)
     accesses = [*features.reads.values(), *features.writes]
     dense = [v for v in (*axes[::-1], *steps) if any(x.stride(v) in (1, -1) for x in accesses)]
@@ -50,7 +52,11 @@ def _window(features: Features, axis: Var | None) -> Unrolled:
         if features.depth <= _WINDOW:
             return _whole(features, steps)
     after = features.steps[features.steps.index(axis) + 1 :] if axis in features.steps else []
-    return _whole(features, [var for var in steps if var in after and _is_short(features, var)])
+    short = [var for var in steps if var in after and _is_short(features, var)]
+    # What a `%` picks, such as a nibble of a byte, is then a constant.
+    digits = [halves(var)[1] for var, size in features.divisions if isinstance(size, Const)]
+    short += [var for var in steps if var in digits and features.extents[var] <= _MOST_DIGITS]
+    return _whole(features, list(dict.fromkeys(short)))
 
 
 def _short_axes(features: Features, axis: Var | None) -> list[Unrolled]:
@@ -100,7 +106,7 @@ def vector_tiles(
         yield from (Tile(axis, width, (*kept, *rows), merged) for rows in options)
     if axis in features.axes:
         yield from _interleaved(features, axis, window)
-        if has_loop:
+        if has_loop and not features.fixed_lanes:
             yield from _in_memory(features, axis, merged, reads)
 
 
@@ -118,6 +124,8 @@ def dot_tiles(features: Features, axis: Var, reads: Sequence[Access]) -> Iterato
 
 def _widths(features: Features, axis: Var, merged: Sequence[Var], has_loop: bool) -> list[int]:
     lanes = features.target.lanes(features.dtype)
+    if features.fixed_lanes:
+        return [features.fixed_lanes[1]]
     if (panel := features.writes[0].indices[-1:]) and lanes <= panel[0].period < math.inf:
         if axis in panel[0].slopes:
             return [int(panel[0].period)]

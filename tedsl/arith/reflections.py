@@ -2,6 +2,7 @@
 
 from tedsl.arith.facts import Facts
 from tedsl.arith.polynomial import exact
+from tedsl.arith.simplify import simplify
 from tedsl.ir import ZERO, Binary, Expr, Node, Select, Unary, dtypes, find, rewrite
 
 _MOST_CHOICES = 8
@@ -29,4 +30,4 @@ def as_extremes(index: Expr, facts: Facts) -> Expr:
         return None
 
     choices = 0 if index.reads else len(find(Select, index)) + len(find(Unary, index))
-    return rewrite(index, rule) if 0 < choices <= _MOST_CHOICES else index
+    return rewrite(simplify(index, facts), rule) if 0 < choices <= _MOST_CHOICES else index
