@@ -47,6 +47,7 @@ class Preparation:
 
     def _analyze(self) -> None:
         kept = {buffer.tensor for buffer in self.blocks if isinstance(buffer, Output)}
+        kept.update(x.op.output(0) for x in self.s.stages if x._stage.compute_with)
         self.stages = analyze(self.s, self.target, self.packed | self.squares | kept)
         self._features: dict[StageInfo, Features] = {}
 
@@ -101,7 +102,7 @@ class Preparation:
 
     def in_planning_order(self) -> list[StageInfo]:
         """Readers first, and each stream before all the stages of its blocks."""
-        position = {stage.buffers[0]: n for n, stage in enumerate(self.stages)}
+        position: dict[Buffer, int] = {stage.buffers[0]: n for n, stage in enumerate(self.stages)}
 
         def turn(stage: StageInfo) -> tuple[int, bool]:
             own = stage.buffers[0]

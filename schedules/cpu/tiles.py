@@ -126,9 +126,9 @@ def _widths(features: Features, axis: Var, merged: Sequence[Var], has_loop: bool
     lanes = features.target.lanes(features.dtype)
     if features.fixed_lanes:
         return [features.fixed_lanes[1]]
-    if (panel := features.writes[0].indices[-1:]) and lanes <= panel[0].period < math.inf:
-        if axis in panel[0].slopes:
-            return [int(panel[0].period)]
+    for index in features.writes[0].indices:
+        if axis in index.slopes and SHORT_AXIS <= index.period < math.inf:
+            return [int(index.period)]  # The width of its panels.
     line = [*merged, axis]
     most = math.prod(features.extents[var] for var in line)
     widths = [lanes * count for count in ((1, 2, 3, 4, 8) if has_loop else (1, 2, 4))]

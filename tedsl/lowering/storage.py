@@ -26,27 +26,25 @@ class Layout:
         return [*(n for n in given if n < rank), *range(len(given), rank)]
 
     @property
-    def blocks(self) -> tuple[int, int] | None:
-        blocks = self.stage.storage_blocks
-        return blocks if blocks and blocks[0] < len(self.spans) else None
+    def blocks(self) -> list[tuple[int, int]]:
+        return [pair for pair in self.stage.storage_blocks.items() if pair[0] < len(self.spans)]
 
     def index(self, indices: tuple[Expr, ...]) -> tuple[Expr, ...]:
         kept = [
             index % span.extent if n == self.folded else index - span.start
             for n, (index, span) in enumerate(zip(indices, self.spans, strict=True))
         ]
-        block = []
-        if self.blocks:
-            n, length = self.blocks
-            block, kept[n] = [kept[n] // length], kept[n] % length
+        block: list[Expr] = []
+        for n, length in self.blocks:
+            block, kept[n] = [*block, kept[n] // length], kept[n] % length
         return (*block, *(kept[n] for n in self.order))
 
     def shape(self) -> tuple[Expr, ...]:
         """The sizes in storage order, after the number of blocks."""
         extents, blocks = [span.extent for span in self.spans], []
-        if self.blocks:
-            n, length = self.blocks
-            blocks, extents[n] = [simplify((extents[n] + (length - 1)) // length)], Const(length)
+        for n, length in self.blocks:
+            blocks.append(simplify((extents[n] + (length - 1)) // length))
+            extents[n] = Const(length)
         sizes = [extents[n] for n in self.order]
         # An aligned axis pads the one after it.
         stride: Expr = Const(1)

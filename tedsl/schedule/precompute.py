@@ -89,6 +89,14 @@ def _is_digit(node: Node) -> bool:
     return isinstance(node, Var) and node.kind == "index"
 
 
+def _are_independent(digits: list[Expr]) -> bool:
+    """Whether they are one digit of a loop, or just `i // n` and `i % n`."""
+    match digits:
+        case [Binary(one, Var() as a, size), Binary(other, b, same)]:
+            return one != other and (a, size) == (b, same)
+    return len(digits) == 1
+
+
 def _parts(load: Load, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
     """What a read takes of each loop, all of it or one digit, with its range. First use first."""
     digits: dict[Expr, None] = {}
@@ -102,7 +110,7 @@ def _parts(load: Load, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
     own, facts, parts = {span.var for span in spans}, Facts.of(spans), {}
     for digit in digits:
         (var,) = (var for var in digit.variables if var.kind == "index")
-        part = digit if sum(var in x.variables for x in digits) == 1 else var
+        part = digit if _are_independent([x for x in digits if var in x.variables]) else var
         low, high = (bound(exact(part), own, facts) for bound in (lowest, highest))
         ends = (low.expr(), (high + 1).expr()) if low is not None and high is not None else None
         if var not in own or not ends or not all(map(is_size, ends)):

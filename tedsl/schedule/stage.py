@@ -304,11 +304,13 @@ class Stage:
 
     @step("store {self} in blocks along {axis}")
     def block_storage(self, axis: Axis, factor: int) -> None:
-        """Store the stage as one whole array for each `factor` values of `axis`, as in panels."""
+        """Store the stage as one whole array for each `factor` values of `axis`, as in panels.
+
+        Blocks along a second axis lie inside those along the first.
+        """
         self._check_is_scratch()
-        self._change(
-            storage_blocks=(self._dimension(axis), whole_number(factor, "factor", 1, 2**16))
-        )
+        blocks = {self._dimension(axis): whole_number(factor, "factor", 1, 2**16)}
+        self._change(storage_blocks={**self._stage.storage_blocks, **blocks})
 
     @step("align {self}'s storage along {axis}")
     def storage_align(self, axis: Axis, factor: int, offset: int) -> None:

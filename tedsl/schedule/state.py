@@ -96,8 +96,8 @@ class StageState:
     """If its loops are kept like those of that leader, its axis for each of the leader's."""
     store_at: Site | None = None
     storage_order: tuple[int, ...] | None = None
-    storage_blocks: tuple[int, int] | None = None
-    """A dimension that is stored in blocks, and their length."""
+    storage_blocks: Mapping[int, int] = field(default_factory=dict)
+    """The dimensions that are stored in blocks, each with their length."""
     alignments: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     prefetches: tuple[tuple[Buffer, Var, int], ...] = ()
     tensorized: tuple[Var, Intrinsic] | None = None

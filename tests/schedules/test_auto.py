@@ -1,6 +1,7 @@
 """`schedules.auto` gives NumPy's answers, and the loops that each structure calls for."""
 
 import re
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import schedules
 import tedsl
 import topi
+from schedules.default import alternatives
 from tedsl import te
 
 RNG = np.random.default_rng(0)
@@ -214,3 +216,68 @@ def test_a_sum_of_rows_fetches_the_next_ones_only_from_beyond_l3():
     assert "prefetch(x[" in lowered(total, [x])
     s, data = schedules.auto(total, "llvm -mcpu=x86-64-v3"), integers(2051, 1030)
     assert_array_equal(tedsl.build(s, [x, total])(data), data.sum(0))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_users_product_of_bytes_uses_the_dot_instruction(transposed, dynamic):
+    def widened(a, b):
+        a, b = a.astype("int32"), b.astype("int32")
+        return a @ (b.T if transposed else b)
+
+    a, b = (RNG.integers(-128, 128, shape).astype("int8") for shape in [(37, 75), (75, 41)])
+    operands = a, b.T.copy() if transposed else b
+    assert_array_equal(tedsl.jit(widened, dynamic=dynamic)(*operands), a.astype("int32") @ b)
+    for cpu, instruction in ("x86-64-v3", "vpmaddwd"), ("znver4", "vpdpbusd"):
+        built = tedsl.jit(
+            widened, dynamic=dynamic, target=f"llvm -mtriple=x86_64-linux-gnu -mcpu={cpu}"
+        )
+        assert instruction in built.kernel(*operands).get_source("asm")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_causal_attention_streams(dynamic):
+    attention = tedsl.jit(topi.nn.scaled_dot_product_attention, dynamic=dynamic)
+    q, k, v = RNG.standard_normal((3, 2, 211, 8), "float32")
+    weights = np.tril(np.exp(q @ k.mT / np.sqrt(8)))
+    expected = weights / weights.sum(-1, keepdims=True) @ v
+    assert_allclose(attention(q, k, v, is_causal=True), expected, atol=1e-5)
+    assert (
+        ".stream(" in attention.schedule_for(attention.trace(q, k, v, is_causal=True)).as_python()
+    )
+
+
+def test_outputs_that_read_the_same_arrays_share_one_pass():
+    def both(x, y):
+        mean = (x + y) // 2
+        return mean, mean * x
+
+    x, y = integers(100_000), integers(100_000)
+    compiled = tedsl.jit(both)
+    assert_array_equal(compiled(x, y), both(x, y))
+    assert "compute_with" in compiled.schedule_for(compiled.trace(x, y)).as_python()
+
+
+def test_a_stencils_producer_slides_along_the_rows():
+    def smoothed(x):
+        rows = sum(x[:, d : d + 1500] for d in range(9))
+        return sum(rows[d : d + 1000] for d in range(9))
+
+    x, compiled = integers(1008, 1508), tedsl.jit(smoothed)
+    assert_array_equal(compiled(x), smoothed(x))
+    assert "store_at" in compiled.schedule_for(compiled.trace(x)).as_python()
+
+
+def test_the_lanes_leave_a_short_last_axis():
+    x, j = te.placeholder((500, 3), name="x"), te.reduce_axis((0, 500), name="j")
+    pull = te.compute(x.shape, lambda i, c: te.sum(te.exp(x[j, 0] - x[i, 0]) * x[j, c], axis=j))
+    assert re.search(r"for c in unrolled\(3\):\n +for [ij]_inner in vectorized", lowered(pull, [x]))
+
+
+def test_the_alternatives_put_the_lanes_elsewhere_and_give_the_same_result():
+    c, inputs = product(40, 50, 60)
+    a, b, lanes = integers(40, 60, dtype="float32"), integers(60, 50, dtype="float32"), set()
+    for s in islice(alternatives(c), 4):
+        assert_array_equal(tedsl.build(s, [*inputs, c])(a, b), a @ b)
+        lanes.update(re.findall(r"vectorize\((\w)", s.as_python()))
+    assert len(lanes) > 1
