@@ -136,6 +136,7 @@ def test_the_text_of_an_imported_model_gives_the_specifications_result(name):
 
 
 RECORDS = [json.loads(line) for line in (RELEASE / "tuning.jsonl").read_text().splitlines()]
+REDEFINED = ["argwhere"]  # Their formulas are not those of that release.
 
 
 def log_of(name, path, **changes):
@@ -146,7 +147,7 @@ def log_of(name, path, **changes):
 
 
 @pytest.mark.parametrize("sizes", ["static", "symbolic"])
-@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("name", [name for name in FORMULAS if name not in REDEFINED])
 def test_a_log_gives_a_kernel_its_schedule(name, sizes, tmp_path):
     def untuned(outputs):
         raise AssertionError("the record was not used")
@@ -157,6 +158,12 @@ def test_a_log_gives_a_kernel_its_schedule(name, sizes, tmp_path):
         check(function, FORMULAS[name])
     else:
         assert function.schedule_for(function.trace(*FORMULAS[name][1])) is not None
+
+
+@pytest.mark.parametrize("name", REDEFINED)
+def test_a_record_of_another_formula_leaves_the_default_schedule(name, tmp_path):
+    log = log_of(f"{name} static", tmp_path / "log")
+    check(tedsl.jit(FORMULAS[name][0], log=log), FORMULAS[name])
 
 
 def test_a_log_gives_each_group_of_a_graph_its_schedule(tmp_path):
