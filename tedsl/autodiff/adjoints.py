@@ -9,7 +9,7 @@ from tedsl.arith.division import divide
 from tedsl.autodiff.copies import defined
 from tedsl.autodiff.derivatives import wide
 from tedsl.autodiff.formulas import Contribution
-from tedsl.autodiff.inversion import Piece, inverted
+from tedsl.autodiff.inversion import inverted
 from tedsl.autodiff.nests import (
     Nest,
     guarded,
@@ -21,6 +21,7 @@ from tedsl.autodiff.nests import (
     tabulate,
     zero,
 )
+from tedsl.autodiff.pieces import Piece
 from tedsl.ir import (
     FALSE,
     ONE,

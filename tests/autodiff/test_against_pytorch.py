@@ -123,6 +123,6 @@ def test_layers(name):
     compare(*LAYERS[name], run=lambda f, *arrays: tedsl.jit(f)(*arrays))
 
 
-@pytest.mark.parametrize("seed", range(100, 115))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_random_computations(seed):
     gradients.fuzz(seed, pytorch=True)

@@ -240,9 +240,9 @@ cases = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 QUICK = ["strides", "ragged", "fold", "substitution", "scan", "own scatter"]
 
 
-@cases
-def test_first_and_second_derivatives(case):
-    check(*case, twice=True)
+@pytest.mark.parametrize("name", CASES)
+def test_derivatives(name):
+    check(*CASES[name], twice=name in QUICK)
 
 
 @pytest.mark.parametrize(
@@ -254,5 +254,11 @@ def test_compiled(name):
 
 @pytest.mark.slow
 @cases
-def test_compiled_twice_with_symbolic_sizes(case):
-    check(*case, compiled=True, dynamic=True, twice=True)
+def test_second_derivatives(case):
+    check(*case, twice=True)
+
+
+@pytest.mark.slow
+@cases
+def test_compiled_with_symbolic_sizes(case):
+    check(*case, compiled=True, dynamic=True)

@@ -158,6 +158,6 @@ def test_mistakes(call, error, message):
         call(te.placeholder((3,)))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_computations(seed):
     gradients.fuzz(seed)

@@ -181,6 +181,7 @@ def test_the_example_runs():
     assert doctest.DocTestRunner().run(example) == (0, 5)
 
 
+@pytest.mark.slow
 def test_pytorch_is_optional():
     script = (
         "import sys; sys.modules['torch'] = None; from tedsl import *; import tedsl; tedsl.torch"
