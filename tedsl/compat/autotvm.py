@@ -12,7 +12,14 @@ from typing import Any
 from schedules.records import Log, Record, cpu_key
 from tedsl.compat import autotvm_space, autotvm_tuners
 from tedsl.compat.autotvm_space import Config
-from tedsl.compat.autotvm_tuners import MeasureInput, MeasureResult, Task, configured, instantiate
+from tedsl.compat.autotvm_tuners import (
+    MeasureInput,
+    MeasureResult,
+    Task,
+    configured,
+    instantiate,
+    label,
+)
 from tedsl.compat.missing import lacking
 from tedsl.compat.modules import submodule
 from tedsl.compat.target import Target
@@ -21,7 +28,7 @@ from tedsl.errors import ArgumentError, FileError
 _Path = str | os.PathLike[str]
 _templates: dict[str, Callable[..., Any]] = {}
 _chooser = ContextVar[Callable[[str], Mapping[str, str] | None] | None]("chooser", default=None)
-"""From a workload's text to the choices for it."""
+"""From a workload's label to the choices for it."""
 
 
 def template(task_name: Any, func: Callable[..., Any] | None = None) -> Any:
@@ -35,7 +42,9 @@ def template(task_name: Any, func: Callable[..., Any] | None = None) -> Any:
     @wraps(func)
     def call(*args: Any, **named: Any) -> Any:
         args, choose = signature(func).bind(*args, **named).args, _chooser.get()
-        return instantiate(func, args, Config(choose(repr((task_name, *args))) if choose else None))
+        return instantiate(
+            func, args, Config(choose(label((task_name, *args), Target(None))) if choose else None)
+        )
 
     vars(call)["task_name"] = task_name
     return call

@@ -11,14 +11,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from schedules.records import Log, Record, cpu_key
+from schedules.records import Log, Record, cpu_key, key_for
 from tedsl import lang
 from tedsl.compat.autotvm_space import Config, ConfigSpace
 from tedsl.compat.target import Target
-from tedsl.errors import ScheduleError, TargetError
-from tedsl.lang.serialize import computation_key
+from tedsl.errors import ScheduleError
 from tedsl.runtime import get_num_threads
 from tedsl.schedule.record import to_data
+from tedsl.target import Target as Machine
+from tedsl.target import parse_target
 from tedsl.tools.agreement import arrays_in
 from tedsl.tuning import trials
 from tedsl.tuning.problem import Problem, sample
@@ -34,6 +35,11 @@ def instantiate(function: Callable[..., Any], args: Sequence[Any], config: Confi
         return function(*args)
     finally:
         configured.reset(token)
+
+
+def label(workload: tuple[Any, ...], target: Target) -> str:
+    """What a log's records of a template's name and arguments are found by."""
+    return f"{workload!r} on {target.kind.name}"
 
 
 class Task:
@@ -77,6 +83,10 @@ class _Trials:
     timeout: float
     problems: dict[str, tuple[str, bytes]] = field(default_factory=dict)
 
+    @property
+    def target(self) -> Machine:
+        return parse_target(str(self.task.target))
+
     def _problem(self, outputs: list[lang.Tensor], key: str) -> tuple[str, bytes]:
         if key not in self.problems:
             inputs = [
@@ -86,7 +96,9 @@ class _Trials:
             ]
             results = [tensor.buffer for tensor in outputs]
             values = [sample(buffer, {}) for buffer in inputs]
-            problem = Problem(self.task.name, results, [*inputs, *results], values)
+            problem = Problem(
+                self.task.name, results, [*inputs, *results], values, target=self.target
+            )
             problem.expected = arrays_in(problem.kernel(None)(*values))
             self.problems[key] = uuid.uuid4().hex, problem.packed()
         return self.problems[key]
@@ -100,10 +112,10 @@ class _Trials:
             outcome = trials.Outcome(error=f"refused: {error}")
         else:
             outputs = [buffer.tensor for op in s.outputs for buffer in op.buffers]
-            key, steps = computation_key(outputs), to_data(s)
+            key, steps = key_for(outputs, self.target), to_data(s)
             name, packed = self._problem(outputs, key)
             outcome = trials.run(trials.Job(0, name, steps, threads, self.timeout, to_beat, packed))
-        where = "trial", repr(self.task.workload), key, cpu_key(), threads
+        where = "trial", label(self.task.workload, self.task.target), key, cpu_key(), threads
         return Record(*where, outcome.seconds, outcome.error, config.choices, steps)
 
 
@@ -131,8 +143,6 @@ class Tuner:
         callbacks: Sequence[Callback] = (),
         si_prefix: str = "G",
     ) -> None:
-        if self.task.target.kind.name != "llvm":
-            raise TargetError("only templates for the CPU can be tuned")
         runner, since_best = _Trials(self.task, measure_option["timeout"]), 0
         untried = (index for index in self.indices() if index not in self.times)
         try:

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import tedsl.compat as tvm
-from tedsl.compat import te
+from tedsl.compat import autotvm, relay, te, topi
+from tedsl.compat.contrib import graph_executor
+from tedsl.tuning import child, trials
+from tedsl.tuning.problem import Problem
 from tests.gpu.rig.driver import installed
 
 
@@ -108,3 +111,48 @@ def test_a_product_with_shared_memory_and_virtual_threads():
         s[tile].double_buffer()
     a, b = random(16, 32), random(32, 16).T.copy()
     tvm.testing.assert_allclose(run(s, [A, B, C], [a, b], (32, 32)), a.T @ b, rtol=1e-5)
+
+
+def test_topis_default_schedules():
+    a, b = te.placeholder((6, 5), name="a"), te.placeholder((5,), name="b")
+    total = topi.sum((a + b) * b / 2.0, axis=1)
+    with tvm.target.cuda():
+        schedules = topi.cuda.schedule_reduce(total), topi.generic.schedule_reduce([total])
+    x, y = random(6, 5), random(5)
+    for s in schedules:
+        assert "threadIdx.x" in str(tvm.lower(s, [a, b], simple_mode=True))
+        tvm.testing.assert_allclose(run(s, [a, b, total], [x, y], 6), (x + y) @ y / 2, rtol=1e-5)
+
+
+def test_a_relay_function_through_the_graph_executor():
+    x, w = relay.var("x", shape=(2, 4)), relay.var("w", shape=(3, 4))
+    function, dev = relay.Function([x, w], relay.nn.relu(relay.nn.dense(x, w))), tvm.cuda()
+    library = relay.build(
+        function, tvm.target.cuda(), params={"w": tvm.nd.array(random(3, 4), dev)}
+    )
+    module = graph_executor.GraphModule(library["default"](dev))
+    module.run(x=tvm.nd.array(random(2, 4), dev))
+    out = module.get_output(0, tvm.nd.empty((2, 3), ctx=dev))
+    tvm.testing.assert_allclose(out.numpy(), random(2, 4) @ random(3, 4).T, rtol=1e-5)
+
+
+def test_a_template_chooses_how_many_threads(monkeypatch, tmp_path):
+    """Trials run in this process, which has the interpreter."""
+    monkeypatch.setattr(trials, "run", lambda job: child.attempt(Problem.unpacked(job.packed), job))
+    monkeypatch.setattr(child, "_alarm", lambda seconds: None)
+
+    @autotvm.template("tests/double")
+    def double(n):
+        A = te.placeholder((n,), name="A")
+        s, cfg = te.create_schedule((B := A * 2.0).op), autotvm.get_config()
+        cfg.define_knob("threads", [2048, 32])
+        block, thread = s[B].split(B.op.axis[0], cfg["threads"].val)
+        s[B].bind(block, te.thread_axis("blockIdx.x"))
+        s[B].bind(thread, te.thread_axis("threadIdx.x"))
+        return s, [A, B]
+
+    tuner = autotvm.tuner.GridSearchTuner(autotvm.task.create("tests/double", [2048], "cuda"))
+    callback = autotvm.callback.log_to_file(log := tmp_path / "double.log")
+    tuner.tune(2, autotvm.measure_option("local", "local"), callbacks=[callback])
+    with autotvm.apply_history_best(log), tvm.target.cuda():
+        tvm.testing.assert_allclose(run(*double(2048), [x := random(2048)], 2048), 2 * x)
