@@ -66,7 +66,9 @@ class DeviceModule(Module):
         listed = ", ".join(
             f"{x.type} {mark}{x.text}" for x, mark in zip(values, marks, strict=False)
         )
-        header = f'define ptx_kernel void @{name}({listed}) nounwind "nvvm.maxntid"="{threads}"'
+        # LLVM would make a memcpy of some loops, and a loop over bytes of that.
+        attributes = f'nounwind "no-builtins" "nvvm.maxntid"="{threads}"'
+        header = f"define ptx_kernel void @{name}({listed}) {attributes}"
         self._items[name] = builder = Builder(self, header)
         builder.params = values
         return builder
