@@ -129,8 +129,11 @@ class Accumulator:
             each = [self._each(loops, stmt, guarded=self._guards_start) for stmt in stmts]
             return only_if([self._is_long(terms)], block(each))
 
-        # The second set is indexed by a running loop, which keeps it out of the registers.
-        start = _rolled(if_long(self.held, Store(highs, init, nest.label)))
+        # The second set is indexed by a running loop, which keeps it out of a CPU's registers.
+        start = if_long(self.held, Store(highs, init, nest.label))
+        start = (
+            start if any(x.is_bound for x in nest.contexts[-1].kinds.values()) else _rolled(start)
+        )
         finish = if_long(self.held, Store(totals, whole, nest.label))
         outer, level = body.levels[self.depth], body.levels[depth]
         outer.before, outer.after = block([outer.before, start]), block([finish, outer.after])

@@ -8,8 +8,8 @@ from tedsl.arrays import from_dlpack
 from tedsl.errors import DTypeError
 from tedsl.lang import Value
 from tedsl.lang.numpy_syntax import NumPySyntax
-from tedsl.runtime.cuda.dlpack import addresses_of, gpu_of, view_of
-from tedsl.runtime.cuda.driver import DEFAULT_STREAM
+from tedsl.runtime.cuda.arrays import layout_of
+from tedsl.runtime.cuda.dlpack import gpu_of
 
 ON_GPU = object()
 """In a key, it comes before each array that lies on a GPU."""
@@ -26,8 +26,7 @@ def as_array(value: object) -> np.ndarray | None:
     if isinstance(value, type) or not hasattr(value, "__dlpack__"):
         return None
     if gpu_of(value) is not None:
-        view = view_of(value, DEFAULT_STREAM, f"this {type(value).__name__}")
-        return addresses_of(view).view(view.dtype)
+        return layout_of(value)
     try:
         return from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -1,14 +1,16 @@
 """Where a call's arrays live: their device, their library's stream, and how it makes new ones."""
 
 import sys
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from tedsl.arrays import numpy_dtype
 from tedsl.errors import ArgumentError
 from tedsl.runtime.cuda import driver
-from tedsl.runtime.cuda.dlpack import CUDA, View, capsule_of, gpu_of, view_of
+from tedsl.runtime.cuda.dlpack import CUDA, View, addresses_of, capsule_of, gpu_of, view_of
 from tedsl.runtime.cuda.driver import DEFAULT_STREAM
 from tedsl.runtime.cuda.memory import Stream
 
@@ -37,6 +39,7 @@ class GpuArray:
             raise BufferError("a GpuArray is shared only where it lies; np.asarray copies it back")
         if stream not in (None, -1, DEFAULT_STREAM):
             wait(self._gpu)
+            _outlive_all_streams(self._view, driver.device(self._gpu))
         return capsule_of(self._view, self._gpu, max_version)
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
@@ -69,6 +72,19 @@ def wait(gpu: int) -> None:
     driver.device(gpu).call("cuCtxSynchronize")
 
 
+def _outlive_all_streams(view: View, device: driver.Device) -> None:
+    """Memory goes back in the order of its own stream. Later finalizers run first."""
+    weakref.finalize(view.owner, device.call, "cuCtxSynchronize").atexit = False
+
+
+def layout_of(array: object) -> np.ndarray:
+    """For an array on a GPU, one with its shape, dtype and addresses, which must not be read."""
+    library = Library([(where := f"this {type(array).__name__}", array)])
+    with library.stream.device.current():
+        view = view_of(array, library.stream.handle, where)
+    return addresses_of(view).view(view.dtype)
+
+
 def copy_into(target: object, source: object) -> None:
     """Between two arrays of one shape and dtype on a GPU."""
     library = Library([("the target", target), ("the source", source)])
@@ -94,6 +110,7 @@ class Resident:
             stream = Stream(device, DEFAULT_STREAM)
             view = stream.upload(self.array, "a constant")
             stream.wait()  # Other streams will read it.
+            _outlive_all_streams(view, device)
             self._views.setdefault(device, view)
         return self._views[device]
 
@@ -131,17 +148,15 @@ class Library:
         """Whether the library, like JAX, may reuse memory without regard to our stream."""
         return self.is_on_host or not (self._is_torch or self._name in ("cupy", "tedsl"))
 
-    def empty(self, shape: Sequence[int], dtype: np.dtype, name: str) -> tuple[View, Any]:
-        """New memory, with the library's own array if it gave the memory."""
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        """A new array from the library's own allocator, if it has one that follows the stream."""
         model: Any = self._model
         if self._is_torch and not self.is_on_host:
-            array = model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
-        elif self._name == "cupy":
-            with model.device:
-                array = sys.modules["cupy"].empty(shape, dtype)
-        else:
-            return self.stream.empty(shape, dtype, name), None
-        return view_of(array, self.stream.handle, name), array
+            return model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+        if self._name != "cupy":
+            return None
+        with model.device:
+            return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
 
     def result(self, view: View) -> Any:
         """A view of our own memory as the caller's kind of array."""

@@ -69,9 +69,12 @@ class GpuCalls(SlowPath):
         placed = [n for n in given if hasattr(given[n], "__dlpack__") and params[n].is_array]
         placed = [n for n in placed if n not in arrays or arrays[n].ndim or params[n].is_output]
         library = Library((self._where[n], given[n]) for n in placed)
-        arrays |= {n: self._view(n, given[n], library.stream) for n in placed if n not in arrays}
-        shapes = self._shapes(arrays, slots, words([0] * signature.report_words))
+        # PyTorch exports only the tensors of the current device.
         with library.stream.device.current():
+            arrays |= {
+                n: self._view(n, given[n], library.stream) for n in placed if n not in arrays
+            }
+            shapes = self._shapes(arrays, slots, words([0] * signature.report_words))
             outputs = self._run_on(library, given, arrays, shapes, slots)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -92,13 +95,20 @@ class GpuCalls(SlowPath):
         shapes: Mapping[int, Sequence[int]],
         slots: ctypes.Array[ctypes.c_int64],
     ) -> list[Any]:
+        """The outputs. Each is computed where it is to end up, if it can be."""
         params, stream = self.signature.params, library.stream
-        working, results = self._usable(stream, given, arrays), dict(given)
-        for n in self._outputs:
-            if n not in working and n not in self._late:
-                make = stream.empty if n in given else library.empty
-                made = make(shapes[n], numpy_dtype(params[n].dtype), params[n].name)
-                working[n], results[n] = (made, given[n]) if isinstance(made, View) else made
+        working, targets, results = self._usable(stream, given, arrays), dict(arrays), dict(given)
+
+        def ask_the_library(n: int, shape: Sequence[int]) -> None:
+            if n not in given and (array := library.empty(shape, params[n].dtype)) is not None:
+                results[n], targets[n] = array, view_of(array, stream.handle, params[n].name)
+
+        for n in (n for n in self._outputs if n not in working and n not in self._late):
+            ask_the_library(n, shapes[n])
+            if n in targets and n not in given:
+                working[n] = targets[n]
+            else:
+                working[n] = stream.empty(shapes[n], numpy_dtype(params[n].dtype), params[n].name)
         records = {n: words([0] * (1 + len(params[n].shape))) for n in self._late}
         addresses = {n: view.address for n, view in working.items()}
         addresses |= {n: ctypes.addressof(record) for n, record in records.items()}
@@ -108,22 +118,13 @@ class GpuCalls(SlowPath):
             for n, (address, *shape) in ((n, x) for n, x in records.items() if x[0]):
                 working[n] = stream.adopt(address, shape, numpy_dtype(params[n].dtype))
         for n in self._late:
-            if n not in given and not library.must_wait:
-                arrays = {**arrays}
-                arrays[n], results[n] = library.empty(
-                    working[n].shape, working[n].dtype, params[n].name
-                )
-                if results[n] is None:
-                    del arrays[n]
+            ask_the_library(n, working[n].shape)
         for n in self._outputs:
-            if n in arrays and arrays[n] is not working[n]:
-                self._fill(stream, n, working[n], arrays[n])
+            if n in targets and targets[n] is not working[n]:
+                self._fill(stream, n, working[n], targets[n])
         if library.must_wait:
             stream.wait()
-        return [
-            library.result(working[n]) if results.get(n) is None else results[n]
-            for n in self._outputs
-        ]
+        return [results[n] if n in results else library.result(working[n]) for n in self._outputs]
 
     def _usable(
         self, stream: Stream, given: Mapping[int, Any], arrays: Mapping[int, Any]
