@@ -49,6 +49,12 @@ def take_turns(
     return turns
 
 
+def is_light(stage: StageInfo) -> bool:
+    """Whether it is little more than a copy, such as a padded one, which a reader can redo."""
+    is_short = len(stage.loads) <= 1 and len(stage.formula.operations) <= 3
+    return stage.is_movable and is_short and not stage.formula.reductions
+
+
 def operands(stage: StageInfo) -> list[Load]:
     """What a stage's own formula reads, be that stored or inlined."""
     return [load for load in loads(*stage.definition.values) if load.indices]

@@ -5,7 +5,7 @@ from functools import cache
 
 from schedules import accuracy
 from schedules.features import Features
-from schedules.gpu import partials, products, rows, transposes
+from schedules.gpu import loops, partials, products, rows, transposes
 from schedules.gpu.costs import Candidate
 from schedules.gpu.ordered import schedule_ordered
 from schedules.stages import StageInfo, analyze
@@ -54,8 +54,20 @@ def schedule(s: te.Schedule, target: Target, choose: Chooser) -> te.Schedule:
             continue
         # A producer that a launch takes in needs none of its own.
         ranking = sorted(candidates(stage), key=lambda x: x.cycles - sum(map(alone, x.members[1:])))
-        placed.update(choose(features_of(stage), ranking)[0].apply())
+        chosen = choose(features_of(stage), ranking)[0]
+        placed.update(members := chosen.apply())
+        for producer in dict.fromkeys(x for member in members for x in member.producers):
+            is_alone = producer not in placed and set(producer.readers) <= set(members)
+            if is_alone and loops.is_light(producer) and _is_in_order(features_of(producer)):
+                s[producer.tensor].compute_inline()
+                placed.add(producer)
     for face in s.stages:
         if any(map(accuracy.may_be_long, find(Reduction, face._stage.definition))):
             face.sum_in_blocks(accuracy.MOST_TERMS)
     return s
+
+
+def _is_in_order(features: Features) -> bool:
+    """Whether it reads neighbours for neighbours. To redo that is cheaper than a launch."""
+    last = features.long_axes[-1:]
+    return all(x.stride(var) in (0, 1) for x in features.reads.values() for var in last)

@@ -21,7 +21,8 @@ from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.analysis import footprint, volume
 from tedsl.arith import polynomial
-from tedsl.ir import Binary, Const, Expr, Load, Var, dtypes
+from tedsl.ir import Binary, Const, Expr, Load, Var, dtypes, loads
+from tedsl.lang import Operation
 from tedsl.schedule.extraction import is_rectangular
 from tedsl.schedule.history import as_list
 from tedsl.target.cuda import SECTOR_BYTES, WARP
@@ -29,7 +30,11 @@ from tedsl.target.cuda import SECTOR_BYTES, WARP
 _SHARED_BYTES = 32 << 10  # Two blocks then fit on any multiprocessor.
 _SUM_BYTES = 128  # In the registers of one thread.
 _CHUNK, _MOST_UNROLLED = 16, 32  # Terms.
+_LARGE = 1024  # What a tile is chosen for, where a size is not known.
 _ROUND_TRIP = 500  # Cycles from a barrier, through a load, to the next barrier.
+
+Operands = dict[Load, Operation | None]
+"""Each with the inlined stage that reads it, if the product itself does not."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +54,21 @@ class Product:
     """A reduction in which each of two operands serves all sums along an axis."""
 
     def __init__(
-        self, features: Features, operands: list[Load], row: Var, columns: list[Var]
+        self, features: Features, operands: Operands, row: Var, columns: list[Var]
     ) -> None:
         """`columns` ends with the axis along which the threads of a warp lie."""
         self.features, self.operands, self.row, self.columns = features, operands, row, columns
         self.first, *self.later = features.long(features.steps)
+        self.extents = {
+            v: n if v in features.static else _LARGE for v, n in features.extents.items()
+        }
 
     @staticmethod
     def of(features: Features) -> "Product | None":
         stage, steps, axes = features.stage, features.long(features.steps), features.long_axes
-        operands = [x for x in loops.operands(stage) if not x.variables.isdisjoint(steps)]
+        operands = {
+            x: by for x, by in _factors(features).items() if not x.variables.isdisjoint(steps)
+        }
         if len(axes) < 2 or len({x.buffer for x in operands}) < len(operands) or len(operands) < 2:
             return None
         plain = is_rectangular(axis.span for axis in stage.reduce) and not features.nested
@@ -109,7 +119,7 @@ class Product:
 
     def tilings(self) -> Iterator[Tiling]:
         features, (*others, last) = self.features, self.columns
-        extents = {v: n if v in features.static else 2**20 for v, n in features.extents.items()}
+        extents = self.extents
         assert features.reduction
         sum_bytes = sum(max(dtypes.itemsize(var.dtype), 4) for var in features.reduction.state)
         terms = math.prod(extents[var] for var in self.later)
@@ -141,7 +151,7 @@ class Product:
 
     def cycles(self, tiling: Tiling) -> float:
         features = self.features
-        blocks = math.prod(math.ceil(features.extents[x] / tiling.length(x)) for x in features.axes)
+        blocks = math.prod(math.ceil(self.extents[x] / tiling.length(x)) for x in features.axes)
         threads = math.prod(tiling.threads.values())
         chunks = math.ceil(features.extents[self.first] / tiling.chunk)
         terms = tiling.chunk * math.prod(features.extents[var] for var in self.later)
@@ -152,7 +162,21 @@ class Product:
         loaded = sum(math.prod(self.part(operand, tiling)) for operand in self.operands)
         busy = math.ceil(threads / WARP) * step + 4 * loaded / WARP
         waiting = _ROUND_TRIP + 4 * step + 20 * loaded / threads
-        return Work(busy * chunks * blocks, waiting * chunks).cycles(blocks, threads)
+        share = math.prod(features.extents[x] / max(self.extents[x], 1) for x in features.axes)
+        return Work(busy * chunks * blocks, waiting * chunks).cycles(blocks, threads) * share
+
+
+def _factors(features: Features) -> Operands:
+    """What a stage reads, through any inlined stage that has a value for each term of each sum."""
+    stage, found = features.stage, Operands()
+    pending = list[tuple[Load, Operation | None]]((x, None) for x in loops.operands(stage))
+    for load, reader in pending:
+        source = stage.sources.get(load.buffer)
+        if source and source.times_read == 1 and load.variables.issuperset(features.long_axes):
+            pending += [(x, source.op) for x in loads(source.value_of(load)) if x.indices]
+        else:
+            found[load] = reader
+    return found
 
 
 def _is_regular(index: Expr) -> bool:
@@ -233,24 +257,15 @@ def _apply(
         if var in tiling.each:
             sums.unroll(axis)
     placed = [host, own]
-    for operand in summed.operands:
+    for operand, reader in summed.operands.items():
         source = next((x for x in own.producers if operand.buffer in x.buffers), None)
-        if source and source.is_movable and source.readers == [own] and _is_light(source):
+        if source and source.readers == [own] and loops.is_light(source):
             s[source.tensor].compute_inline()
             placed.append(source)
-        copy = s[s.cache_read(loops.tensor_of(operand), "shared", [sums.op.output(0)])]
+        copy = s[s.cache_read(loops.tensor_of(operand), "shared", [reader or sums])]
         copy.compute_at(sums, chunks)
         _load_together(copy, summed, operand, tiling, source in placed)
     return placed
-
-
-def _is_light(stage: StageInfo) -> bool:
-    """Whether it is little more than a copy, such as a padded one, which each block can redo."""
-    return (
-        len(stage.loads) <= 1
-        and len(stage.formula.operations) <= 3
-        and not stage.formula.reductions
-    )
 
 
 def _load_together(

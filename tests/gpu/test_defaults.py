@@ -59,6 +59,15 @@ def test_there_are_no_spills_no_bank_conflicts_and_no_wasted_sectors(name):
     }
 
 
+def test_a_product_is_found_however_it_is_spelled():
+    a, b = te.placeholder((1024, 64)), te.placeholder((1024, 64))
+    distances = topi.sum((topi.expand_dims(a, 1) - b) ** 2, 2)
+    assert (
+        str(tedsl.lower(schedules.auto(distances, "cuda"), [a, b, distances])).count("= shared(")
+        == 2
+    )
+
+
 def test_the_loop_of_a_large_product_is_nearly_all_multiply_adds():
     a, b = te.placeholder((4096, 4096)), te.placeholder((4096, 4096))
     c = topi.matmul(a, b)
@@ -115,3 +124,11 @@ def test_the_weights_of_a_graph_go_to_the_gpu_once_and_are_saved_with_it(fake, t
     result = model(given)
     assert not fake.calls["cuMemcpyHtoDAsync_v2"] + fake.calls["cuStreamSynchronize"]
     assert_same(np.asarray(result), wanted)
+
+
+@pytest.mark.slow
+def test_pairwise_distances_are_right_in_tiles(gpu):
+    a, b = random((500, 20), "int32"), random((520, 20), "int32", 1)
+    distances = tedsl.jit(lambda a, b: ((a[:, None] - b) ** 2).sum(-1), target="cuda")
+    assert "ld.shared" in distances.kernel(a, b).get_source()
+    assert_same(distances(a, b), ((a[:, None] - b) ** 2).sum(-1))
