@@ -175,7 +175,7 @@ class _Body:
             return 0
         if tile.axis in features.steps:
             halvings = math.log2(min(self.lanes, features.target.lanes(state[0].dtype)))
-            combine = costs.shuffle + features.chain(features.reduction) / 4
+            combine = costs.shuffle + features.chains[features.reduction] / 4
             self.once.alu += sums * (1 + halvings / each * len(state)) * combine
         return sums
 
@@ -255,11 +255,11 @@ def _latency(body: _Body, busy: float, steps: float) -> float:
     for reduction in features.stage.formula.reductions:
         if reduction is features.reduction:
             repeats = 0 if tile.in_memory else body.copies(frozenset(features.steps))
-            waits += features.chain(reduction) * repeats / (1 + lookahead / (busy * steps))
+            waits += features.chains[reduction] * repeats / (1 + lookahead / (busy * steps))
         elif (trips := body.copies(frozenset(x.var for x in reduction.ranges))) > _WRITTEN_OUT:
             # Unrolled copies of such a loop run one after the other.
             copies = body.copies(features.stage.formula.loops_of(reduction))
-            waits += features.chain(reduction) * trips * copies / (1 + lookahead / busy)
+            waits += features.chains[reduction] * trips * copies / (1 + lookahead / busy)
     return waits
 
 

@@ -235,11 +235,11 @@ class Features:
     def _used_parts(self, loops: frozenset[Var]) -> frozenset[Var]:
         return frozenset(part for var in loops for part in self.parts.get(var, [var]))
 
-    def chain(self, reduction: Reduction) -> float:
-        """The cycles from one step of a reduction to the next."""
-        return longest_chain(
-            reduction.step, reduction.state.__contains__, self.target.costs.latency
-        )
+    @cached_property
+    def chains(self) -> dict[Reduction, float]:
+        """For each reduction, the cycles from one step to the next."""
+        latency, found = self.target.costs.latency, self.stage.formula.reductions
+        return {x: longest_chain(x.step, x.state.__contains__, latency) for x in found}
 
     @cached_property
     def recurrence_chain(self) -> float:

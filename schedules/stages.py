@@ -11,6 +11,7 @@ from tedsl import te
 from tedsl.analysis import Box, Formula, Interval, footprint, typical_length
 from tedsl.arith import Facts, as_extremes, simplify
 from tedsl.ir import (
+    ZERO,
     Binary,
     Buffer,
     Compare,
@@ -59,7 +60,10 @@ class StageInfo:
         self.axes, self.reduce = list(op.axis), list(op.reduce_axis)
         self.spans = {axis.span.var: axis.span for axis in (*self.axes, *self.reduce)}
         self.box: dict[Var, Interval] = {}
+        self._static = {self.axes[0].span.var} if in_scan else set()
         for var, span in self.spans.items():
+            length = span.stop if span.start is ZERO else simplify(span.stop - span.start)
+            self._static.update([var] if isinstance(length, Const) else [])
             self.box[var] = 0, (self._ragged_length(span) or typical_length(span, self.box)) - 1
         if in_scan:
             time = self.axes[0].span.var
@@ -105,10 +109,7 @@ class StageInfo:
         return math.prod(self.extents[axis.span.var] for axis in self.axes)
 
     def is_static(self, var: Var) -> bool:
-        span = self.spans[var]
-        if self.in_scan and var is self.axes[0].span.var:
-            return True
-        return not span.reads and isinstance(simplify(span.stop - span.start), Const)
+        return var in self._static
 
     def is_short(self, var: Var) -> bool:
         return self.extents[var] <= SHORT_AXIS and self.is_static(var)

@@ -19,7 +19,7 @@ from tedsl.ir import Buffer, Var, dtypes
 
 _TILES_OF_A_KIND = 2  # Only the best by their arithmetic are given an order and its traffic.
 _LARGEST_SQUARE = 16  # LLVM takes a second for the shuffles of a larger one.
-_CLOSE = 1.5  # A candidate whose arithmetic alone takes this much longer than the best is dropped.
+_CLOSE = 1.2  # If its arithmetic alone takes this much longer than the best, it is costed no more.
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,12 @@ def near_homes(features: Features, reads: Sequence[Access]) -> dict[Buffer, floa
 def ranked(s: te.Schedule, features: Features) -> list[Candidate]:
     """The candidates of a stage, fastest first. The loops as they are written are among them."""
     stage, best, costed = features.stage, math.inf, []
-    listed = _computed(features) if stage.is_compute else _ordered(s, features)
-    for arithmetic, first in sorted(
-        listed, key=lambda pair: pair[0] + pair[1].packing.cycles(features)
-    ):
-        copying = first.packing.cycles(features)
+    listed = list(_computed(features) if stage.is_compute else _ordered(s, features))
+    copies = {each: each.cycles(features) for each in {x.packing for _, x in listed}}
+    for arithmetic, first in sorted(listed, key=lambda pair: pair[0] + copies[pair[1].packing]):
+        copying = copies[first.packing]
         if arithmetic + copying > _CLOSE * best and first.tile != Tile():
+            costed.append(replace(next(_with_orders(features, first)), cycles=arithmetic + copying))
             continue
         reads = first.packing.reads(features, first.tile)
         homes = near_homes(features, reads)

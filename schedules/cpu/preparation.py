@@ -35,6 +35,8 @@ class Preparation:
         """The partial results for threads, which are computed whole."""
         self.blocks: dict[Buffer, Buffer] = {}
         """For each stage that works on one block of a stream, the stream's own."""
+        self._streams: dict[Buffer, Var] = {}
+        """Each with the axis of its rows."""
         self._layouts: dict[Buffer, Layout] = {}
         self._settled: dict[Buffer, tuple[Candidate, Divisions]] = {}
         """The candidates for which copies were made."""
@@ -46,7 +48,8 @@ class Preparation:
         self._stage_transposes()
 
     def _analyze(self) -> None:
-        kept = {buffer.tensor for buffer in self.blocks if isinstance(buffer, Output)}
+        # The stages of a stream lose their place if they are inlined.
+        kept = {x.tensor for x in (*self.blocks, *self._streams) if isinstance(x, Output)}
         kept.update(x.op.output(0) for x in self.s.stages if x._stage.compute_with)
         self.stages = analyze(self.s, self.target, self.packed | self.squares | kept)
         self._features: dict[StageInfo, Features] = {}
@@ -82,7 +85,7 @@ class Preparation:
         self._settled[features.stage.buffers[0]] = done, features.divisions
 
     def _stream(self) -> None:
-        rows: dict[Buffer, Var] = {}
+        rows = self._streams
         for stage in self.stages:
             if stage.reduce and stage.is_compute and not stage.inlined:
                 if row := streaming.row_axis(self.features(stage)):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from tedsl.arith import simplify
-from tedsl.ir import Binary, Const, Expr, Load, Node, Range, Select, Var, dtypes, walk
+from tedsl.ir import ZERO, Binary, Const, Expr, Load, Node, Range, Select, Var, dtypes, walk
 
 Interval = tuple[int, int]
 Box = Mapping[Var, Interval]
@@ -95,7 +95,7 @@ def typical_length(span: Range, box: Box) -> int:
     """The most values that a range has while the loops around it stay in a box; at least 1."""
     if span.start.reads or span.stop.reads:
         return TYPICAL_RAGGED_ROW
-    found = interval(simplify(span.stop - span.start), box)
+    found = interval(span.stop if span.start is ZERO else simplify(span.stop - span.start), box)
     return max(found[1], 1) if found else TYPICAL_SIZE
 
 
