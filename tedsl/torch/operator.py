@@ -14,6 +14,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, overload
 
 import torch
+from torch.autograd import forward_ad
 from torch.library import CustomOpDef
 
 from tedsl.errors import ArgumentError, DTypeError
@@ -75,6 +76,9 @@ class Operator(CustomOpDef):
         tensors, text = split(args, kwargs)
         if not tensors:
             raise ArgumentError(f"{self.__name__} needs at least one of PyTorch's tensors")
+        if forward_ad._current_level >= 0:
+            if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+                raise ArgumentError(f"{self.__name__} has a backward pass, but no forward mode")
         if _is_eager(tensors) or (values := self.schema.values(args, kwargs)) is None:
             return self._apply(tensors, text)
         return self._opoverload(*values)
@@ -158,6 +162,7 @@ def _is_eager(tensors: Tensors) -> bool:
         torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
     )
 
 

@@ -156,6 +156,11 @@ def test_a_module_that_holds_one_can_be_copied_and_pickled():
     [
         (lambda: rms_norm(random(3, 8), random(7)), tedsl.ShapeError, "cannot broadcast"),
         (lambda: rms_norm(random(8), np.ones(8)), tedsl.DTypeError, "functools.partial"),
+        (
+            lambda: torch.func.jvp(lambda x: rms_norm(x, x), (torch.ones(2),), (torch.ones(2),)),
+            tedsl.ArgumentError,
+            "no forward mode",
+        ),
         (lambda: rms_norm(1.0, 2.0), tedsl.ArgumentError, "at least one of PyTorch's tensors"),
         (lambda: rms_norm(random(8).to_sparse(), 1), tedsl.DTypeError, "dense tensors on the CPU"),
         (lambda: rms_norm(random(8) * 1j, 1), tedsl.DTypeError, "complex128"),
