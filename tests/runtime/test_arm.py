@@ -61,6 +61,8 @@ def results(tmp_path_factory):
         inputs = [te.placeholder(array.shape, array.dtype) for array in arrays]
         s = schedules.auto(output := function(*inputs), arm)
         tedsl.build(s, [*inputs, output], arm, name).export(folder / name)
+        if name == "byte_products":  # Its schedule uses Arm's sdot, and integers are exact in any.
+            s = schedules.auto(output)
         here[name] = tedsl.build(s, [*inputs, output], f"llvm{rounding}")(*arrays)
         for n, array in enumerate(arrays):
             array.tofile(folder / f"{name}.{n}")
