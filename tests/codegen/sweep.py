@@ -75,6 +75,8 @@ FORMULAS = {
     "gather": lambda x, y, at, i: x[at[i]],
     "pairs": lambda x, y, at, i: x[2 * i] + x[2 * i + 1],
     "thirds": lambda x, y, at, i: x[3 * i],
+    "runs_of_2": lambda x, y, at, i: x[i // 2 * 4 + i % 2],
+    "runs_of_4": lambda x, y, at, i: x[i // 4 * 8 + i % 4 + 4],
     "repeated": lambda x, y, at, i: x[i // 2],
     "reversed": lambda x, y, at, i: x[x.shape[0] - 1 - i],
     "index": lambda x, y, at, i: i.astype(x.dtype),

@@ -7,6 +7,7 @@ import pytest
 from tests.codegen.sweep import CASES, TARGETS, failures
 
 ONCE_FATAL = [f"neon to_{to} float32 {n}" for to in ("int8", "uint8") for n in (3, 7, 11)]
+ONCE_FATAL.append("avx2 runs_of_4 float32 64")
 
 
 def test_a_sample_builds():

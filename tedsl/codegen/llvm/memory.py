@@ -13,7 +13,7 @@ from tedsl.codegen.llvm.lanes import Lanes, Linear, Mask, is_uniform, materializ
 from tedsl.ir import Load
 from tedsl.ir.stmt import CACHE_LINE
 from tedsl.llvm.builder import Builder
-from tedsl.llvm.values import I1, I32, I64, VOID, Type, Value, const
+from tedsl.llvm.values import I1, I32, I64, VOID, Type, Value, const, const_vector
 from tedsl.target.cpu import Cpu
 
 T = TypeVar("T", Value, None)
@@ -261,6 +261,10 @@ class MemoryAccess:
     def _pick(self, value: Value, picks: Sequence[int]) -> Value:
         if picks == list(range(value.type.lanes)):
             return value
+        if value.type.scalar == I1 and (zero := value.type.lanes) in picks:
+            # LLVM for x86 aborts on some shuffles that put zeros between the bits of a mask.
+            spread = self.b.shuffle(value, [min(pick, zero - 1) for pick in picks])
+            return self.b.op("and", spread, const_vector(I1, [pick != zero for pick in picks]))
         return self.b.shuffle(value, picks, const(value.type, 0))
 
     def _spread(self, index: Linear, value: Value, width: int) -> Value:
