@@ -90,7 +90,7 @@ class Node(_Summary):
             *[f if type(f) is str else id(f) if isinstance(f, Node) else _key(f) for f in fields],
         )
         if (known := _table.get(key)) and (node := known()):
-            return node  # type: ignore[no-any-return]
+            return node
         node = object.__new__(cls)
         fields = tuple([str(f) if isinstance(f, str) else f for f in fields])  # No subclasses.
         node.__dict__.update(zip(names, fields, strict=True))
