@@ -120,6 +120,52 @@ def test_a_scatter_that_commutes_is_atomic(dtype, combine):
     assert_array_equal(result, wanted)
 
 
+def test_each_block_counts_into_a_histogram_of_its_own_in_shared_memory():
+    x, zeros = te.placeholder((3, 100), "uint8"), te.compute((3, 256), lambda row, bin: 0)
+    counts = te.scatter(zeros, x.shape, lambda row, i: ((row, x[row, i]), 1), combine="add")
+    y = te.compute(counts.shape, lambda row, bin: counts[row, bin] * 2)
+    s = te.create_schedule(y)
+    s[y].bind(y.op.axis[0], BX)
+    s[y].bind(y.op.axis[1], TX)
+    s[counts].compute_at(s[y], y.op.axis[0])
+    s[counts].bind(counts.op.axis[1], TX)
+    kernel, data = build(s, [x, y]), random((3, 100), "uint8")
+    assert_array_equal(kernel(data), [2 * np.bincount(row, minlength=256) for row in data])
+    assert "atom.shared" in kernel.get_source()
+
+
+def test_a_barrier_in_a_loop_that_differs_among_threads_is_refused():
+    x = te.placeholder((8,), name="x")
+
+    def prefix(i):
+        k = te.reduce_axis((0, i), name="k")
+        return te.sum(x[k], axis=k)
+
+    y = te.compute((8,), prefix, name="y")
+    s = te.create_schedule(y)
+    s[y].bind(y.op.axis[0], TX)
+    s[s.cache_read(x, "shared", [y])].compute_at(s[y], y.op.reduce_axis[0])
+    with pytest.raises(ScheduleError, match="loop k around it may not run equally often in each"):
+        tedsl.lower(s, [x, y])
+
+
+def test_scalars_of_every_width_reach_the_threads():
+    flag, small, half, wide = (te.scalar("s", x) for x in ("bool", "int8", "float16", "float64"))
+    y = te.compute((4,), lambda i: te.if_then_else(flag, small * i, half) + wide)
+    kernel = build(te.create_schedule(y), [flag, small, half, wide, y])
+    assert kernel(True, -3, 0.5, 0.25).tolist() == [0.25, -2.75, -5.75, -8.75]
+    assert kernel(False, -3, 0.5, 0.25).tolist() == [0.75] * 4
+
+
+@pytest.mark.slow
+def test_a_pipeline_is_not_limited_by_pythons_stack():
+    stages = [te.placeholder((4,), "int32")]
+    for _ in range(600):
+        stages.append(te.compute((4,), lambda i: stages[-1][3 - i] + 1))
+    kernel = tedsl.build(te.create_schedule(stages[-1]), [stages[0], stages[-1]], "cuda")
+    assert kernel(np.arange(4, dtype="int32")).tolist() == [600, 601, 602, 603]
+
+
 def diffusion(shape=(5, 8, 8)):
     x = te.placeholder(shape[1:], "int32", name="x")
 

@@ -6,6 +6,7 @@ import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -211,6 +212,13 @@ def test_kernels_are_saved_cached_and_built_again_for_another_gpu(gpu, tmp_path,
         pickle.loads(pickle.dumps(again)),
     ):
         assert_array_equal(kernel(X), values[X % 2000] + values[:8])
+
+
+def test_a_kernel_of_this_format_keeps_working(gpu):
+    kernel = tedsl.load(Path(__file__).parent / "samples" / "take_v2.tedsl")
+    assert_array_equal(kernel(X[0], np.array([7, 0, 7])), X[0, [7, 0, 7]])
+    with pytest.raises(tedsl.BoundsError, match=r"table\[8\] is out of bounds"):
+        kernel(X[0], np.array([8]))
 
 
 def test_jit_compiles_for_where_the_arrays_live(gpu):

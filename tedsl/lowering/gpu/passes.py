@@ -44,12 +44,16 @@ def settle_guards(program: Stmt) -> Stmt:
         if o * 4 + v < n: ...       ->          for v in vectorized(4): ...
                                             else: as before
     """
+    return rewrite(program, lambda x: _settled(x) if isinstance(x, Launch) else None, is_statement)
+
+
+def _settled(program: Stmt) -> Stmt:
     stmts = list(walk(program, enter=is_statement))
     if not any(map(_is_collective, stmts)):
         # A short loop is better left with its constant bounds, which let ptxas unroll it.
         is_long = any(isinstance(x, For) and not is_short(x) for x in stmts)
         return _with_full_tiles(guards_to_bounds(program) if is_long else program)
-    return program.map_children(lambda x: settle_guards(x) if is_statement(x) else x)
+    return program.map_children(lambda x: _settled(x) if is_statement(x) else x)
 
 
 def _with_full_tiles(stmt: Stmt) -> Stmt:
