@@ -12,6 +12,8 @@ from tedsl.schedule.extraction import is_rectangular
 _FEW_TASKS = 16
 _STEPS_OF_A_PART = 120  # So that combining the parts costs next to nothing.
 _SYMBOLIC_PART = 1 << 14  # Terms.
+_WRITES_OF_AN_ELEMENT = 16  # Of a private copy, so that merging costs next to nothing.
+_MOST_COPIES = 64
 _PANELS_IN_L2 = 16
 _REUSE = 20  # From this many uses of each element, a panel is worth keeping near.
 
@@ -44,6 +46,20 @@ def for_threads(s: te.Schedule, features: Features, candidate: Candidate) -> te.
     axes = stage.reduce[order.index(first) : order.index(line[-1]) + 1]
     whole = s[stage.tensor].fuse(*axes) if len(axes) > 1 else axes[0]
     return _first(s.rfactor(stage.tensor, s[stage.tensor].split(whole, factor)[0]))
+
+
+def for_private_copies(s: te.Schedule, features: Features, candidate: Candidate) -> None:
+    """Give threads a copy each of a scatter's target, if that is small beside the writes."""
+    stage, target = features.stage, features.writes[0]
+    if stage.in_scan or not features.long_axes:
+        return
+    first, shared = features.long_axes[0], candidate.nest(features, stage.box).shared
+    is_static = first in features.static and not any(x.variables for x in target.buffer.shape)
+    parts = min(stage.elements // math.prod(target.shape) // _WRITES_OF_AN_ELEMENT, _MOST_COPIES)
+    parts = min(parts, features.extents[first], int(candidate.cycles / PARALLEL_CYCLES))
+    if is_static and parts > 1 and not (shared and shared[0].origin is first):
+        axis = next(axis for axis in stage.axes if axis.span.var is first)
+        s.rfactor(stage.tensor, s[stage.tensor].split(axis, nparts=parts)[0])
 
 
 def for_cache(s: te.Schedule, features: Features, candidate: Candidate) -> te.Tensor | None:

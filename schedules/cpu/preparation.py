@@ -118,6 +118,12 @@ class Preparation:
         return self.s[stage.tensor]._stage.compute_with is not None
 
     def _cut_reductions(self) -> None:
+        for stage in self.stages:
+            if stage.definition.commutes:
+                best = self.candidates(stage)[0]
+                partials.for_private_copies(self.s, self.features(stage), best)
+        if len(self.s.stages) > len(self.stages):
+            self._analyze()
         for features, candidate in self._computed():
             if features.fixed_lanes or candidate.order is streaming.in_blocks:
                 continue

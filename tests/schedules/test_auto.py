@@ -281,3 +281,13 @@ def test_the_alternatives_put_the_lanes_elsewhere_and_give_the_same_result():
         assert_array_equal(tedsl.build(s, [*inputs, c])(a, b), a @ b)
         lanes.update(re.findall(r"vectorize\((\w)", s.as_python()))
     assert len(lanes) > 1
+
+
+def test_threads_count_a_histogram_in_private_copies():
+    x = integers(300, 1000) + 9
+    values = te.placeholder(x.shape, "int32", name="values")
+    counts = te.scatter(topi.zeros((19,), "int32"), x.shape, lambda *i: ((values[i],), 1), "add")
+    assert "in parallel" in lowered(counts, [values])
+    assert_array_equal(
+        tedsl.build(schedules.auto(counts), [values, counts])(x), np.bincount(x.ravel())
+    )
