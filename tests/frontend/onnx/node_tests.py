@@ -23,8 +23,11 @@ from tedsl import graph
 from tedsl.frontend.onnx import backend
 
 VERDICTS = ("passed", "refused", "excused", "wrong", "crashed")
-# These expect one generator's draw, or NumPy's rounding error of 1.9e-7 where the result is 0.
-_EXCUSED = re.compile("bernoulli|training_dropout(?!_zero)|dft_inverse")
+_EXCUSED = re.compile(
+    "bernoulli|training_dropout(?!_zero)"  # They expect one generator's draw.
+    "|dft_inverse"  # They expect NumPy's rounding error of 1.9e-7 where the result is 0.
+    "|attention_4d_causal_fp16"  # They expect float16 between nodes, and two values are 2 ULP off.
+)
 
 
 def is_excused(name):
@@ -51,7 +54,9 @@ def assert_same(got, expected, rtol, atol):
         return
     expected = np.asarray(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape), (got.dtype, got.shape)
-    if expected.dtype.kind == "f":
+    if expected.dtype.name == "bfloat16":  # With the tolerance of the onnx package's own runner.
+        np.testing.assert_allclose(*(x.astype(float) for x in (got, expected)), 2**-6, atol)
+    elif expected.dtype.kind == "f":
         np.testing.assert_allclose(got, expected, rtol, atol)
     else:
         np.testing.assert_array_equal(got, expected)
