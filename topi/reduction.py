@@ -5,74 +5,20 @@ from typing import Any
 
 from tedsl import te
 from tedsl.autodiff import held_constant
-from tedsl.errors import ArgumentError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, Value, as_value, decided, elementwise, simplified
-from topi.arranging import flip
-from topi.axes import DynamicAxes, listed_axes_apart
-from topi.reshaping import reshaped, squeeze
+from tedsl.lang import Tensor, decided, elementwise, simplified
+from topi.axes import DynamicAxes
+from topi.extrema import position_of_extremum
+from topi.reduced_axes import ReducedAxes
+from topi.reshaping import squeeze
 from topi.shapes import (
     accumulator,
     check_broadcasts,
     narrowed,
-    normalize_axes,
-    product,
-    ravel,
     shape_from,
     sum_dtype,
 )
 from topi.signature import Axes, DType, DynamicSizes, Number, operator
-
-_BLOCK = 256
-
-
-class _Over:
-    """The axes of a tensor that are reduced, and the stages that reduce them."""
-
-    def __init__(
-        self, data: Tensor, axis: DynamicAxes, keepdims: bool, exclude: bool = False
-    ) -> None:
-        self.squeezed: Tensor | None = None
-        if isinstance(axis, Tensor):
-            if exclude:
-                raise ArgumentError("exclude needs a list of axes, not a tensor")
-            self.squeezed = None if keepdims else axis
-            data = listed_axes_apart(data, axis)
-            axis, keepdims = range(1, data.ndim, 2), False
-        listed = normalize_axes(axis, data.ndim)
-        inverted = bool(exclude) and axis is not None
-        self.data, self.keepdims = data, keepdims
-        self.axes = [n for n in range(data.ndim) if (n in listed) != inverted]
-        self.sizes = [data.shape[n] for n in self.axes]
-        self.count = product(self.sizes)
-
-    def stage(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str) -> Tensor:
-        """Reduce `term(element, index of the result)`."""
-        data = self.data
-        # With no axis to reduce, one of a single step still gives the reducer's kind of result.
-        ks = [te.reduce_axis((0, size), f"k{n}") for n, size in enumerate(self.sizes or [1])]
-        reduced = dict(zip(self.axes, ks, strict=False))
-        kept = [n for n in range(data.ndim) if self.keepdims or n not in reduced]
-
-        def element(*index: Any) -> Any:
-            at = dict(zip(kept, index, strict=True)) | reduced
-            return reducer(term(data[[at[n] for n in range(data.ndim)]], index), axis=ks)
-
-        result = te.compute([1 if n in reduced else data.shape[n] for n in kept], element, name)
-        return result if self.squeezed is None else squeeze(result, self.squeezed)
-
-    def accumulated(self, reducer: Callable[..., Any], dtype: str, name: str) -> Tensor:
-        """Reduce the elements in `dtype`, or in float32 for float16."""
-        return self.stage(reducer, lambda x, _: x.astype(accumulator(dtype)), name)
-
-    def require_elements(self, name: str) -> None:
-        for size in self.sizes:
-            te.require(size > 0, f"{name}: cannot reduce an empty axis of {self.data.shape}")
-
-    def best(self, reducer: Callable[..., Any], name: str) -> Tensor:
-        """Reduce by something that has no answer for no elements."""
-        self.require_elements(name)
-        return self.stage(reducer, lambda x, _: x, name)
 
 
 def _mean_dtype(dtype: str) -> str:
@@ -94,7 +40,7 @@ def sum(
     array([3, 7])
     """
     dtype = sum_dtype(data.dtype)
-    total = _Over(data, axis, keepdims, exclude).accumulated(te.sum, dtype, "sum")
+    total = ReducedAxes(data, axis, keepdims, exclude).accumulated(te.sum, dtype, "sum")
     return narrowed(total, dtype, "sum")
 
 
@@ -112,7 +58,7 @@ def prod(
     array([3, 8])
     """
     dtype = sum_dtype(data.dtype)
-    total = _Over(data, axis, keepdims, exclude).accumulated(te.prod, dtype, "prod")
+    total = ReducedAxes(data, axis, keepdims, exclude).accumulated(te.prod, dtype, "prod")
     return narrowed(total, dtype, "prod")
 
 
@@ -128,12 +74,14 @@ def mean(
     >>> tedsl.jit(topi.mean)(np.array([[1, 2], [3, 4]]), axis=1)
     array([1.5, 3.5])
     """
-    over, dtype = _Over(data, axis, keepdims, exclude), _mean_dtype(data.dtype)
+    over, dtype = ReducedAxes(data, axis, keepdims, exclude), _mean_dtype(data.dtype)
     total = over.accumulated(te.sum, dtype, "mean.sum")
     return elementwise(lambda x: (x / over.count).astype(dtype), total, name="mean")
 
 
-def _spread(over: _Over, dtype: Any, ddof: float, last: Callable[..., Any], name: str) -> Tensor:
+def _spread(
+    over: ReducedAxes, dtype: Any, ddof: float, last: Callable[..., Any], name: str
+) -> Tensor:
     """`last` of the variance. Subtracting the mean first keeps the digits of a small one."""
     dtype = dtype or _mean_dtype(over.data.dtype)
     total = over.accumulated(te.sum, _mean_dtype(dtype), f"{name}.sum")
@@ -161,7 +109,7 @@ def variance(
     >>> tedsl.jit(topi.variance)(np.array([1, 3, 5]), ddof=1)
     array(4.)
     """
-    return _spread(_Over(data, axis, keepdims), dtype, ddof, lambda x: x, "variance")
+    return _spread(ReducedAxes(data, axis, keepdims), dtype, ddof, lambda x: x, "variance")
 
 
 @operator
@@ -180,7 +128,7 @@ def std(
     >>> tedsl.jit(topi.std)(np.array([1, 3, 5]), ddof=1)
     array(2.)
     """
-    return _spread(_Over(data, axis, keepdims), dtype, ddof, te.sqrt, "std")
+    return _spread(ReducedAxes(data, axis, keepdims), dtype, ddof, te.sqrt, "std")
 
 
 @operator
@@ -200,7 +148,7 @@ def max(
     >>> tedsl.jit(topi.max)(np.array([[1, 5], [3, 4]]), axis=1)
     array([5, 4])
     """
-    over = _Over(data, axis, keepdims, exclude)
+    over = ReducedAxes(data, axis, keepdims, exclude)
     if initial is None:
         return over.best(te.max, "max")
     found = over.stage(te.max, lambda x, _: x, "max.elements")
@@ -224,7 +172,7 @@ def min(
     >>> tedsl.jit(topi.min)(np.array([[1, 5], [3, 4]]), axis=1)
     array([1, 3])
     """
-    over = _Over(data, axis, keepdims, exclude)
+    over = ReducedAxes(data, axis, keepdims, exclude)
     if initial is None:
         return over.best(te.min, "min")
     found = over.stage(te.min, lambda x, _: x, "min.elements")
@@ -244,69 +192,13 @@ def logsumexp(data: Tensor, axis: DynamicAxes = None, keepdims: bool = False) ->
     dtype = _mean_dtype(data.dtype)
     if isinstance(axis, Tensor) and not keepdims:
         return squeeze(logsumexp(data, axis, keepdims=True), axis)
-    over = _Over(data, axis, keepdims)
+    over = ReducedAxes(data, axis, keepdims)
     top = held_constant(over.accumulated(te.max, dtype, "logsumexp.max"))
     shift = elementwise(lambda x: te.if_then_else(te.isinf(x), 0, x), top, name="logsumexp.shift")
     total = over.stage(
         te.sum, lambda x, at: te.exp(x.astype(top.dtype) - shift[at]), "logsumexp.sum"
     )
     return elementwise(lambda x, by: (te.log(x) + by).astype(dtype), total, shift, name="logsumexp")
-
-
-def _position_of_extreme(
-    over: _Over, extreme: Callable[..., Any], name: str, last: bool = False
-) -> Tensor:
-    """The first place that holds the extreme, or the last."""
-    if last:
-        backwards = _Over(flip(over.data, over.axes), over.axes, over.keepdims)
-        found = _position_of_extreme(backwards, extreme, name)
-        return elementwise(lambda at: over.count - 1 - at, found, name=name)
-    size, kept = over.count, over.data.ndim - len(over.axes)
-    in_rows = over.axes and over.axes[0] == kept
-    if in_rows and not (isinstance(size, int) and size < 4 * _BLOCK):
-        return _position_by_blocks(over, extreme, name)
-    return _position_in_two_passes(over, extreme, name)
-
-
-def _position_in_two_passes(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
-    """Two plain passes beat one over pairs in vectors."""
-    best = over.best(extreme, name)
-    # Positions as narrow as the values fill as many vector lanes.
-    narrow = "int32" if isinstance(over.count, int) and over.count < 2**31 else "int64"
-
-    def first(found: Value, axis: Sequence[Any]) -> Any:
-        position = as_value(ravel(axis, [k.extent for k in axis])).astype(narrow)
-        candidate = te.if_then_else(found, position, te.max_value(narrow))
-        return te.min(candidate, axis=axis).astype("int64")
-
-    return over.stage(first, lambda x, index: (x == best[index]) | te.isnan(x), f"{name}_position")
-
-
-def _position_by_blocks(over: _Over, extreme: Callable[..., Any], name: str) -> Tensor:
-    """In long rows, find the first block that holds the extreme, and search only that one."""
-    over.require_elements(name)
-    lines, size = over.data.shape[: over.axes[0]], over.count
-    data = reshaped(over.data, (*lines, size), f"{name}_rows")
-    length = simplified(te.minimum(size, _BLOCK))
-    k = te.reduce_axis((0, length))
-
-    def start(block: Any) -> Any:
-        """The last block may overlap the one before."""
-        return te.maximum(te.minimum(block * _BLOCK, size - length), 0)
-
-    def peak(*index: Any) -> Any:
-        return extreme(data[(*index[:-1], start(index[-1]) + k)], axis=k)
-
-    peaks = te.compute((*lines, (size + _BLOCK - 1) // _BLOCK), peak, name=f"{name}_peaks")
-    block = _position_in_two_passes(_Over(peaks, -1, False), extreme, name)
-    inside = te.compute(
-        (*lines, length), lambda *i: data[(*i[:-1], start(block[i[:-1]]) + i[-1])], f"{name}_block"
-    )
-    place = _position_in_two_passes(_Over(inside, -1, False), extreme, name)
-    shape = (*lines, *[1] * len(over.axes)) if over.keepdims else lines
-    return te.compute(
-        shape, lambda *i: start(block[i[: len(lines)]]) + place[i[: len(lines)]], f"{name}_position"
-    )
 
 
 @operator
@@ -326,8 +218,8 @@ def argmax(
     >>> tedsl.jit(topi.argmax)(np.array([[1, 5, 5], [7, 4, 2]]), axis=1)
     array([1, 0])
     """
-    return _position_of_extreme(
-        _Over(data, axis, keepdims, exclude), te.max, "argmax", select_last_index
+    return position_of_extremum(
+        ReducedAxes(data, axis, keepdims, exclude), te.max, "argmax", select_last_index
     )
 
 
@@ -348,8 +240,8 @@ def argmin(
     >>> tedsl.jit(topi.argmin)(np.array([[1, 5, 5], [7, 4, 0]]))
     array(5)
     """
-    return _position_of_extreme(
-        _Over(data, axis, keepdims, exclude), te.min, "argmin", select_last_index
+    return position_of_extremum(
+        ReducedAxes(data, axis, keepdims, exclude), te.min, "argmin", select_last_index
     )
 
 
@@ -363,7 +255,7 @@ def any(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool =
     >>> tedsl.jit(topi.any)(np.array([[0, 0], [0, 3]]), axis=1)
     array([False,  True])
     """
-    return _Over(data, axis, keepdims, exclude).accumulated(te.max, "bool", "any")
+    return ReducedAxes(data, axis, keepdims, exclude).accumulated(te.max, "bool", "any")
 
 
 @operator
@@ -376,7 +268,7 @@ def all(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool =
     >>> tedsl.jit(topi.all)(np.array([[1, 2], [0, 3]]), axis=1)
     array([ True, False])
     """
-    return _Over(data, axis, keepdims, exclude).accumulated(te.min, "bool", "all")
+    return ReducedAxes(data, axis, keepdims, exclude).accumulated(te.min, "bool", "all")
 
 
 def _collapsed(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
