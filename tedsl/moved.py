@@ -40,4 +40,8 @@ class MovedModules:
     def exec_module(self, module: ModuleType) -> None:
         old = module.__name__
         home = import_module(_MOVED[old])
-        vars(module)["__getattr__"] = lambda name: getattr(home, _RENAMED.get((old, name), name))
+
+        def find(name: str) -> object:
+            return getattr(home, _RENAMED.get((old, name), name))
+
+        vars(module)["__getattr__"] = find
