@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -359,6 +360,14 @@ def test_a_module_of_several_functions():
     for name, expected in [("up", a + 1), ("down", a - 1)]:
         assert module.time_evaluator(name, ctx=dev, number=1)(tvm.nd.array(a), b).mean > 0
         tvm.testing.assert_allclose(b.asnumpy(), expected)
+
+
+def test_a_module_of_format_1_still_loads():
+    module = tvm.runtime.load_module(Path(__file__).parent / "samples" / "functions_v1.tedsl")
+    a, b = random(3), tvm.nd.empty((3,))
+    for name, expected in [("up", a + 1), ("down", a - 1)]:
+        module[name](tvm.nd.array(a), b)
+        tvm.testing.assert_allclose(b.numpy(), expected)
 
 
 def test_an_unedited_script_runs_once_tvm_is_installed(tmp_path):

@@ -207,5 +207,7 @@ def test_only_control_flow_needs_a_users_operator_when_it_is_loaded(monkeypatch)
         pickle.loads(branching)
 
 
-def test_an_archive_of_version_2_still_loads():
-    check_row_sums(tedsl.load(SAMPLES / "kernel_v2.tedsl"))
+@pytest.mark.parametrize("name", ["kernel", "graph"])
+@pytest.mark.parametrize("target", [None, "llvm"])
+def test_files_of_version_2_still_load(name, target):
+    EXAMPLES[name][1](tedsl.load(SAMPLES / f"{name}_v2.tedsl", target))
