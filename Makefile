@@ -11,6 +11,7 @@ PYTHON ?= python3
 
 # These two variables pin NumPy to a slower kernel, which would flatter us.
 FAIR = env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
+BENCHMARK = $(FAIR) .venv-peers/bin/python -m benchmarks
 
 race: .venv-bench/ready
 	$(FAIR) .venv-bench/bin/tedsl bench matmul
@@ -31,7 +32,13 @@ lint: .venv-lint/ready
 	.venv-lint/bin/lint-imports
 
 suite: .venv-peers/ready
-	$(FAIR) .venv-peers/bin/python -m benchmarks.suite
+	$(BENCHMARK).suite
+	$(BENCHMARK).drafts --json build/drafts.json
+	$(BENCHMARK).fields --json build/fields.json
+	$(BENCHMARK).numpy_syntax --json build/numpy_syntax.json
+	$(BENCHMARK).chart build/speed.svg
+	$(BENCHMARK).ranking --quick
+	-$(BENCHMARK).cliffs --quick
 
 # It needs an NVIDIA GPU, and looks for one before it installs PyTorch.
 gpu: .venv-bench/ready

@@ -28,7 +28,7 @@ def ratio(label: str, ours: Callable[[], Any], theirs: Callable[[], Any]) -> Non
 
 
 def tuned_matmul(m: Any, n: Any, p: Any) -> Any:
-    """The README's example, with this CPU's register tile."""
+    """The matmul lesson's schedule, with this CPU's register tile."""
     a, b = te.placeholder((m, p), name="A"), te.placeholder((p, n), name="B")
     c = topi.matmul(a, b)
     s = te.create_schedule(c)
@@ -56,7 +56,7 @@ def default_matmul(m: Any, n: Any, p: Any, dtype: str = "float32", target: str =
 
 def matmuls() -> None:
     symbolic = [te.var(name) for name in "mnp"]
-    any_size = {"README's": tuned_matmul(*symbolic), "default": default_matmul(*symbolic)}
+    any_size = {"the lesson's": tuned_matmul(*symbolic), "default": default_matmul(*symbolic)}
     for size in SIZES:
         a, b, c, d = RNG.random((4, size, size), "float32")
         for (name, kernel), make in zip(
@@ -75,7 +75,7 @@ def matmul_on_two_threads() -> None:
         for size in SIZES:
             a, b, c, d = RNG.random((4, size, size), "float32")
             ours = partial(tuned_matmul(size, size, size), a, b, d)
-            label = f"README's matmul {size} on two threads, against NumPy"
+            label = f"the lesson's matmul {size} on two threads, against NumPy"
             ratio(label, ours, partial(np.matmul, a, b, out=c))
 
 

@@ -27,7 +27,7 @@ def main() -> None:
         print(f"{statement:52} {import_seconds(statement) * 1e3:7.1f} ms")
 
     default_matmul(8, 8, 8)
-    for name, make in (("README's", tuned_matmul), ("default", default_matmul)):
+    for name, make in (("the lesson's", tuned_matmul), ("default", default_matmul)):
         for kind in ("static", "symbolic"):
             seconds = []
             for n in range(5):

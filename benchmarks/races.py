@@ -1,12 +1,14 @@
 """A kernel beside its peers, and the command that checks and times a list of them on one thread."""
 
 import argparse
+import json
 import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -94,6 +96,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("names", nargs="*", help="parts of the names of the rows to run")
     parser.add_argument("--quick", action="store_true", help="time fewer and shorter rounds")
     parser.add_argument("--check", action="store_true", help="check the results, and time nothing")
+    parser.add_argument("--json", type=Path, help="write the ratios here")
     return parser
 
 
@@ -126,6 +129,8 @@ def run(
             f"{name:<34}{figures}{duration(compiling):>10}  {peer}{'' if race.in_mean else ' *'}",
             flush=True,
         )
+    if options.json:
+        options.json.write_text(json.dumps(ratios, indent=1) + "\n")
     if ratios:
         worst = min(ratios, key=ratios.__getitem__)
         mean = statistics.geometric_mean(ratios.values())
