@@ -263,6 +263,8 @@ def test_sizes_that_no_memory_can_hold_are_an_error():
     run = graph.build(function_of(graph.sum(cube)), opt_level=0)
     assert run(np.ones(3, "float32")) == 27
     with pytest.raises(MemoryError):
+        run(np.zeros(2**19, "float32"))
+    with pytest.raises((MemoryError, tedsl.ShapeError), match=r"memory|does not fit in int64"):
         run(np.zeros(2**22, "float32"))
 
 
