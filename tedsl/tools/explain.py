@@ -12,6 +12,8 @@ from tedsl.driver import lower
 from tedsl.errors import ArgumentError, DTypeError, TargetError
 from tedsl.lang import Operation, Tensor
 from tedsl.runtime import get_num_threads
+from tedsl.schedule import Schedule
+from tedsl.schedule.binding import is_for_gpu
 from tedsl.target import Target, parse_target
 from tedsl.target.cpu import Cpu
 from tedsl.tools.findings import Finding, findings
@@ -97,7 +99,8 @@ def explain(
             'explain takes lists and dicts, as in explain(s, [A, B], sizes={"n": 50}) or '
             "explain(jit_function, [a, b])"
         )
-    if not isinstance(cpu := parse_target(target), Cpu):
+    is_bound = isinstance(s, Schedule) and is_for_gpu(s._state)
+    if is_bound or not isinstance(cpu := parse_target(target), Cpu):
         raise TargetError(
             "explain knows only CPUs; for a GPU, see tedsl.lower and the kernel's PTX"
         )

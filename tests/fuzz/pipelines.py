@@ -315,7 +315,7 @@ class Pipeline:
         rng, (n, m) = self.rng, x.shape
         lag, shift = rng.choice([1, 1, 2]), rng.choice([0, 0, 1, -1, 2])
         shapes = [x.shape, *rng.choice([[], [], [x.shape], [(n,)]])]
-        states = [te.placeholder(shape, self.dtype, name=self.name("state")) for shape in shapes]
+        states = [te.placeholder(shape, x.dtype, name=self.name("state")) for shape in shapes]
         inits = [
             self.compute((lag, *shape[1:]), lambda t, *j: self.read(x, t, sum(j, t * 0)), "first")
             for shape in shapes

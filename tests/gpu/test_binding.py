@@ -276,6 +276,8 @@ def test_threads_cannot_fill_a_local_stage_together():
 def test_a_bound_schedule_is_not_for_a_cpu():
     with pytest.raises(tedsl.TargetError, match='needs target="cuda"'):
         tedsl.build(*window_sum(40))
+    with pytest.raises(tedsl.TargetError, match="explain knows only CPUs"):
+        tedsl.explain(*window_sum(40))
 
 
 def test_an_index_from_data_is_checked_and_the_failing_thread_still_meets_its_barrier():

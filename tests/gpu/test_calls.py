@@ -62,6 +62,11 @@ def test_numpy_arrays_are_copied_there_and_back(gpu):
     assert mirrored_sum()(X[:0], X[:0], 1).shape == (0, 8)
 
 
+def test_pytorchs_tensors_on_the_cpu_are_copied_too(gpu):
+    x = pytest.importorskip("torch").tensor(X)
+    assert_array_equal(mirrored_sum()(x, x, 1), X + X[::-1])
+
+
 def test_arrays_on_the_gpu_are_neither_copied_nor_waited_for(fake):
     x = to_gpu(X)
     mirrored_sum()(x, x, 1)

@@ -58,6 +58,8 @@ class GpuArray:
 def to_gpu(array: np.typing.ArrayLike, gpu: int = 0) -> GpuArray:
     """A copy of an array on a GPU. Kernels that are given such arrays return them too."""
     array = np.asarray(array)
+    if not isinstance(gpu, int) or not 0 <= gpu < 2**31:
+        raise ArgumentError(f"a GPU is given by its number, from 0, but got {gpu!r}")
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise ArgumentError(f"an array on the GPU holds numbers, but this one holds {array.dtype}")
     with (device := driver.device(gpu)).current():
@@ -126,14 +128,15 @@ class Library:
                 f"{x[0]} is on {'the CPU' if n is None else f'GPU {n}'}" for n, x in places.items()
             ]
             raise ArgumentError(f"{said[-1]}, but {said[0]}; move them to one device")
-        gpu, (_, self._model) = next(iter(places.items()), (None, ("", None)))
+        gpu = next(iter(places), None)
         self.is_on_host = gpu is None
-        self._name = "" if gpu is None else type(self._model).__module__.partition(".")[0]
+        self._model: Any = None if gpu is None else places[gpu][1]
+        self._name = type(self._model).__module__.partition(".")[0]
         self.stream = Stream(driver.device(gpu or 0), self._current_stream(gpu) or DEFAULT_STREAM)
 
     def _current_stream(self, gpu: int | None) -> int:
         if self._name == "cupy":
-            with self._model.device:  # type: ignore[attr-defined]
+            with self._model.device:
                 return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
         if self._is_torch:
             return int(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream)
@@ -146,16 +149,15 @@ class Library:
     @property
     def must_wait(self) -> bool:
         """Whether the library, like JAX, may reuse memory without regard to our stream."""
-        return self.is_on_host or not (self._is_torch or self._name in ("cupy", "tedsl"))
+        return not (self._is_torch or self._name in ("cupy", "tedsl"))
 
     def empty(self, shape: Sequence[int], dtype: str) -> Any:
         """A new array from the library's own allocator, if it has one that follows the stream."""
-        model: Any = self._model
-        if self._is_torch and not self.is_on_host:
-            return model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+        if self._is_torch:
+            return self._model.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
         if self._name != "cupy":
             return None
-        with model.device:
+        with self._model.device:
             return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
 
     def result(self, view: View) -> Any:
