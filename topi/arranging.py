@@ -9,7 +9,7 @@ from tedsl import te
 from tedsl.autodiff import differentiated_as
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, broadcast_index, broadcast_shapes, simplified
+from tedsl.lang import Axis, Tensor, Value, broadcast_index, broadcast_shapes, simplified
 from tedsl.lang.join import join
 from topi.ordering import cumsum
 from topi.reshaping import along, flattened
@@ -28,7 +28,7 @@ from topi.shapes import (
     shape_from,
     size_from,
 )
-from topi.signature import Axes, DynamicSize, DynamicSizes, operator
+from topi.signature import Axes, DynamicSize, DynamicSizes, Size, operator
 
 _MOST_CHOICES = 16  # A formula that chooses among more pieces fuses, but is slow to compile.
 
@@ -61,7 +61,7 @@ def flip(data: Tensor, axis: Axes = None) -> Tensor:
     """
     axes = normalize_axes(axis, data.ndim)
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         return data[[data.shape[n] - 1 - i if n in axes else i for n, i in enumerate(index)]]
 
     return te.compute(data.shape, element, name="flip")
@@ -97,8 +97,8 @@ def concatenate(data: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     sizes = (tensor.shape[joined] for tensor in data)
     *starts, total = accumulate(sizes, lambda a, b: simplified(a + b), initial=0)
 
-    def element(*index: Any) -> Any:
-        def part(n: int) -> Any:
+    def element(*index: Axis) -> Value:
+        def part(n: int) -> Value:
             return data[n][replaced(index, joined, index[joined] - starts[n])].astype(dtype)
 
         return choose(index[joined], starts, part)
@@ -122,7 +122,7 @@ def stack(data: Sequence[Tensor], axis: int = 0) -> Tensor:
     axis = normalize_axis(axis, len(shape) + 1)
     whole = (*shape[:axis], len(data), *shape[axis:])
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         return pick(index[axis], [part[replaced(index, axis)] for part in data], dtype)
 
     def layer(part: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ def stack(data: Sequence[Tensor], axis: int = 0) -> Tensor:
     return differentiated_as(join(whole, dtype, layers, axis, range(len(data)), "stack"), formula)
 
 
-def _broadcast(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
+def _broadcast(data: Tensor, shape: Sequence[Size], name: str) -> Tensor:
     check_broadcasts(data.shape, shape, name)
     return te.compute(shape, lambda *i: data[broadcast_index(data.shape, shape, i)], name=name)
 
@@ -193,7 +193,7 @@ def tile(data: Tensor, reps: DynamicSizes) -> Tensor:
     rank = max(data.ndim, len(times))
     sizes, times = ((1,) * (rank - len(each)) + each for each in (data.shape, times))
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         wrapped = [
             i if is_exactly(count, 1) else i % size
             for i, size, count in zip(index, sizes, times, strict=True)
@@ -243,12 +243,12 @@ def repeat(data: Tensor, repeats: DynamicSizes, axis: int | None = None) -> Tens
     )
 
 
-def _triangle(data: Tensor, k: Any, lower: bool, name: str) -> Tensor:
+def _triangle(data: Tensor, k: Size | Tensor, lower: bool, name: str) -> Tensor:
     if not data.ndim:
         raise ShapeError("data must have at least one axis")
     offset = size_from(k, "k")
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         diagonal = index[-1] - index[-2]
         kept = diagonal <= offset if lower else diagonal >= offset
         return te.if_then_else(kept, data[index[-data.ndim :]], te.const(0, data.dtype))

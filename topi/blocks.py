@@ -44,7 +44,7 @@ def depth_to_space(
     new = old | {"C": depth["C"]} | {axis: old[axis] * block_size for axis in "HW"}
 
     def element(*index: Value) -> Value:
-        at = dict(zip(layout, index, strict=True))
+        at: dict[str, Size] = dict(zip(layout, index, strict=True))
         inner = [at[axis] if axis == "C" else at[axis] % block_size for axis in order]
         at |= {axis: at[axis] // block_size for axis in "HW"}
         at["C"] = ravel(inner, [depth[axis] for axis in order])
@@ -69,7 +69,7 @@ def space_to_depth(
     new["C"] = old["C"] * block_size**2
 
     def element(*index: Value) -> Value:
-        at = dict(zip(layout, index, strict=True))
+        at: dict[str, Size] = dict(zip(layout, index, strict=True))
         inner = dict(zip(order, unravel(at["C"], [depth[axis] for axis in order]), strict=True))
         at |= {"C": inner["C"]} | {axis: at[axis] * block_size + inner[axis] for axis in "HW"}
         return data[[at[axis] for axis in layout]]

@@ -5,14 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import combinations
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes
+from tedsl.lang import Axis, Tensor, Value, broadcast_index, broadcast_shapes
 from topi.shapes import accumulator, is_exactly, narrowed, normalize_axes, same_size
-from topi.signature import Axes, operator
+from topi.signature import Axes, DType, Size, operator
 
 Label: TypeAlias = str | int
 """A letter, or for an axis that broadcasts, its place counted from the right: -1, -2, ..."""
@@ -21,10 +21,10 @@ _TYPICAL_SIZE = 256  # Stands for a symbolic size when the order of products is 
 
 
 def sum_of_products(
-    a: Value, b: Value, axes: Sequence[Any], out_dtype: Any, where: Any = None
+    a: Value, b: Value, axes: Sequence[Axis], out_dtype: DType | None, where: Value | None = None
 ) -> Value:
     """The sum of `a * b` in `out_dtype`. Without one, the result has the dtype of `a`."""
-    operands = out_dtype or dtypes.promote(a.dtype, b.dtype)
+    operands = dtypes.canonical(out_dtype or dtypes.promote(a.dtype, b.dtype))
     left, right = (x.astype(operands).astype(accumulator(operands)) for x in (a, b))
     return te.sum(left * right, axis=axes, where=where).astype(out_dtype or a.dtype)
 
@@ -33,7 +33,7 @@ class _Term(NamedTuple):
     tensor: Tensor
     labels: tuple[Label, ...]
 
-    def element(self, at: Mapping[Label, Any], sizes: Mapping[Label, Any]) -> Any:
+    def element(self, at: Mapping[Label, Size], sizes: Mapping[Label, Size]) -> Value:
         index = [
             broadcast_index([size], [sizes[label]], [at[label]])[0]
             if isinstance(label, int) or isinstance(size, int)
@@ -51,7 +51,7 @@ def _labels(terms: Sequence[_Term]) -> list[Label]:
     return list(dict.fromkeys(label for term in terms for label in term.labels))
 
 
-def _sizes(terms: Sequence[_Term], name: str) -> dict[Label, Any]:
+def _sizes(terms: Sequence[_Term], name: str) -> dict[Label, Size]:
     """The size of each label. Under a letter, only a static 1 broadcasts."""
     shapes = " and ".join(str(term.tensor.shape) for term in terms)
     pairs = [list(zip(term.labels, term.tensor.shape, strict=True)) for term in terms]
@@ -76,7 +76,7 @@ def _contracted(terms: list[_Term], output: Sequence[Label], name: str) -> Tenso
         summed = [label for label in _labels(factors) if label not in kept]
         ks = {label: te.reduce_axis((0, sizes[label]), str(label)) for label in summed}
 
-        def element(*index: Any) -> Any:
+        def element(*index: Axis) -> Value:
             at = dict(zip(kept, index, strict=True)) | ks
             values = [term.element(at, sizes).astype(accumulator(dtype)) for term in factors]
             value = reduce(lambda a, b: a * b, values)

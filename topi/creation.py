@@ -8,7 +8,7 @@ from tedsl.errors import ArgumentError, ShapeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, as_value, simplified
 from topi.shapes import pick, product, ravel, shape_from
-from topi.signature import DType, DynamicSizes, Operand, operator
+from topi.signature import DType, DynamicSizes, Operand, Size, operator
 
 Limit: TypeAlias = int | float | Value | Tensor
 
@@ -19,7 +19,7 @@ def _scalar(operand: Any, role: str) -> Value:
     return as_value(operand)
 
 
-def _filled(fill_value: Any, shape: Any, dtype: Any, name: str) -> Tensor:
+def _filled(fill_value: Any, shape: Sequence[Size], dtype: DType | None, name: str) -> Tensor:
     value = _scalar(fill_value, "fill_value")
     dtype = dtype or value.dtype
     value = te.const(fill_value, dtype) if type(fill_value) is int else value.astype(dtype)
@@ -145,7 +145,7 @@ def arange(
     )
 
 
-def _check_fits(size: Any, dtype: Any, name: str) -> None:
+def _check_fits(size: Size, dtype: str, name: str) -> None:
     if dtypes.is_float(dtype) or dtype in ("int64", "uint64"):
         return
     te.require(size <= dtypes.limits(dtype)[1], f"{name}: {size} is too large for {dtype}")

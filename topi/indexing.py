@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from tedsl import te
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, Value, as_value, broadcast_index, broadcast_shapes, functions
+from tedsl.lang import Axis, Tensor, Value, as_value, broadcast_index, broadcast_shapes, functions
 from topi.reshaping import along
 from topi.shapes import (
     accumulator,
@@ -26,7 +26,7 @@ from topi.shapes import (
 from topi.signature import DType, DynamicSize, Operand, Scalar, Size, operator
 
 
-def from_either_end(position: Value, size: Any) -> Any:
+def from_either_end(position: Value, size: Size) -> Value:
     """Count a negative position from the end. One out of range is kept, for the error to show."""
     if position.dtype in dtypes.UNSIGNED:
         return position
@@ -34,7 +34,7 @@ def from_either_end(position: Value, size: Any) -> Any:
     return te.if_then_else((position < 0) & (position >= -size), position + size, position)
 
 
-def _clamped(position: Value, size: Any) -> Any:
+def _clamped(position: Value, size: Size) -> Size:
     if position.dtype == "uint64":
         position = te.minimum(position, 2**63 - 1)
     return clamped(position.astype("int64"), size)
@@ -76,7 +76,7 @@ def take(
     check_integer(at, "indices")
     end = axis + at.ndim
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         position = _MODES[mode](at[index[axis:end]], data.shape[axis])
         return data[(*index[:axis], position, *index[end:])]
 
@@ -100,7 +100,7 @@ def take_along_axis(data: Tensor, indices: Tensor, axis: int | None = -1) -> Ten
     lines = replaced(data.shape, axis, 1)
     shape = broadcast_shapes(lines, indices.shape, name="take_along_axis")
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         position = indices[broadcast_index(indices.shape, shape, index)]
         line = broadcast_index(lines, shape, index)
         return data[replaced(line, axis, from_either_end(position, data.shape[axis]))]

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
 from tedsl.lang import Tensor, exact_quotient, simplified
-from topi.signature import operator
+from topi.signature import Size, operator
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Layout:
         """Whether both have the same primal axes."""
         return set(self.primal) == set(other.primal)
 
-    def logical_shape(self, shape: Sequence[Any], name: str = "layout") -> dict[str, Any]:
+    def logical_shape(self, shape: Sequence[Size], name: str = "layout") -> dict[str, Size]:
         """The whole size of each primal axis. Requires that `shape` has this layout."""
         message = f"{name}: shape {tuple(shape)} does not have the layout {self}"
         if len(shape) != len(self.axes):
@@ -67,7 +66,7 @@ class Layout:
             te.require(sizes[axis.lower()] == factor, message)
         return {a: simplified(sizes[a] * self.factors.get(a, 1)) for a in self.primal}
 
-    def physical_shape(self, sizes: Mapping[str, Any], name: str = "layout") -> tuple[Any, ...]:
+    def physical_shape(self, sizes: Mapping[str, Size], name: str = "layout") -> tuple[Size, ...]:
         """The shape that holds these logical sizes. Requires that each factor divides its size."""
         shape = dict(sizes)
         for axis, factor in self.factors.items():
@@ -78,7 +77,7 @@ class Layout:
             shape[axis], shape[axis.lower()] = exact_quotient(sizes[axis], factor), factor
         return tuple(shape[axis] for axis in self.axes)
 
-    def logical_index(self, index: Sequence[Any]) -> dict[str, Any]:
+    def logical_index(self, index: Sequence[Size]) -> dict[str, Size]:
         """The position along each primal axis of the element at `index`."""
         at = dict(zip(self.axes, index, strict=True))
         return {
@@ -86,7 +85,7 @@ class Layout:
             for a in self.primal
         }
 
-    def physical_index(self, index: Mapping[str, Any]) -> tuple[Any, ...]:
+    def physical_index(self, index: Mapping[str, Size]) -> tuple[Size, ...]:
         """Where the element with this logical index lies."""
         at = dict(index)
         for axis, factor in self.factors.items():

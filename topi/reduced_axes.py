@@ -1,11 +1,10 @@
 """What all reductions share: which axes go, and the stage that reduces them."""
 
 from collections.abc import Callable
-from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError
-from tedsl.lang import Tensor
+from tedsl.lang import Axis, Tensor, Value
 from topi.axes import DynamicAxes, listed_axes_apart
 from topi.reshaping import squeeze
 from topi.shapes import accumulator, normalize_axes, product
@@ -31,7 +30,7 @@ class ReducedAxes:
         self.sizes = [data.shape[n] for n in self.axes]
         self.count = product(self.sizes)
 
-    def stage(self, reducer: Callable[..., Any], term: Callable[..., Any], name: str) -> Tensor:
+    def stage(self, reducer: Callable[..., Value], term: Callable[..., Value], name: str) -> Tensor:
         """Reduce `term(element, index of the result)`."""
         data = self.data
         # With no axis to reduce, one of a single step still gives the reducer's kind of result.
@@ -39,14 +38,14 @@ class ReducedAxes:
         reduced = dict(zip(self.axes, ks, strict=False))
         kept = [n for n in range(data.ndim) if self.keepdims or n not in reduced]
 
-        def element(*index: Any) -> Any:
+        def element(*index: Axis) -> Value:
             at = dict(zip(kept, index, strict=True)) | reduced
             return reducer(term(data[[at[n] for n in range(data.ndim)]], index), axis=ks)
 
         result = te.compute([1 if n in reduced else data.shape[n] for n in kept], element, name)
         return result if self.squeezed is None else squeeze(result, self.squeezed)
 
-    def accumulated(self, reducer: Callable[..., Any], dtype: str, name: str) -> Tensor:
+    def accumulated(self, reducer: Callable[..., Value], dtype: str, name: str) -> Tensor:
         """Reduce the elements in `dtype`, or in float32 for float16."""
         return self.stage(reducer, lambda x, _: x.astype(accumulator(dtype)), name)
 
@@ -54,7 +53,7 @@ class ReducedAxes:
         for size in self.sizes:
             te.require(size > 0, f"{name}: cannot reduce an empty axis of {self.data.shape}")
 
-    def best(self, reducer: Callable[..., Any], name: str) -> Tensor:
+    def best(self, reducer: Callable[..., Value], name: str) -> Tensor:
         """Reduce by something that has no answer for no elements."""
         self.require_elements(name)
         return self.stage(reducer, lambda x, _: x, name)

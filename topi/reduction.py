@@ -1,12 +1,11 @@
 """Reductions over any set of axes. Each statistic is a stage of its own."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tedsl import te
 from tedsl.autodiff import held_constant
 from tedsl.ir import dtypes
-from tedsl.lang import Tensor, decided, elementwise, simplified
+from tedsl.lang import Axis, Tensor, Value, decided, elementwise, simplified
 from topi.axes import DynamicAxes
 from topi.extrema import position_of_extremum
 from topi.reduced_axes import ReducedAxes
@@ -18,7 +17,7 @@ from topi.shapes import (
     shape_from,
     sum_dtype,
 )
-from topi.signature import Axes, DType, DynamicSizes, Number, operator
+from topi.signature import Axes, DType, DynamicSizes, Number, Size, operator
 
 
 def _mean_dtype(dtype: str) -> str:
@@ -80,10 +79,10 @@ def mean(
 
 
 def _spread(
-    over: ReducedAxes, dtype: Any, ddof: float, last: Callable[..., Any], name: str
+    over: ReducedAxes, dtype: DType | None, ddof: float, last: Callable[..., Value], name: str
 ) -> Tensor:
     """`last` of the variance. Subtracting the mean first keeps the digits of a small one."""
-    dtype = dtype or _mean_dtype(over.data.dtype)
+    dtype = dtypes.canonical(dtype or _mean_dtype(over.data.dtype))
     total = over.accumulated(te.sum, _mean_dtype(dtype), f"{name}.sum")
     centre = elementwise(lambda x: x / over.count, total, name=f"{name}.mean")
     squares = over.stage(
@@ -271,7 +270,7 @@ def all(data: Tensor, axis: Axes = None, keepdims: bool = False, exclude: bool =
     return ReducedAxes(data, axis, keepdims, exclude).accumulated(te.min, "bool", "all")
 
 
-def _collapsed(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
+def _collapsed(data: Tensor, shape: Sequence[Size], name: str) -> Tensor:
     check_broadcasts(shape, data.shape, name)
     extra = data.ndim - len(shape)
     ks = {
@@ -281,7 +280,7 @@ def _collapsed(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
         if not decided(size == target) and decided(target == 1) is not False
     }
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         at = [simplified(i + ks.get(n, 0)) for n, i in enumerate([0] * extra + [*index])]
         term = data[at].astype(accumulator(data.dtype))
         return te.sum(term, axis=list(ks.values())) if ks else term

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
-from tedsl.lang import Tensor, Value, as_value, exact_quotient
+from tedsl.lang import Axis, Tensor, Value, as_value, exact_quotient
 from tedsl.lang.sizes import MOST_AXES
 from topi.axes import DynamicAxes, axes_from, axis_flags, spread
 from topi.shapes import (
@@ -22,14 +21,14 @@ from topi.shapes import (
     sizes_from,
     unravel,
 )
-from topi.signature import DynamicSizes, operator
+from topi.signature import DynamicSizes, Size, operator
 
 
-def _identical(a: Any, b: Any) -> bool:
+def _identical(a: Size, b: Size) -> bool:
     return as_value(a).raw is as_value(b).raw
 
 
-def _cuts(old: Sequence[Any], new: Sequence[Any]) -> list[tuple[int, int]]:
+def _cuts(old: Sequence[Size], new: Sequence[Size]) -> list[tuple[int, int]]:
     """The places where both shapes can be cut, so that the pieces have equally many elements."""
     cuts = [(0, 0)]
     for i in range(1, len(old)):
@@ -41,14 +40,14 @@ def _cuts(old: Sequence[Any], new: Sequence[Any]) -> list[tuple[int, int]]:
     return [*cuts, (len(old), len(new))]
 
 
-def reshaped(data: Tensor, shape: Sequence[Any], name: str) -> Tensor:
+def reshaped(data: Tensor, shape: Sequence[Size], name: str) -> Tensor:
     """`data` in a shape with as many elements. Axes that do not change keep plain indices."""
     old = [size for size in data.shape if not is_exactly(size, 1)]
     new = [size for size in shape if not is_exactly(size, 1)]
 
-    def element(*index: Any) -> Any:
+    def element(*index: Axis) -> Value:
         at = [i for i, size in zip(index, shape, strict=True) if not is_exactly(size, 1)]
-        source: list[Any] = []
+        source: list[Size] = []
         for (i, j), (next_i, next_j) in pairwise(_cuts(old, new)):
             source += unravel(ravel(at[j:next_j], new[j:next_j]), old[i:next_i])
         return data[tuple(0 if is_exactly(size, 1) else source.pop(0) for size in data.shape)]
@@ -78,12 +77,12 @@ def with_axis_in_middle(data: Tensor, axis: Tensor) -> Tensor:
     return reshaped(data, [named(size, "grouped.size") for size in shape], "grouped")
 
 
-def _decoded(shape: tuple[Any, ...], codes: tuple[Any, ...], allowzero: bool) -> list[Any]:
+def _decoded(shape: tuple[Size, ...], codes: tuple[Size, ...], allowzero: bool) -> list[Size]:
     """The new shape with each code but -1 replaced."""
     prefix = f"reshape: cannot reshape {shape} to {codes}"
     pending, rest, sizes = list(codes), list(shape), []
 
-    def consume(count: int, code: int) -> list[Any]:
+    def consume(count: int, code: int) -> list[Size]:
         if len(rest) < count:
             raise ShapeError(f"{prefix}: the code {code} runs past the last axis")
         return [rest.pop(0) for _ in range(count)]
@@ -109,7 +108,7 @@ def _decoded(shape: tuple[Any, ...], codes: tuple[Any, ...], allowzero: bool) ->
     return _completed(sizes, product(shape), prefix)
 
 
-def _completed(sizes: list[Any], total: Any, prefix: str) -> list[Any]:
+def _completed(sizes: list[Size], total: Size, prefix: str) -> list[Size]:
     """The sizes, with a -1 among them replaced so that their product is `total`."""
     gaps = [size == -1 if is_read(size) else is_exactly(size, -1) for size in sizes]
     for size, gap in zip(sizes, gaps, strict=True):

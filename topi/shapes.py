@@ -49,7 +49,7 @@ def check_float(tensor: Tensor, role: str = "data") -> None:
         raise DTypeError(f"{role} must hold floats, but holds {tensor.dtype}")
 
 
-def check_shape(tensor: Tensor, shape: Sequence[Any], role: str) -> None:
+def check_shape(tensor: Tensor, shape: Sequence[Size], role: str) -> None:
     message = f"{role} must have shape {tuple(shape)}, but has shape {tensor.shape}"
     if tensor.ndim != len(shape):
         raise ShapeError(message)
@@ -62,7 +62,7 @@ def check_least_rank(tensor: Tensor, rank: int, role: str) -> None:
         raise ShapeError(f"{role} must have rank {rank} or more, but has shape {tensor.shape}")
 
 
-def check_broadcasts(shape: Sequence[Any], to: Sequence[Any], role: str) -> None:
+def check_broadcasts(shape: Sequence[Size], to: Sequence[Size], role: str) -> None:
     """Require that `shape` can be stretched to `to`."""
     message = f"{role}: cannot broadcast {tuple(shape)} to {tuple(to)}"
     te.require(len(shape) <= len(to), message)
@@ -82,7 +82,7 @@ def sum_dtype(dtype: str) -> str:
     return "uint64" if dtype in dtypes.UNSIGNED else "int64"
 
 
-def is_exactly(size: Any, number: int) -> bool:
+def is_exactly(size: object, number: int) -> bool:
     """Whether a size is static and has this value."""
     return isinstance(size, int) and size == number
 
@@ -92,12 +92,12 @@ def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
     return (*items[:axis], *new, *items[axis + 1 :])
 
 
-def product(sizes: Sequence[Any]) -> Any:
+def product(sizes: Sequence[Size]) -> Size:
     """The number of elements in a shape."""
     return simplified(math.prod(sizes))
 
 
-def same_size(sizes: Sequence[Any], message: str) -> Any:
+def same_size(sizes: Sequence[Size], message: str) -> Size:
     """Require that the sizes are equal, and give the one that says most: a static one, if any."""
     best = next((size for size in sizes if isinstance(size, int)), sizes[0])
     for size in sizes:
@@ -105,15 +105,15 @@ def same_size(sizes: Sequence[Any], message: str) -> Any:
     return best
 
 
-def ravel(index: Sequence[Any], shape: Sequence[Any]) -> Any:
+def ravel(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     """The row-major position of an element."""
-    position: Any = 0
+    position: Size = 0
     for entry, size in zip(index, shape, strict=True):
         position = position * size + entry
     return simplified(position)
 
 
-def unravel(position: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
+def unravel(position: Size, shape: Sequence[Size]) -> tuple[Size, ...]:
     """The index of the element at a row-major position."""
     index = []
     for size in shape[:0:-1]:
@@ -160,17 +160,17 @@ def sizes_from(sizes: Any, role: str) -> tuple[Any, ...]:
     return tuple(None if size is None else size_from(size, role) for size in listed)
 
 
-def fixed(size: Any) -> Any:
+def fixed(size: Size) -> Size:
     """A size as it would stand in a shape: if it reads tensors, they are read once per call."""
     return size_value(as_size(size))
 
 
-def is_read(size: Any) -> bool:
+def is_read(size: Size) -> bool:
     """Whether an integer comes from data, so that it may have any value."""
     return isinstance(size, Value) and as_value(fixed(size)).raw is not size.raw
 
 
-def named(size: Any, name: str) -> Any:
+def named(size: Size, name: str) -> Size:
     """`fixed`, with a long formula over data in a stage of its own, so that shapes stay short."""
     size = simplified(size)
     return fixed(te.compute((), lambda: size, name=name)[()]) if is_read(size) else size
@@ -184,10 +184,10 @@ def shape_from(shape: Any, name: str, role: str = "shape") -> tuple[Any, ...]:
     return tuple(map(fixed, sizes))
 
 
-def choose(position: Any, starts: Sequence[Any], branch: Callable[[int], Any]) -> Any:
+def choose(position: Size, starts: Sequence[Size], branch: Callable[[int], Value]) -> Value:
     """`branch(n)` for the last n with `starts[n] <= position`, found by halving. `starts` rises."""
 
-    def among(low: int, high: int) -> Any:
+    def among(low: int, high: int) -> Value:
         if high - low == 1:
             return branch(low)
         middle = (low + high) // 2
@@ -196,7 +196,7 @@ def choose(position: Any, starts: Sequence[Any], branch: Callable[[int], Any]) -
     return among(0, len(starts))
 
 
-def pick(position: Any, values: Sequence[Any], dtype: str = dtypes.INDEX) -> Any:
+def pick(position: Size, values: Sequence[Size | float], dtype: str = dtypes.INDEX) -> Value:
     """`values[position]` for a position that is an expression."""
     values = values or [0]
     return choose(position, range(len(values)), lambda n: as_value(values[n]).astype(dtype))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise, zip_longest
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
@@ -30,12 +30,12 @@ _MOST_SECTIONS = 10_000
 class Window(NamedTuple):
     """The positions `start + i * step` for i below `length`."""
 
-    start: Any
-    length: Any
-    step: Any = 1
+    start: Size
+    length: Size
+    step: Size = 1
 
 
-def _position(bound: Any, size: Any) -> Any:
+def _position(bound: Size, size: Size) -> Size:
     """Where a bound of a slice points. That may be outside the axis."""
     if not isinstance(bound, int):
         bound = _limited(bound)
@@ -45,13 +45,13 @@ def _position(bound: Any, size: Any) -> Any:
     return bound + size if bound < 0 else bound
 
 
-def _limited(number: Any) -> Any:
+def _limited(number: Size) -> Size:
     if isinstance(number, int):
         return max(-_FAR, min(number, _FAR))
     return te.maximum(te.minimum(number, _FAR), -_FAR) if is_read(number) else number
 
 
-def window(size: Any, begin: Any, end: Any, step: Any = 1) -> Window:
+def window(size: Size, begin: Size | None, end: Size | None, step: Size = 1) -> Window:
     """Python's `begin:end:step` on an axis.
 
     Each end is clamped on one side only, since passing the other leaves the slice empty anyway.
@@ -76,7 +76,7 @@ def window(size: Any, begin: Any, end: Any, step: Any = 1) -> Window:
     return Window(named(start, "slice.start"), named(length, "slice.length"), step)
 
 
-def _sized_window(size: Any, begin: Any, length: Any) -> Window:
+def _sized_window(size: Size, begin: Size, length: Size) -> Window:
     """`length` positions from `begin`, as far as the axis goes; all the rest if it is negative."""
     rest = window(size, begin, None)
     if length is None:

@@ -121,7 +121,7 @@ def shares(node: Expr, adjoint: Expr, known: Callable[[Expr], Expr], ties: Ties)
             yield high, (above,), adjoint
         case Binary("min" | "max" as op, a, b):
             low, high = (known(a), known(b)) if op == "max" else (known(b), known(a))
-            yield from _extreme(a, b, low, high, adjoint, ties)
+            yield from _extremum(a, b, low, high, adjoint, ties)
         case Binary("mul", a, b) if a is b:
             yield a, (), apply(lambda g, a: g * (2 * a), a)
         case Binary(op, a, b):
@@ -130,7 +130,7 @@ def shares(node: Expr, adjoint: Expr, known: Callable[[Expr], Expr], ties: Ties)
                     yield operand, (), apply(rule, a, b, node)
 
 
-def _extreme(a: Expr, b: Expr, x: Expr, y: Expr, adjoint: Expr, ties: Ties) -> Iterator[Share]:
+def _extremum(a: Expr, b: Expr, x: Expr, y: Expr, adjoint: Expr, ties: Ties) -> Iterator[Share]:
     """The shares of `a` and `b`, of which the second wins where `x < y`."""
     if ties == "even":
         share = Select(Compare("eq", x, y), adjoint * Const(0.5, adjoint.dtype), adjoint)

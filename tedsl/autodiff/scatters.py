@@ -61,7 +61,7 @@ class Scatter:
             if value.op == "add":
                 return self._both(value.b, (), ())
             if value.op in ("min", "max"):
-                return self._extreme(value.op, value.b)
+                return self._extremum(value.op, value.b)
         return self._in_order()
 
     def _reads_itself(self, value: Expr) -> bool:
@@ -97,7 +97,7 @@ class Scatter:
             self.write.value, (wins,), (Compare("lt", Load(last, self.element), ZERO),)
         )
 
-    def _extreme(self, op: str, item: Expr) -> Iterator[Contribution]:
+    def _extremum(self, op: str, item: Expr) -> Iterator[Contribution]:
         """The items that equal the result share its adjoint, and so does the start."""
         candidate, result = item, self.result
         if may_round_otherwise(item):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from numpy.typing import DTypeLike
+
 from tedsl.errors import DefinitionError, DTypeError
 from tedsl.ir import ZERO, Expr, Load, Range, dtypes, new_var
 from tedsl.lang.definition import Definition, Write, buffers_read
@@ -17,7 +19,7 @@ from tedsl.lang.value import Axis, as_value
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def placeholder(shape: Any, dtype: Any = "float32", name: str = "placeholder") -> Tensor:
+def placeholder(shape: Any, dtype: DTypeLike = "float32", name: str = "placeholder") -> Tensor:
     """An input of a kernel.
 
     >>> from tedsl import te

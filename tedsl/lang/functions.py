@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from tedsl.errors import DTypeError
 from tedsl.ir import Binary, Const, Select, Unary, dtypes
 from tedsl.ir.evaluate import fold
@@ -142,7 +144,7 @@ def if_then_else(condition: Value, a: Value, b: Value) -> Value:
     return Value(Select(test, taken, other), weak)
 
 
-def cast(x: Any, dtype: Any) -> Any:
+def cast(x: Any, dtype: DTypeLike) -> Any:
     """`x.astype(dtype)`."""
     return lifted(operators.cast_to(dtype))(x)
 
@@ -159,13 +161,13 @@ def any(*conditions: Value) -> Value:
     return reduce(bitwise_or, [c.astype(dtypes.BOOL) for c in conditions] or [const(False)])
 
 
-def min_value(dtype: Any) -> Value:
+def min_value(dtype: DTypeLike) -> Value:
     """The value that no other is below: -inf for floats. It is the identity of `max`."""
     dtype = dtypes.canonical(dtype)
     return const(-math.inf if dtypes.is_float(dtype) else dtypes.limits(dtype)[0], dtype)
 
 
-def max_value(dtype: Any) -> Value:
+def max_value(dtype: DTypeLike) -> Value:
     """The value that no other is above: inf for floats. It is the identity of `min`."""
     dtype = dtypes.canonical(dtype)
     return const(math.inf if dtypes.is_float(dtype) else dtypes.limits(dtype)[1], dtype)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from tedsl import poly
 from tedsl.arith import simplify
 from tedsl.errors import ArgumentError, DefinitionError, DTypeError, ShapeError
@@ -50,7 +52,7 @@ def _stored(item: Any, dtype: str, name: str) -> Expr:
 
 
 def recurrence(
-    shape: Any, dtype: Any, fcompute: Callable[..., Any], name: str = "recurrence"
+    shape: Any, dtype: DTypeLike, fcompute: Callable[..., Any], name: str = "recurrence"
 ) -> Tensor:
     """A tensor that may read its own earlier elements, in row-major order.
 

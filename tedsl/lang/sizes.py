@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl import arith, poly
 from tedsl.arith import cancel, normal_form, simplify
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 MOST_AXES = 32
 
 
-def check_name(name: Any) -> str:
+def check_name(name: object) -> str:
     if not isinstance(name, str):
         raise DTypeError(f"a name must be a string, but got {name!r}")
     return name
@@ -30,7 +31,7 @@ def var(name: str = "n") -> Value:
     return Value(new_var(check_name(name), "size"), "index")
 
 
-def scalar(name: str, dtype: Any = "float32") -> Value:
+def scalar(name: str, dtype: DTypeLike = "float32") -> Value:
     """A number of any sign, to be listed among a kernel's arguments."""
     return Value(new_var(check_name(name), "data", dtypes.canonical(dtype)))
 

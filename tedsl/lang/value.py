@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl import poly
 from tedsl.arith import from_sympy, is_sympy, simplify
@@ -83,7 +84,7 @@ class Operand(NumPyOperand):
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: DTypeLike) -> Any:
         """Convert to another dtype, as NumPy does."""
         return lifted(ops.cast_to(dtype))(self)
 
@@ -178,7 +179,7 @@ def size_value(size: Expr) -> int | Value:
     return size.value if isinstance(size, Const) else Value(size, "index")
 
 
-def const(value: Any, dtype: Any = None) -> Value:
+def const(value: Any, dtype: DTypeLike | None = None) -> Value:
     """A constant. Without `dtype`, a NumPy value keeps its own, and Python numbers are 32-bit.
 
     An int or float that 32 bits cannot hold is 64-bit instead; nothing wraps.

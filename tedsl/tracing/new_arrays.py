@@ -34,7 +34,7 @@ def _on_a_list(function: Function) -> Function:
     )
 
 
-def _extreme(ufunc: np.ufunc, builtin: Function) -> Function:
+def _extremum(ufunc: np.ufunc, builtin: Function) -> Function:
     def either(first: object, *more: object, **named: object) -> object:
         given = [first, *more] if more else list(first)  # type: ignore[call-overload]
         scalars = all(
@@ -82,7 +82,7 @@ _SAME_IN_MATH = (
 _MATH: dict[str, object] = {
     name: _if_traced(getattr(te, name), getattr(math, name)) for name in _SAME_IN_MATH.split()
 }
-_BUILT_IN = {"max": _extreme(np.maximum, max), "min": _extreme(np.minimum, min)}
+_BUILT_IN = {"max": _extremum(np.maximum, max), "min": _extremum(np.minimum, min)}
 _MODULES = {np: _NUMPY, math: _MATH}
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -54,9 +54,10 @@ class GraphTuning(Report):
 
 def _problem(part: Part, group: Group, tolerance: float | None) -> Problem:
     assert part.program
-    inputs = [sample(x, part.sizes) for x in part.program.params if x not in part.program.outputs]
+    sizes = {var: int(size) for var, size in part.sizes.items()}
+    inputs = [sample(x, sizes) for x in part.program.params if x not in part.program.outputs]
     outputs = [tensor.buffer for tensor in group.outputs]
-    params = [x.buffer if isinstance(x, Tensor) else x.raw for x in group.arguments]
+    params = [x.buffer if isinstance(x, Tensor) else cast(ir.Var, x.raw) for x in group.arguments]
     name = f"{part.name} {part.shape}"
     return Problem(name, outputs, (*params, *outputs), inputs, tolerance)
 
@@ -69,7 +70,7 @@ def _hottest(
     whole, times = measure(partial(twin, *arrays), probes)
     alike = defaultdict(list)
     for part in sorted(times, key=times.__getitem__, reverse=True):
-        if part.program in groups:
+        if part.program and part.program in groups:
             group = groups[part.program]
             alike[computation_key(group.outputs)].append((part, group, times[part] / whole))
     totals = [(*uses[0][:2], sum(share for *_, share in uses)) for uses in alike.values()]
@@ -112,6 +113,6 @@ def tune_graph(
     before, after = timing.time_calls(
         {run: partial(run, *arrays) for run in (plain, tuned)}
     ).values()
-    best = tuned if after < before else plain
-    best.tuning = GraphTuning(done, min(before, after), before)  # type: ignore[attr-defined]
-    return best
+    best: Any = tuned if after < before else plain
+    best.tuning = GraphTuning(done, min(before, after), before)
+    return cast(graph.Executable, best)

@@ -4,12 +4,13 @@ import copy
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import schedules
 from schedules.default import alternatives
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ScheduleError
+from tedsl.lang.tensor import Output
 from tedsl.runtime import get_num_threads
 from tedsl.schedule.record import to_data
 from tedsl.tuning.problem import Problem
@@ -173,5 +174,6 @@ class Neighbourhood:
             case "parallel":
                 stage.parallel(self._one_of(serial[:2]))
             case _:
-                read = self._one_of([b for b, ops in state.readers.items() if own.op in ops])
+                reads = [b for b, ops in state.readers.items() if own.op in ops]
+                read = cast(Output, self._one_of(reads))
                 stage.prefetch(read.tensor, self._one_of(serial[-2:]), rng.choice([2, 4, 8, 16]))

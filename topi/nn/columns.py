@@ -1,7 +1,5 @@
 """Putting patches back into an image."""
 
-from collections.abc import Sequence
-
 from tedsl import te
 from tedsl.errors import ArgumentError
 from tedsl.ir import dtypes
@@ -54,7 +52,7 @@ def col2im(
             places.append(place)
             taps.append(offset // w.dilation)
             lands += [place >= 0, place < count, offset < w.span, offset % w.dilation == 0]
-        index: Sequence[Value] = ravel((c, *taps), (channels, *block)), ravel(places, counts)
+        index = ravel((c, *taps), (channels, *block)), ravel(places, counts)
         item = data[(n, *map(clamped, index, data.shape[1:]))]
         wide = item.astype(dtypes.computed_in(data.dtype))
         return te.sum(wide, axis=lags, where=te.all(*lands)).astype(data.dtype)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError
@@ -23,6 +22,7 @@ from topi.nn.windows import (
     windows,
 )
 from topi.shapes import is_exactly, same_size
+from topi.signature import DType, Size
 
 
 class Operands:
@@ -34,8 +34,8 @@ class Operands:
         data: Tensor,
         weight: Tensor,
         layouts: tuple[str, str, str],
-        groups: Any,
-        channels: Any,
+        groups: Size,
+        channels: Size | None,
         transposed: bool = False,
     ) -> None:
         self.data, self.weight, self.groups, self.axes = data, weight, groups, spatial_axes(rank)
@@ -64,7 +64,7 @@ class Operands:
             message = f"channels is {channels}, but weight {weight.shape} gives {self.outputs}"
             te.require(channels == self.outputs, message)
 
-    def _share(self, channels: Any, role: str) -> Any:
+    def _share(self, channels: Size, role: str) -> Size:
         share = exact_quotient(channels, self.groups)
         message = f"groups={self.groups} must divide the {channels} {role} channels"
         te.require(share * self.groups == channels, message)
@@ -87,11 +87,11 @@ class Operands:
             return layout
         return Layout(f"{unsplit(layout, 'C')}{block}c")
 
-    def group(self, output: Any) -> Any:
+    def group(self, output: Size) -> Size:
         """The group of an output channel."""
         return 0 if is_exactly(self.groups, 1) else output // self.group_outputs
 
-    def reduction(self, taps: Sequence[Axis]) -> tuple[Any, list[Axis]]:
+    def reduction(self, taps: Sequence[Axis]) -> tuple[Size, list[Axis]]:
         """The channel within its group, and the axes to sum over: blocks, taps, then in a block.
 
         The channel is split wherever an operand's layout splits it, so that no index divides.
@@ -100,7 +100,7 @@ class Operands:
         if is_exactly(size, 1):
             return 0, list(taps)
         factors = {self.data_layout.factors.get("C", 1), self.kernel_layout.factors.get("I", 1)}
-        channel: Any = 0
+        channel: Size = 0
         inner: list[Axis] = []
         step = 1
         for factor in sorted(factors - {1}):
@@ -111,11 +111,13 @@ class Operands:
         return outer * step + channel, [outer, *taps, *inner]
 
 
-def _taps(counts: Mapping[str, Any]) -> dict[str, Axis]:
+def _taps(counts: Mapping[str, Size]) -> dict[str, Axis]:
     return {a: te.reduce_axis((0, count), name=f"k{a.lower()}") for a, count in counts.items()}
 
 
-def convolve(of: Operands, window: Mapping[str, Window], out_dtype: Any, name: str) -> Tensor:
+def convolve(
+    of: Operands, window: Mapping[str, Window], out_dtype: DType | None, name: str
+) -> Tensor:
     """Cross-correlate: a stage that pads with zeros, if any are needed, and one that sums."""
     sizes = {"N": of.sizes["N"], "C": of.outputs} | {
         a: w.count(of.sizes[a]) for a, w in window.items()
@@ -158,19 +160,19 @@ class _Phases:
         return self.window.stride // self.unit
 
     @property
-    def taps(self) -> Any:
+    def taps(self) -> Size:
         """The most taps in one phase."""
         return simplified((self.window.size - 1) // self.count + 1)
 
-    def lag(self, tap: Any) -> Any:
+    def lag(self, tap: Size) -> Size:
         """How many entries behind the input lies that this tap of a phase reads."""
         return tap * (self.window.dilation // self.unit)
 
     @property
-    def reach(self) -> Any:
+    def reach(self) -> Size:
         return self.lag(self.taps - 1)
 
-    def locate(self, position: Any, length: Any) -> tuple[Any, Any, Value]:
+    def locate(self, position: Size, length: Size) -> tuple[Size, Size, Value]:
         """The phase and entry of a position in the result, and whether anything lands there."""
         cell = position + self.window.before
         phase = cell // self.unit * pow(self.lag(1), -1, self.count) % self.count
@@ -180,7 +182,11 @@ class _Phases:
 
 
 def convolve_transposed(
-    of: Operands, window: Mapping[str, Window], output_padding: Ints, out_dtype: Any, name: str
+    of: Operands,
+    window: Mapping[str, Window],
+    output_padding: Ints,
+    out_dtype: DType | None,
+    name: str,
 ) -> Tensor:
     """Spread each input over a window: stages that pad, sum each phase, and interleave them."""
     whole = {"N": of.sizes["N"], "C": of.outputs}
@@ -221,7 +227,7 @@ def convolve_transposed(
 
 def _transposed_sizes(
     of: Operands, window: Mapping[str, Window], output_padding: Ints
-) -> dict[str, Any]:
+) -> dict[str, Size]:
     extra, sizes = per_axis(output_padding, of.axes, "output_padding", least=0), {}
     for axis, w in window.items():
         if extra[axis] >= max(w.stride, w.dilation):

@@ -12,12 +12,12 @@ from topi.shapes import clamped, is_exactly, is_read, scalar_from, sizes_from
 from topi.signature import DynamicSize, DynamicSizes, Scalar, Size, operator
 from topi.slicing import strided_slice
 
-Width: TypeAlias = tuple[Any, Any]
+Width: TypeAlias = tuple[Size, Size]
 """How many cells go before an axis, and how many after."""
 PadWidth: TypeAlias = Sequence[tuple[DynamicSize, DynamicSize]] | Sequence[DynamicSize] | Tensor
 
 
-def _padded_shape(data: Tensor, widths: Sequence[Width]) -> list[Any]:
+def _padded_shape(data: Tensor, widths: Sequence[Width]) -> list[Size]:
     return [before + size + after for size, (before, after) in zip(data.shape, widths, strict=True)]
 
 
@@ -56,7 +56,7 @@ def pad_axes(
     return pad_constant(data, [widths.get(axis, (0, 0)) for axis in plain.axes], fill, name)
 
 
-def _source(at: Value, size: Any, width: Width, mode: str) -> Value:
+def _source(at: Value, size: Size, width: Width, mode: str) -> Value:
     """Which element stands at position `at`, counted from the start of the data."""
     if all(is_exactly(side, 0) for side in width):
         return at

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from tedsl import te
 from tedsl.autodiff import breaking_ties, differentiated_as
@@ -28,7 +28,7 @@ Kind: TypeAlias = Literal["max", "avg"]
 _LARGE_WINDOW = 16  # Up to here, a fixed number of taps is worth more than the ones it wastes.
 
 
-def _pooled(kind: Kind, x: Value, taps: Sequence[Axis], count: Any) -> Value:
+def _pooled(kind: Kind, x: Value, taps: Sequence[Axis], count: Value) -> Value:
     """The maximum of `x`, or its sum over `count`, which for integers is rounded towards zero."""
     if kind == "max":
         return te.max(x, axis=taps)
@@ -38,7 +38,7 @@ def _pooled(kind: Kind, x: Value, taps: Sequence[Axis], count: Any) -> Value:
     return te.truncdiv(te.sum(x.astype(wide), axis=taps), count.astype(wide)).astype(x.dtype)
 
 
-def _counted_taps(window: Window, place: Value, start: Any, stop: Any) -> Any:
+def _counted_taps(window: Window, place: Value, start: Size, stop: Size) -> Size:
     """How many taps of the window at `place` lie from `start` up to `stop` in the padded axis."""
     first, last = (
         (bound - window.cell(place, 0) + window.dilation - 1) // window.dilation
@@ -47,7 +47,7 @@ def _counted_taps(window: Window, place: Value, start: Any, stop: Any) -> Any:
     return te.maximum(te.minimum(last, window.size) - te.maximum(first, 0), 0)
 
 
-def _maximum_along(data: Tensor, at: int, window: Window, places: Any, name: str) -> Tensor:
+def _maximum_along(data: Tensor, at: int, window: Window, places: Size, name: str) -> Tensor:
     tap = te.reduce_axis((0, window.size), name="k")
     result = te.compute(
         replaced(data.shape, at, places),
@@ -117,7 +117,7 @@ def pool(
     return te.compute(shape, element, name=name)
 
 
-def _cell(place: Axis, length: Any, places: Any, name: str) -> tuple[Any, Axis]:
+def _cell(place: Axis, length: Size, places: Size, name: str) -> tuple[Size, Axis]:
     """The cells that one output of adaptive pooling covers: an index, and the axis it runs over."""
     step = exact_quotient(length, places)
     if isinstance(rest := simplified(length - step * places), int) and rest == 0:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from tedsl import te
 from tedsl.errors import ArgumentError
@@ -91,7 +91,7 @@ def _converted(x: Value, dtype: str) -> Value:
 
 
 def resample(
-    data: Tensor, size: Sequence[Any], layout: str, method: str, coordinates: str, out_dtype: str
+    data: Tensor, size: Sequence[Size], layout: str, method: str, coordinates: str, out_dtype: str
 ) -> Tensor:
     """Bring H and W, or D, H and W, to `size`."""
     positions = spatial_positions(data, layout, len(size))
@@ -120,7 +120,7 @@ def resample(
     return elementwise(lambda x: _converted(x, out_dtype), data, name="resize")
 
 
-def _scaled(size: Any, scale: float, role: str) -> Any:
+def _scaled(size: Size, scale: float, role: str) -> Size:
     """`round(size * scale)`, in integer arithmetic wherever nothing needs rounding."""
     if not 0 < scale < math.inf:
         raise ArgumentError(f"{role} must be positive and finite, but got {scale}")

@@ -35,7 +35,7 @@ def per_axis(value: Any, axes: str, role: str, least: int = 1) -> dict[str, Any]
     return dict(zip(axes, items, strict=True))
 
 
-def _check_least(items: tuple[Any, ...], least: int, role: str) -> None:
+def _check_least(items: tuple[Size, ...], least: int, role: str) -> None:
     message = f"{role} must be at least {least}, but got {items}"
     for item in items:
         if isinstance(item, int) and item < least:
@@ -47,18 +47,18 @@ def _check_least(items: tuple[Any, ...], least: int, role: str) -> None:
 class Window:
     """`size` taps, `dilation` apart, that move by `stride` along an axis with padded ends."""
 
-    size: Any
+    size: Size
     stride: int
     dilation: int
-    before: Any
-    after: Any
+    before: Size
+    after: Size
 
     @property
-    def span(self) -> Any:
+    def span(self) -> Size:
         """The number of cells from the first tap to the last."""
         return simplified(self.dilation * (self.size - 1) + 1)
 
-    def count(self, length: Any, ceil_mode: bool = False) -> Any:
+    def count(self, length: Size, ceil_mode: bool = False) -> Size:
         """The number of places for the window on an axis of `length` cells."""
         slack = self.after - self.span
         if ceil_mode:
@@ -81,13 +81,13 @@ class Window:
         size = simplified(te.maximum(reached - skipped, 1))
         return replace(self, size=size, before=simplified(self.before - skipped * self.dilation))
 
-    def cell(self, place: Any, tap: Any) -> Any:
+    def cell(self, place: Size, tap: Size) -> Size:
         """Where a tap of the window at `place` lies in the padded axis."""
         return place * self.stride + tap * self.dilation
 
 
 def windows(
-    sizes: Mapping[str, Any], strides: Ints, padding: Padding, dilation: Ints
+    sizes: Mapping[str, Size], strides: Ints, padding: Padding, dilation: Ints
 ) -> dict[str, Window]:
     """A window for each axis of `sizes`, from an operator's attributes."""
     axes, rank = "".join(sizes), len(sizes)
@@ -95,7 +95,7 @@ def windows(
     if isinstance(padding, str):
         totals = [gaps[a] * (sizes[a] - 1) if padding == "SAME" else 0 for a in axes]
         padding = [simplified((total + odd) // 2) for odd in (1, 0) for total in totals]
-    sides = tuple(padding) if isinstance(padding, Sequence) else (padding,) * rank
+    sides: tuple[Any, ...] = tuple(padding) if isinstance(padding, Sequence) else (padding,) * rank
     if len(sides) not in (rank, 2 * rank):
         raise ArgumentError(
             f"padding must be one number, one for each of the axes {axes}, or all the starts and "
@@ -131,7 +131,7 @@ def with_spatial(
     return tuple(new.get(position, item) for position, item in enumerate(items))
 
 
-def read(tensor: Tensor, layout: Layout, index: Mapping[str, Any], loops: Iterable[Axis]) -> Value:
+def read(tensor: Tensor, layout: Layout, index: Mapping[str, Size], loops: Iterable[Axis]) -> Value:
     """The element at a logical index, without the divisions that the loops' ranges settle."""
     facts = Facts()
     for loop in loops:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError, ShapeError
@@ -17,7 +16,7 @@ from topi.shapes import accumulator, check_float, check_rank, product, ravel, un
 from topi.signature import DType, Size, operator
 
 
-def _transforms(tile_size: int, height: Any, width: Any) -> Transforms:
+def _transforms(tile_size: int, height: Size, width: Size) -> Transforms:
     if not 2 <= tile_size <= 8:
         raise ArgumentError(f"tile_size must be 2 to 8, but got {tile_size}")
     static = isinstance(height, int) and isinstance(width, int)
@@ -154,13 +153,13 @@ def contrib_conv2d_winograd_without_weight_transform(
     return te.compute(shape, element, name="winograd")
 
 
-def _blocks(channels: Any, factor: int | None) -> tuple[Any, Any]:
+def _blocks(channels: Size, factor: int | None) -> tuple[Size, Size]:
     """The number of channel blocks and their size. Channels that are not split form one block."""
     return (1, channels) if factor is None else (exact_quotient(channels, factor), factor)
 
 
 def _transform_data(
-    of: Operands, padded: Tensor, grid: tuple[Any, ...], matrices: Transforms, dtype: str
+    of: Operands, padded: Tensor, grid: tuple[Size, ...], matrices: Transforms, dtype: str
 ) -> Tensor:
     """`B.T @ d @ B` for each patch `d`, with shape (T, T, C/x, tiles, x)."""
     matrix, size, step = matrices.data, len(matrices.data), len(matrices.output)
@@ -189,7 +188,7 @@ def _multiply(of: Operands, patches: Tensor) -> Tensor:
     factor = of.kernel_layout.factors.get("O") or of.out_layout.factors.get("C")
     blocks, block = _blocks(of.outputs, factor)
     ci = te.reduce_axis((0, in_block), name="ci")
-    c: Any = te.reduce_axis((0, in_blocks), name="c") if "C" in of.data_layout.factors else 0
+    c: Size = te.reduce_axis((0, in_blocks), name="c") if "C" in of.data_layout.factors else 0
     summed = [axis for axis in (c, ci) if isinstance(axis, Axis)]
 
     def element(a: Axis, b: Axis, o: Axis, tile: Axis, oi: Axis) -> Value:

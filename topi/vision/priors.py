@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from tedsl import te
 from tedsl.errors import ArgumentError
-from tedsl.lang import Axis, Tensor, Value
+from tedsl.lang import Axis, Tensor, Value, as_value
 from topi.shapes import check_rank, pick, unravel
-from topi.signature import operator
+from topi.signature import Size, operator
 
 
-def _centre(cell: Value, cells: Any, step: float, offset: float) -> Value:
-    position = cell.astype("float64") + offset
+def _centre(cell: Size, cells: Size, step: float, offset: float) -> Value:
+    position = as_value(cell).astype("float64") + offset
     return position * step if step > 0 else position / cells
 
 

@@ -378,7 +378,7 @@ def listed(items: Any, kind: type, role: str) -> tuple[Any, ...]:
 
 
 def var(
-    name: str, shape: Any = None, dtype: Any = "float32", type_annotation: Type | None = None
+    name: str, shape: Any = None, dtype: DTypeLike = "float32", type_annotation: Type | None = None
 ) -> Var:
     """A variable: a tensor of this shape and dtype, or a value of the type given as `shape`.
 

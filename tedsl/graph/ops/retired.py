@@ -22,7 +22,7 @@ def _reduction(how: str) -> Any:
     return "update" if how == "none" else how
 
 
-def _extreme(data: Tensor, axes: Sequence[int], keepdims: bool, largest: bool) -> Tensor:
+def _extremum(data: Tensor, axes: Sequence[int], keepdims: bool, largest: bool) -> Tensor:
     reduce, initial = (topi.max, te.min_value) if largest else (topi.min, te.max_value)
     return reduce(data, axes, keepdims, initial=initial(data.dtype).value)
 
@@ -75,7 +75,7 @@ ONNX_OPERATORS: dict[str, Any] = {
     **{name: getattr(topi, name) for name in _MATHS},
     "around": with_axis_in_middle,
     "expand": topi.expand,
-    "extreme": _extreme,
+    "extreme": _extremum,
     "gather_elements": lambda data, indices, axis: topi.gather(data, axis, indices),
     "gather_nd": lambda data, indices, batch: topi.gather_nd(
         data, _coordinates_first(indices), batch

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl import te
 from tedsl.errors import ArgumentError
@@ -34,11 +35,11 @@ def _along(x: Array, axis: int, start: Size | None, stop: Size | None) -> Array:
     return x[(*[WHOLE] * axis, slice(start, stop))]
 
 
-def concatenate(parts: Arrays, /, axis: int | None = 0, *, dtype: object = None) -> Array:
+def concatenate(parts: Arrays, /, axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Array:
     return cast(ops.concatenate(arrays(*parts), axis), dtype)
 
 
-def stack(parts: Arrays, /, axis: int = 0, *, dtype: object = None) -> Array:
+def stack(parts: Arrays, /, axis: int = 0, *, dtype: DTypeLike | None = None) -> Array:
     return cast(ops.stack(arrays(*parts), axis), dtype)
 
 

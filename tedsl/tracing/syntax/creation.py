@@ -1,6 +1,7 @@
 """NumPy's functions that make new arrays. `like` says whether a tensor or a graph value."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl import te
 from tedsl.lang import simplified
@@ -21,19 +22,19 @@ from topi.signature import Number
 
 
 def full(
-    shape: object, fill_value: ArrayLike, dtype: object = None, *, like: object = None
+    shape: object, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None
 ) -> Array:
-    given = fill_value if is_traced(fill_value) else np.asarray(fill_value, dtype)  # type: ignore[call-overload]
+    given = fill_value if is_traced(fill_value) else np.asarray(fill_value, dtype)
     if isinstance(given, np.ndarray) and not given.ndim:
         return owned(library(like).full(given[()], as_tuple(shape), given.dtype))
     return owned(ops.broadcast_to(cast(operands.array(given, like), dtype), as_tuple(shape)))
 
 
-def zeros(shape: object, dtype: object = None, *, like: object = None) -> Array:
+def zeros(shape: object, dtype: DTypeLike | None = None, *, like: object = None) -> Array:
     return full(shape, 0, dtype or float, like=like)
 
 
-def ones(shape: object, dtype: object = None, *, like: object = None) -> Array:
+def ones(shape: object, dtype: DTypeLike | None = None, *, like: object = None) -> Array:
     return full(shape, 1, dtype or float, like=like)
 
 
@@ -41,7 +42,7 @@ empty = zeros
 
 
 def full_like(
-    a: Array, fill_value: ArrayLike, dtype: object = None, *, shape: object = None
+    a: Array, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, shape: object = None
 ) -> Array:
     x = operands.array(a)
     if shape is not None:
@@ -52,11 +53,11 @@ def full_like(
     return owned(ops.broadcast_to_like(value, x), is_contiguous(x))
 
 
-def zeros_like(a: Array, dtype: object = None, *, shape: object = None) -> Array:
+def zeros_like(a: Array, dtype: DTypeLike | None = None, *, shape: object = None) -> Array:
     return full_like(a, 0, dtype, shape=shape)
 
 
-def ones_like(a: Array, dtype: object = None, *, shape: object = None) -> Array:
+def ones_like(a: Array, dtype: DTypeLike | None = None, *, shape: object = None) -> Array:
     return full_like(a, 1, dtype, shape=shape)
 
 
@@ -67,7 +68,7 @@ def arange(
     start: Size,
     stop: Size | None = None,
     step: Size = 1,
-    dtype: object = None,
+    dtype: DTypeLike | None = None,
     *,
     like: object = None,
 ) -> Array:
@@ -80,7 +81,7 @@ def linspace(
     num: Size = 50,
     endpoint: bool = True,
     *,
-    dtype: object = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     first, last = operands.operands(start, stop)
     span = (last - first) * 1.0
@@ -93,13 +94,18 @@ def linspace(
 
 
 def eye(
-    N: Size, M: Size | None = None, k: int = 0, dtype: object = float, *, like: object = None
+    N: Size,
+    M: Size | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = float,
+    *,
+    like: object = None,
 ) -> Array:
     rows, columns = arange(N, like=like), arange(N if M is None else M, like=like)
     return owned(cast(each.equal(rows[:, None] + k, columns), dtype))
 
 
-def identity(n: Size, dtype: object = None, *, like: object = None) -> Array:
+def identity(n: Size, dtype: DTypeLike | None = None, *, like: object = None) -> Array:
     return eye(n, dtype=dtype or float, like=like)
 
 
@@ -108,24 +114,26 @@ def copy(a: ArrayLike, order: str = "K") -> Array:
     return owned(ops.copy(x), order == "C" or (order != "F" and is_contiguous(x)))
 
 
-def astype(x: Array, dtype: object, *, copy: bool = True) -> Array:
-    if not copy and np.dtype(dtype) == x.dtype:  # type: ignore[call-overload]
+def astype(x: Array, dtype: DTypeLike | None, *, copy: bool = True) -> Array:
+    if not copy and np.dtype(dtype) == x.dtype:
         return x
     return owned(ops.cast(x, dtype), is_contiguous(x))
 
 
-def asarray(a: ArrayLike, dtype: object = None, *, like: object = None) -> Array:
-    return cast(operands.array(a if is_traced(a) else np.asarray(a, dtype), like), dtype)  # type: ignore[call-overload]
+def asarray(a: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None) -> Array:
+    return cast(operands.array(a if is_traced(a) else np.asarray(a, dtype), like), dtype)
 
 
 asanyarray = asarray
 
 
-def array(object: ArrayLike, dtype: object = None, *, like: object = None) -> Array:
+def array(object: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None) -> Array:
     return copy(asarray(object, dtype, like=like), "C" if isinstance(object, list | tuple) else "K")
 
 
-def ascontiguousarray(a: ArrayLike, dtype: object = None, *, like: object = None) -> Array:
+def ascontiguousarray(
+    a: ArrayLike, dtype: DTypeLike | None = None, *, like: object = None
+) -> Array:
     x = asarray(a, dtype, like=like)
     x = x if x.ndim else x[None]
     return x if is_contiguous(x) else perhaps_view(x, lambda whole: whole, "ascontiguousarray")

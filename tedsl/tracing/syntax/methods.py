@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl.errors import DTypeError, ShapeError
 from tedsl.ir import dtypes
@@ -56,7 +57,7 @@ def _item(x: Array) -> Value:
     return Value(element.to(dtypes.INDEX), "index")
 
 
-def _view(x: Array, dtype: object = None) -> Array:
+def _view(x: Array, dtype: DTypeLike | None = None) -> Array:
     if dtype is None:
         return x[...]
     write = lambda old, new: ops.reinterpret(new, old.dtype)  # noqa: E731

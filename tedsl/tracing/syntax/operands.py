@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import tedsl
 import topi
@@ -150,7 +151,6 @@ def float_dtype(dtype: str) -> str:
     return dtype if dtypes.is_float(dtype) else "float64"
 
 
-def cast(x: Array, dtype: object) -> Array:
+def cast(x: Array, dtype: DTypeLike | None) -> Array:
     """`x` in a dtype. None means its own."""
-    same = dtype is None or np.dtype(dtype) == x.dtype  # type: ignore[call-overload]
-    return x if same else x.astype(dtype)
+    return x if dtype is None or np.dtype(dtype) == x.dtype else x.astype(dtype)

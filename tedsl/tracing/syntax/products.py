@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl import te
 from tedsl.errors import ArgumentError, ShapeError
@@ -98,7 +99,7 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[object] = 2) -> A
 
 
 def einsum(
-    subscripts: str, *operands: ArrayLike, dtype: object = None, optimize: object = None
+    subscripts: str, *operands: ArrayLike, dtype: DTypeLike | None = None, optimize: object = None
 ) -> Array:
     """The cheapest pair is always contracted first, so `optimize` has nothing to choose."""
     if not isinstance(subscripts, str):
@@ -112,7 +113,9 @@ def einsum(
     return perhaps_view(given[0], lambda whole: ops.einsum(subscripts, whole), "einsum")
 
 
-def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: object = None) -> Array:
+def trace(
+    a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Array:
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl.errors import ArgumentError
 from tedsl.ir import dtypes
@@ -31,7 +32,7 @@ def _reducing(operator: str, combine: str, identity: Callable[[np.dtype], object
     def reduce(
         a: ArrayLike,
         axis: Axes = None,
-        dtype: object = None,
+        dtype: DTypeLike | None = None,
         *,
         keepdims: bool = False,
         initial: float | None = None,
@@ -69,7 +70,7 @@ all = _reducing("all", "logical_and", lambda _: 1)
 def mean(
     a: ArrayLike,
     axis: Axes = None,
-    dtype: object = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
     where: ArrayLike = True,
@@ -86,13 +87,23 @@ def mean(
 
 
 def var(
-    a: Array, axis: Axes = None, dtype: object = None, *, ddof: float = 0, keepdims: bool = False
+    a: Array,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
 ) -> Array:
     return ops.variance(array(a), axis, dtype, ddof, keepdims)
 
 
 def std(
-    a: Array, axis: Axes = None, dtype: object = None, *, ddof: float = 0, keepdims: bool = False
+    a: Array,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
 ) -> Array:
     return ops.std(array(a), axis, dtype, ddof, keepdims)
 
@@ -105,19 +116,21 @@ def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Arra
     return ops.argmin(array(a), axis, keepdims)
 
 
-def cumsum(a: Array, axis: int | None = None, dtype: object = None) -> Array:
+def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
     return ops.cumsum(array(a), axis, dtype)
 
 
-def cumprod(a: Array, axis: int | None = None, dtype: object = None) -> Array:
+def cumprod(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
     return ops.cumprod(array(a), axis, dtype)
 
 
-def cumulative_sum(x: Array, /, *, axis: int | None = None, dtype: object = None) -> Array:
+def cumulative_sum(
+    x: Array, /, *, axis: int | None = None, dtype: DTypeLike | None = None
+) -> Array:
     return cumsum(x, axis, dtype)
 
 
-def nancumsum(a: Array, axis: int | None = None, dtype: object = None) -> Array:
+def nancumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
     return cumsum(each.where(each.isnan(a), 0, a), axis, dtype)
 
 
@@ -129,15 +142,21 @@ def count_nonzero(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Arr
     return ops.sum(cast(array(a), bool), axis, keepdims)
 
 
-def nansum(a: Array, axis: Axes = None, dtype: object = None, *, keepdims: bool = False) -> Array:
+def nansum(
+    a: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Array:
     return sum(a, axis, dtype, keepdims=keepdims, where=~each.isnan(a))
 
 
-def nanprod(a: Array, axis: Axes = None, dtype: object = None, *, keepdims: bool = False) -> Array:
+def nanprod(
+    a: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Array:
     return prod(a, axis, dtype, keepdims=keepdims, where=~each.isnan(a))
 
 
-def nanmean(a: Array, axis: Axes = None, dtype: object = None, *, keepdims: bool = False) -> Array:
+def nanmean(
+    a: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Array:
     return mean(a, axis, dtype, keepdims=keepdims, where=~each.isnan(a))
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl.errors import ArgumentError
 from tedsl.tracing.syntax.arranging import concatenate, diff, pad
@@ -207,7 +208,7 @@ def cov(
     bias: bool = False,
     ddof: int | None = None,
     *,
-    dtype: object = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     given = arrays(m) if y is None else arrays(m, y)
     rows = [atleast_2d(x) if rowvar or x.ndim < 2 else ops.transpose(x) for x in given]
@@ -219,7 +220,7 @@ def cov(
 
 
 def corrcoef(
-    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, *, dtype: object = None
+    x: ArrayLike, y: ArrayLike | None = None, rowvar: bool = True, *, dtype: DTypeLike | None = None
 ) -> Array:
     covariance = cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tedsl import te
 from tedsl.errors import ArgumentError, DTypeError
@@ -118,14 +119,14 @@ def _function(ufunc: np.ufunc) -> Function:
     return _FUNCTIONS[ufunc.__name__]
 
 
-def call(ufunc: np.ufunc, *inputs: ArrayLike, dtype: object = None) -> Array:
+def call(ufunc: np.ufunc, *inputs: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     """`ufunc(*inputs)`."""
     function, given = _function(ufunc), operands(*inputs)
     if ufunc in (np.equal, np.not_equal) and isinstance(inputs[0], np.ndarray) and dtype is None:
         # `array == x` comes here, and may be a search of a list, which needs the operator's truth.
         return given[1] == given[0] if ufunc is np.equal else given[1] != given[0]
     if dtype is not None:
-        return function(*(_in_dtype(x, np.dtype(dtype)) for x in given))  # type: ignore[call-overload]
+        return function(*(_in_dtype(x, np.dtype(dtype)) for x in given))
     if ufunc.__name__ in _FORMULAS or ufunc.__name__ in ("fabs", "rint"):
         # An operator promotes as NumPy does; a formula starts from the dtypes that NumPy picks.
         kinds = [_kind(x) for x in given]
@@ -152,7 +153,7 @@ def _in_dtype(x: Array, dtype: np.dtype) -> Array:
     return dtype.type(x) if isinstance(x, int | float | np.generic) else cast(x, dtype)
 
 
-def outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, dtype: object = None) -> Array:
+def outer(ufunc: np.ufunc, a: ArrayLike, b: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     a, b = arrays(a, b)
     return call(ufunc, ops.expand_dims(a, a.ndim, b.ndim), b, dtype=dtype)
 
@@ -169,7 +170,9 @@ def reduce(
     return ops.expand_dims(last, normalize_axis(axis, x.ndim)) if keepdims else last
 
 
-def accumulate(ufunc: np.ufunc, x: ArrayLike, axis: int = 0, dtype: object = None) -> Array:
+def accumulate(
+    ufunc: np.ufunc, x: ArrayLike, axis: int = 0, dtype: DTypeLike | None = None
+) -> Array:
     x = array(x)
     if function := _ACCUMULATIONS.get(ufunc.__name__):
         return function(x, axis, dtype)
@@ -178,7 +181,7 @@ def accumulate(ufunc: np.ufunc, x: ArrayLike, axis: int = 0, dtype: object = Non
             f"{ufunc.__name__} cannot run along an axis of a graph value; do it in a function of "
             "tensors, and make that an operator with graph.register_op"
         )
-    axis, given = normalize_axis(axis, x.ndim), np.dtype(dtype or x.dtype)  # type: ignore[call-overload]
+    axis, given = normalize_axis(axis, x.ndim), np.dtype(dtype or x.dtype)
     data = cast(x, ufunc.resolve_dtypes((None, given, None), reduction=True)[-1])
 
     def element(running: Tensor, *index: Value) -> Value:
