@@ -27,6 +27,15 @@ def in_vectors(outputs, lanes=16):
     return s
 
 
+def test_a_table_that_no_loop_walks_through_is_no_gather():
+    x, table = te.placeholder((64, 512), "uint8"), te.placeholder((256,), "uint8")
+    half = te.compute(x.shape, lambda i, j: x[i, j] >> 1, name="half")
+    y = te.compute(x.shape, lambda i, j: table[half[i, j]], name="y")
+    s = in_vectors(y)
+    s[half].compute_at(s[y], y.op.axis[0])
+    assert not found(s, [x, table, y], "gather")
+
+
 def test_a_short_last_axis_leaves_lanes_idle():
     at, j = te.placeholder((512, 3), name="at"), te.reduce_axis((0, 512), name="j")
     pull = te.compute(at.shape, lambda i, c: te.sum(te.tanh(at[j, c] - at[i, c]), axis=j), "pull")

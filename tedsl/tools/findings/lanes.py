@@ -89,7 +89,7 @@ def _gathers(lowered: LoweredSchedule, statement: Statement) -> Iterator[Fault]:
     assert statement.vector
     costs, ways, cycles = [], [], 0.0
     for load, access in statement.accesses.items():
-        is_lookup = all(access.stride(loop.stmt.var) is None for loop in statement.loops)
+        is_lookup = not any(access.stride(loop.stmt.var) for loop in statement.loops)
         if not is_lookup and (how := statement.scattered(load)):  # No loop would serve a lookup.
             name, is_write = load.buffer.name, load in statement.targets
             costs.append(f"{'writes' if is_write else 'reads'} {name} {how}")
