@@ -14,6 +14,7 @@ from functools import cache, lru_cache, partial
 from typing import Any, overload
 
 import torch
+from torch._C import _functorch
 from torch.autograd import forward_ad
 from torch.library import CustomOpDef
 
@@ -79,11 +80,14 @@ class Operator(CustomOpDef):
         if forward_ad._current_level >= 0:
             if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
                 raise ArgumentError(f"{self.__name__} has a backward pass, but no forward mode")
-        if _is_eager(tensors) or (values := self.schema.values(args, kwargs)) is None:
+        is_direct = _is_eager(tensors) or _is_transformed()
+        if is_direct or (values := self.schema.values(args, kwargs)) is None:
             return self._apply(tensors, text)
         return self._opoverload(*values)
 
     def _apply(self, tensors: Tensors, text: str) -> Tensors:
+        if _is_transformed():
+            return _Transformed.apply(self, text, *tensors)
         return (self._eagerly if _is_eager(tensors) else self.general)(tensors, text)
 
     def _eagerly(self, tensors: Tensors, text: str) -> Tensors:
@@ -166,6 +170,13 @@ def _is_eager(tensors: Tensors) -> bool:
     )
 
 
+def _is_transformed() -> bool:
+    """Whether the call is inside `torch.vmap`, or one of `torch.func`'s gradients."""
+    if torch.compiler.is_compiling() or not (top := _functorch.peek_interpreter_stack()):
+        return False
+    return top.key() in (_functorch.TransformType.Vmap, _functorch.TransformType.Grad)
+
+
 @cache
 def _of_tensors_alone(count: int) -> str:
     return split((torch.empty(0),) * count, {})[1]
@@ -186,6 +197,41 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Context, *heads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return None, None, *ctx.operator.gradients(ctx, heads, ctx.needs_input_grad[2:])
+
+
+class _Transformed(_Eager):
+    """The form that `torch.func` needs, which costs more for each call."""
+
+    @staticmethod
+    def forward(operator: Operator, text: str, *tensors: torch.Tensor) -> Tensors:  # type: ignore[override]
+        return tuple(operator._apply(tensors, text))
+
+    @staticmethod
+    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: Tensors) -> None:
+        ctx.operator, text, *tensors = inputs
+        _save(ctx, tensors, text, output)
+
+    @staticmethod
+    def vmap(
+        info: Context,
+        axes: Sequence[int | None],
+        operator: Operator,
+        text: str,
+        *tensors: torch.Tensor,
+    ) -> tuple[Tensors, int]:
+        """Run the kernel once for each sample."""
+        count = info.batch_size
+        samples = map(partial(_samples, count), tensors, axes[2:])
+        results = [operator._apply(sample, text) for sample in zip(*samples, strict=True)]
+        return tuple(torch.stack(each)[:count] for each in zip(*results, strict=True)), 0
+
+
+def _samples(count: int, batch: torch.Tensor, axis: int | None) -> Tensors:
+    """An empty batch gets one sample of zeros, which tells the shapes of the results."""
+    if axis is None:
+        return [batch] * max(count, 1)
+    batch = batch.movedim(axis, 0)
+    return batch.contiguous().unbind() if count else [batch.new_zeros(batch.shape[1:])]
 
 
 @overload

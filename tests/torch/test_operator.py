@@ -193,3 +193,21 @@ def test_pytorch_is_optional():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stderr.endswith("tedsl.torch needs PyTorch: pip install torch\n")
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_vmap_and_the_gradients_of_torch_func(count):
+    def layer(x, w):
+        return x * x * w
+
+    def results(f):
+        each = torch.func.grad(lambda w, x: f(x, w).sum())
+        return (
+            torch.vmap(f, (1, None))(x, w),
+            torch.vmap(each, (None, 1))(w, x),
+            torch.func.jacrev(f)(w, w),
+            torch.autograd.grad(torch.vmap(f, (1, None))(x, w).sum(), w),
+        )
+
+    x, w = torch.arange(4.0 * count).reshape(4, count), torch.arange(4.0, requires_grad=True)
+    torch.testing.assert_close(results(tedsl.torch.op(layer)), results(layer))
