@@ -58,7 +58,7 @@ class Operation:
         vars(twin).update(vars(self), definition=definition)
         return twin
 
-    def __deepcopy__(self, memo: Any = None) -> Operation:
+    def __deepcopy__(self, memo: object = None) -> Operation:
         return self
 
     __copy__ = __deepcopy__
@@ -189,7 +189,7 @@ class Tensor(NumPySyntax, Array):
     def __hash__(self) -> int:
         return id(self)
 
-    def __deepcopy__(self, memo: Any) -> Tensor:
+    def __deepcopy__(self, memo: object) -> Tensor:
         return self
 
     def __eq__(self, other: Any) -> Any:

@@ -106,8 +106,9 @@ def explain(
         )
     if isinstance(s, Jit):
         traced = s.trace(*args)
-        pairs = zip(traced.inputs, arrays_among(args), strict=True)
-        shapes = [zip(tensor.shape, as_array(array).shape, strict=True) for tensor, array in pairs]
+        views = [view for view in map(as_array, arrays_among(args)) if view is not None]
+        pairs = zip(traced.inputs, views, strict=True)
+        shapes = [zip(tensor.shape, view.shape, strict=True) for tensor, view in pairs]
         sizes = {**dict(chain(*shapes) if s.dynamic else ()), **(sizes or {})}
         s, args = s.schedule_for(traced, cpu), traced.arguments
     program = lower(s, args)

@@ -149,7 +149,7 @@ class Expr(NumPySyntax):
             "not cannot use it; write graph.If(condition, a, b) or graph.where"
         )
 
-    def __deepcopy__(self, memo: Any) -> Expr:
+    def __deepcopy__(self, memo: object) -> Expr:
         return self
 
     def __repr__(self) -> str:
