@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import numpy as np
 
 from tedsl.errors import DTypeError
+from tedsl.ir import dtypes
 
 T = TypeVar("T")
 
@@ -70,6 +71,10 @@ class NumPyOperand:
         named: Mapping[str, object],
     ) -> Any:
         return syntax("array_function")(self, function, args, named)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        rounded = np.round(self, digits or 0)  # type: ignore[call-overload]
+        return rounded.astype(dtypes.INDEX) if digits is None else rounded
 
 
 class NumPySyntax(NumPyOperand):

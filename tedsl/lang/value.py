@@ -140,10 +140,6 @@ class Value(Operand, Scalar):
     def __float__(self) -> float:
         return float(self.value)
 
-    def __round__(self, digits: int | None = None) -> Any:
-        rounded = np.round(self, digits or 0)  # type: ignore[call-overload]
-        return rounded.astype(dtypes.INDEX) if digits is None else rounded
-
     def item(self) -> Any:
         """As Python's numbers are, it is weak."""
         return syntax("array")(self).item()
@@ -218,6 +214,11 @@ def as_value(operand: Any) -> Value:
         return Value(typed_constant(operand, wide), "literal")
     if is_sympy(operand):
         return Value(from_sympy(operand), "index")
+    if isinstance(operand, complex):
+        raise DTypeError(
+            f"there are no complex dtypes, but got {operand}; keep the real and imaginary parts "
+            "in tensors of their own"
+        )
     advice = (
         "; pass arrays in through te.placeholder or te.constant"
         if isinstance(operand, np.ndarray)

@@ -200,6 +200,7 @@ def test_the_oldest_kernel_is_forgotten(monkeypatch):
         (lambda: tedsl.jit(lambda x: None)(X), DefinitionError, "at least one tensor"),
         (lambda: tedsl.jit(lambda x: "x")(X), DTypeError, "must return tensors or scalars"),
         (lambda: tedsl.jit(lambda x: x)(X * 1j), DTypeError, "x has the unsupported dtype"),
+        (lambda: tedsl.jit(lambda x: x * 1j)(X), DTypeError, "no complex dtypes, but got 1j"),
         (lambda: tedsl.jit(lambda x, y: x)(X, bytearray()), DTypeError, "must be hashable"),
         (lambda: tedsl.jit(lambda x: x)(np.ma.array(X)), DTypeError, "masked array"),
     ],

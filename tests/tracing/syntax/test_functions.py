@@ -85,6 +85,7 @@ UFUNCS = """
     np.where(x > 0, x, 0), np.where(x > 0, 1.0, 0), np.where(k), np.where(v[0] > 0, x, v)
     np.clip(x, -0.5, 0.5), x.clip(v, None), np.clip(u, min=5), np.select([k > 1, k < 0], [v, 3])
     np.round(x, 1), np.around(u, -1), x.round(), np.sinc(k), np.nan_to_num(n, nan=2), np.fix(v)
+    round(v.sum(), 1), round(x.max(), 2), round(v.min()) * np.arange(3)
     np.isclose(n, n), np.allclose(x, x + 1e-9), np.polyval([1, -2, 3], x), np.polyval(v, x)
 """
 REDUCTIONS = """
