@@ -33,7 +33,7 @@ def _key(field: Any) -> object:
     if kind is str or kind is int:
         return field
     if kind is tuple:
-        return tuple(map(_key, field))
+        return tuple([id(item) if isinstance(item, Node) else _key(item) for item in field])
     if kind is float:
         return struct.pack("d", field)
     if isinstance(field, str):
@@ -85,31 +85,37 @@ class Node(_Summary):
             fields += tuple(
                 named[n] if n in named else getattr(cls, n) for n in names[len(fields) :]
             )
-        key = (
-            cls,
-            *[f if type(f) is str else id(f) if isinstance(f, Node) else _key(f) for f in fields],
-        )
+        parts: list[object] = [cls]
+        for field in fields:
+            if isinstance(field, Node):
+                parts.append(id(field))
+            else:
+                parts.append(field if type(field) is str or type(field) is int else _key(field))
+        key = tuple(parts)
         if (known := _table.get(key)) and (node := known()):
             return node
         node = object.__new__(cls)
-        fields = tuple([str(f) if isinstance(f, str) else f for f in fields])  # No subclasses.
-        node.__dict__.update(zip(names, fields, strict=True))
         node._summarize(fields)
         return _entered(key, node)
 
     def _summarize(self, fields: tuple[Any, ...]) -> None:
+        """Store the fields, and what follows from them."""
         children: list[Node] = []
-        for field in fields:
+        names: tuple[str, ...] = self.__match_args__
+        summary = self.__dict__
+        for name, field in zip(names, fields, strict=True):
             if isinstance(field, Node):
                 children.append(field)
             elif type(field) is tuple:
                 children += [item for item in field if isinstance(item, Node)]
+            elif isinstance(field, str):
+                field = str(field)  # No subclasses.
+            summary[name] = field
         variables, reads = _NO_VARIABLES, False
         for child in children:
             reads = reads or child.reads
             if not child.variables <= variables:
                 variables = variables | child.variables if variables else child.variables
-        summary = self.__dict__
         summary["children"], summary["variables"], summary["reads"] = (
             tuple(children),
             variables,
@@ -129,14 +135,17 @@ class Node(_Summary):
         """This node with `change` applied to each child."""
         fields: list[Any] = []
         name: str
+        is_same = True
         for name in self.__match_args__:
-            field = self.__dict__[name]
-            if isinstance(field, Node):
-                field = change(field)
-            elif type(field) is tuple:
-                field = tuple([change(x) if isinstance(x, Node) else x for x in field])
-            fields.append(field)
-        return type(self)(*fields)
+            old = new = self.__dict__[name]
+            if isinstance(old, Node):
+                new = change(old)
+                is_same = is_same and new is old
+            elif type(old) is tuple:
+                new = tuple([change(x) if isinstance(x, Node) else x for x in old])
+                is_same = is_same and new == old
+            fields.append(new)
+        return self if is_same else type(self)(*fields)
 
     def replace(self, **changes: Any) -> Self:
         """This node with some fields changed."""

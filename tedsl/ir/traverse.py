@@ -39,8 +39,10 @@ def children_first(roots: Iterable[Any], enter: Callable[[Any], bool] | None) ->
             if child not in seen:
                 seen.add(child)
                 if enter is None or enter(child):
-                    stack.append((child, iter(child.children)))
-                    break
+                    if children := child.children:
+                        stack.append((child, iter(children)))
+                        break
+                    yield child
         else:
             finished = stack.pop()[0]
             if finished is not None:
@@ -54,7 +56,7 @@ def rewrite(
     changed: dict[Node, Node] = {}
     for old in walk(root, enter=enter):
         new = old
-        if any(child in changed for child in old.children):
+        if changed and not changed.keys().isdisjoint(old.children):
             new = old.map_children(lambda child: changed.get(child, child))
         new = rule(new) or new
         if new is not old:

@@ -247,7 +247,7 @@ class State:
     def site(self, stage: StageState) -> Site:
         """Where a stage is computed."""
         site = self.group_leader(stage).compute_at
-        return self.outermost_site(stage) if site == ROOT else site
+        return self.outermost_site(stage) if site.op is None else site
 
     def outermost_site(self, stage: StageState) -> Site:
         """The root, or for a step of a scan, the loop over time."""

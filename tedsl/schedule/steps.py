@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
+from itertools import filterfalse
 from typing import Any, TypeVar, cast
 
 from tedsl.lang import Axis, Operation
@@ -55,7 +56,7 @@ def step(asked: str) -> Callable[[F], F]:
             while arguments and arguments[-1] is None:
                 arguments.pop()
             redefined = None if op else _redefined(subject, before, schedule._state)
-            added = tuple(each for each in schedule._state.stages if each not in before.stages)
+            added = tuple(filterfalse(before.stages.__contains__, schedule._state.stages))
             call = method.__name__, op, tuple(arguments), result
             schedule._steps.append(Step(*call, subject, owner, redefined, loops, added))
             return result
@@ -113,7 +114,7 @@ def verify(before: State, after: State) -> None:
         if stage.tensorized:
             check_tensorized(after, stage, stage.op in suspects)
     # Readers go first: only once a site is seen to lie in a later stage is its path sure to end.
-    for stage in reversed(list(after.stages.values())):
-        sites = (after.site(stage), stage.store_at or ROOT)
-        if stage.op in suspects or any(site.op in suspects for site in sites):
+    placed = [s for s in after.stages.values() if s.compute_at.op or s.compute_with or s.scan]
+    for stage in reversed(placed):
+        if not suspects.isdisjoint([stage.op, after.site(stage).op, (stage.store_at or ROOT).op]):
             check_placement(after, stage)

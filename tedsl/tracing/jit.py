@@ -15,6 +15,7 @@ import schedules
 from schedules import records
 from tedsl.driver import build, build_with
 from tedsl.errors import ArgumentError, DTypeError
+from tedsl.ir.lifetimes import compiling
 from tedsl.lang import Tensor
 from tedsl.lang.nested import leaves
 from tedsl.lang.numpy_syntax import NumPySyntax
@@ -136,6 +137,7 @@ class Jit:
             describe(kwargs, self.dynamic, key, arrays)
         return tuple(key), arrays
 
+    @compiling()
     def _compiled(
         self, key: tuple[object, ...], args: Sequence[object], kwargs: Mapping[str, object]
     ) -> _Compiled:
