@@ -4,7 +4,7 @@ import math
 
 from tedsl.arith.facts import Facts
 from tedsl.arith.polynomial import Polynomial, exact, nested_divisions, order, polynomial
-from tedsl.ir import Binary, Const
+from tedsl.ir import Binary, Const, Expr
 
 _ZERO = Polynomial.number(0)
 _MOST_NESTED = 8  # Divisions within one another. If so many have not cancelled, no more will.
@@ -12,9 +12,16 @@ _MOST_NESTED = 8  # Divisions within one another. If so many have not cancelled,
 
 def divide(top: Polynomial, bottom: Polynomial, facts: Facts) -> tuple[Polynomial, Polynomial]:
     """`(top // bottom, top % bottom)`."""
+    # Loops tell next to nothing about `n // 16`, which every index of a nest may hold.
+    if facts.of_sizes and bottom.value is not None and all(map(_is_size, top.atoms())):
+        facts = facts.of_sizes
     if (key := (top.key, bottom.key)) not in facts.quotients:
         facts.quotients[key] = _divided(top.exact(), bottom.exact(), facts)
     return facts.quotients[key]
+
+
+def _is_size(atom: Expr) -> bool:
+    return not atom.reads and all(var.kind == "size" for var in atom.variables)
 
 
 def _divided(top: Polynomial, bottom: Polynomial, facts: Facts) -> tuple[Polynomial, Polynomial]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Any, cast
 
 from tedsl.arith.box import Box
@@ -16,7 +17,7 @@ from tedsl.arith.polynomial import (
     order,
 )
 from tedsl.arith.samples import Samples
-from tedsl.ir import Binary, Compare, DataSize, Expr, Range, Select, Unary, Var, dtypes
+from tedsl.ir import Binary, Compare, Const, DataSize, Expr, Range, Select, Unary, Var, dtypes
 
 _STEPS = 120  # Of one proof. Giving up is always safe.
 _LEAST_STEPS = 8  # Each search that runs out leaves less for the next among the same facts.
@@ -39,8 +40,12 @@ class Facts:
         self.quotients: dict[tuple[Terms, Terms], tuple[Polynomial, Polynomial]] = {}
         self.outside_selects: Facts | None = None
         """If these are the facts in a branch of a select, those around all such selects."""
-        self.unfixed: tuple[Var, Facts] | None = None
+        self._unfixed: tuple[Var, Facts] | None = None
         """If these facts only fix a variable: that, and the facts without it."""
+        self._subject: Var | None = None
+        """The one variable, if so it is, of which these facts tell more than the outer ones."""
+        self.of_sizes: Facts | None = outer and (outer.of_sizes or outer)
+        """The facts at the last condition on sizes alone, unless these are those."""
         self._outer = outer
         self._loop: Var | None = None
         """The loop that these facts add to the outer ones."""
@@ -64,21 +69,23 @@ class Facts:
     def fixing(self, var: Var, value: Expr) -> Facts:
         """The facts where `var` stands for `value`, which the simplifier puts in its place."""
         inner = Facts(self)
-        inner.values, inner.unfixed = {**self.values, var: value}, (var, self)
+        inner.values, inner._unfixed = {**self.values, var: value}, (var, self)
+        inner._subject = var
         inner._proved, inner.quotients = self._proved, self.quotients
         return inner
 
     def inside(self, var: Var, start: Expr, stop: Expr) -> Facts:
         """The facts in the body of a loop."""
-        if self.unfixed and self.unfixed[0] is not var:
+        if self._unfixed and self._unfixed[0] is not var:
             # The copies of an unrolled loop's body share the loops within them.
-            fixed, outer = self.unfixed
+            fixed, outer = self._unfixed
             if (key := ("inside", var, start, stop)) not in outer.memo:
                 outer.memo[key] = outer.inside(var, start, stop)
             return cast(Facts, outer.memo[key]).fixing(fixed, self.values[fixed])
         inner = Facts(self)
         inner._loop, inner.loops = var, {**self.loops, var: (start, stop)}
         inner._box, inner._ranks = Box(inner.loops), {}
+        inner._subject = var if type(start) is type(stop) is Const else None
         return inner
 
     def given(self, condition: Expr, holds: bool = True) -> Facts:
@@ -88,7 +95,30 @@ class Facts:
             return self
         inner = Facts(self)
         inner.conditions = (*self.conditions, *found)
+        variables = condition.variables
+        if len(variables) == 1 and not condition.reads and self._is_independent(*variables):
+            (inner._subject,) = variables
+        if any(x.variables and x.variables.isdisjoint(self.loops) for x in found):
+            inner.of_sizes = None
         return inner
+
+    def _is_independent(self, var: Var) -> bool:
+        """Whether it counts a loop of constant bounds, and no fact ties it to another variable."""
+        if var not in self.loops or any(type(end) is not Const for end in self.loops[var]):
+            return False
+        uses = chain(*self.loops.values(), self.values.values())
+        tied = (x for x in self.conditions if len(x.variables) > 1)
+        return not any(var in x.variables for x in chain(uses, tied))
+
+    def concerning(self, variables: frozenset[Var]) -> Facts:
+        """The outermost facts that tell as much about these variables.
+
+        Unrolled copies, sibling loops and the branches of a select share their work there.
+        """
+        facts = self
+        while facts._subject and facts._outer and facts._subject not in variables:
+            facts = facts._outer
+        return facts
 
     def _outwards(self, is_done: Callable[[Facts], object]) -> list[tuple[Facts, Facts]]:
         """These facts and those around them that are not done, outermost first, with the next."""

@@ -79,9 +79,9 @@ def _at_once(node: Any, facts: Facts) -> Any:
 
 def _visit(node: Any, facts: Facts) -> Recursive[Any]:
     if (result := _at_once(node, facts)) is None:
-        # The copies of an unrolled loop's body share the work on all that they have in common.
-        if facts.unfixed and facts.unfixed[0] not in node.variables:
-            return (yield _visit(node, facts.unfixed[1]))
+        facts = facts.concerning(node.variables)
+        if result := facts.memo.get(node):
+            return result
         result = facts.memo[node] = yield from _simplified(node, facts)
         if _is_settled(result):
             _settled.put(result, None)
@@ -179,8 +179,7 @@ def _index(node: Expr, facts: Facts) -> Recursive[Polynomial]:
         return polynomial(facts.values.get(node, node) if isinstance(node, Var) else node)
     if not (is_arithmetic(node) or _is_index_operation(node)):
         return polynomial((yield _visit(node, facts)))
-    while facts.unfixed and facts.unfixed[0] not in node.variables:
-        facts = facts.unfixed[1]
+    facts = facts.concerning(node.variables)
     if (key := ("index", node)) in facts.memo:
         return facts.memo[key]
     assert isinstance(node, Binary | Unary)
