@@ -92,6 +92,23 @@ class Control:
                 self.values[node] = hidden
 
     @contextmanager
+    def in_lanes(self, var: Var) -> Iterator[None]:
+        """The scope of a vector loop. It always runs, so the indices that all lanes share last."""
+        with self.scope():
+            mark = len(self._undo)
+            yield
+            shared = {
+                node: self.values[node]
+                for node, _ in self._undo[mark:]
+                if isinstance(node, Expr) and node.dtype == "int64" and not node.reads
+                if var not in node.variables
+                and node in self.values
+                and is_uniform(self.values[node])
+            }
+        for node, value in shared.items():
+            self.remember(node, value)
+
+    @contextmanager
     def reading(self) -> Iterator[None]:
         """Forget, afterwards, what was read from memory within: a store may change it."""
         mark = len(self._undo)

@@ -169,7 +169,7 @@ class Statements(Expressions):
             register = min(map(self.unit.cpu.lanes, used), default=1)
         while (left := stop - first) > 0:
             lanes = left if left <= register else 1 << (left.bit_length() - 1)
-            with self.scope():
+            with self.in_lanes(loop.var):
                 base = const(I64, first)
                 self.lanes = lanes if lanes > 1 else 0
                 self.bind(loop.var, Linear(base, tuple(range(lanes))) if self.lanes else base)
