@@ -38,7 +38,7 @@ class Polynomial:
         self.value = None if len(terms) > 1 else terms.get(()) if terms else 0
         """The value, if there is only a constant term."""
         self._expr: ref[Expr] | None = None
-        self._is_exact = self.value is not None and abs(self.value) < 2**62
+        self._is_exact = False
 
     @staticmethod
     def number(value: int) -> Polynomial:
@@ -130,7 +130,9 @@ class Polynomial:
 
     def exact(self) -> Polynomial:
         """This value as a polynomial that cannot overflow, if need be as one unknown atom."""
-        self._is_exact = self._is_exact or bool(self.lone_atom) or magnitude(self) < 2**63
+        if self._is_exact or (self.value is not None and abs(self.value) < 2**62):
+            return self
+        self._is_exact = bool(self.lone_atom) or magnitude(self) < 2**63
         return self if self._is_exact else Polynomial.atom(self.expr())
 
     def expr(self) -> Expr:

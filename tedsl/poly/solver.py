@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, TypeVar, cast
+from weakref import ref
 
 from tedsl.arith import Polynomial, at_least_zero, simplify
 from tedsl.ir import FALSE, TRUE, Const, DataSize, Expr, Unary, Var, all_of, any_of
+from tedsl.ir.lifetimes import Memo
 from tedsl.poly.system import System, TooLargeError
 
 T = TypeVar("T")
 _BUDGET = 200_000  # Operations. Nested quotients can otherwise take isl hours.
 _lock = threading.Lock()
+_decided: Memo[Expr, bool | None] = Memo()
 
 
 @dataclass(frozen=True)
@@ -140,9 +143,11 @@ def decide(condition: Expr) -> bool | None:
     condition = simplify(condition)
     if isinstance(condition, Const):
         return bool(condition.value)
+    if (key := ref(condition)) in _decided:
+        return _decided[key]
     if not is_possible([condition]):
-        return False
-    return None if is_possible([Unary("not", condition)]) else True
+        return _decided.put(condition, False)
+    return _decided.put(condition, None if is_possible([Unary("not", condition)]) else True)
 
 
 def maximum(value: Expr, conditions: Iterable[Expr]) -> int | None:

@@ -25,11 +25,13 @@ from tedsl.frontend.onnx.scope import BLOCKED, Scope, Shared
 from tedsl.frontend.onnx.weights import Weights
 from tedsl.graph.errors import UnsupportedError
 from tedsl.graph.ir.types import ANY, TensorType, Type, same_size
+from tedsl.ir.lifetimes import compiling
 from tedsl.lang import Value
 
 _MOST_PLACES = 8
 
 
+@compiling()
 def convert_model(
     model: onnx.ModelProto,
     shapes: Mapping[str, Any],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tedsl.analysis import typical
-from tedsl.ir import ZERO, Buffer, DataSize, Expr, Load, Reduction, dtypes, find, loads
+from tedsl.ir import ZERO, Buffer, DataSize, Expr, Load, Reduction, dtypes, find, loads, walk
 from tedsl.lang import Operation, Scan, Tensor, producers_first
 from tedsl.tracing.steps.forms import Form
 
@@ -73,8 +73,9 @@ class _Cutter:
         self.taken = np.zeros(len(units), bool)
         """Whether a unit belongs to a loop that has been cut."""
         self.made = {b: n for n, unit in enumerate(units) for op in unit for b in op.buffers}
+        self.inputs = {op: op.inputs for unit in units for op in unit}
         self.last_read: dict[Buffer, int] = {
-            b: n for n, unit in enumerate(units) for op in unit for b in op.inputs
+            b: n for n, unit in enumerate(units) for op in unit for b in self.inputs[op]
         }
         # What passes between steps is laid out before any of them runs.
         late = (
@@ -126,7 +127,7 @@ class _Cutter:
         reached: set[Buffer] = {buffer for unit in first for buffer in unit[-1].buffers}
         for unit in self.units[run.start + run.period : run.stop]:
             for op in unit:
-                if not reached.isdisjoint(op.inputs):
+                if not reached.isdisjoint(self.inputs[op]):
                     reached.update(op.buffers)
         last = (
             b for unit in self.units[run.stop - run.period : run.stop] for b in unit[-1].buffers
@@ -150,8 +151,11 @@ class _Cutter:
 def _is_elementwise(op: Operation, carried: set[Buffer]) -> bool:
     """Whether an operation needs only its own element of what earlier rounds gave."""
     assert op.definition
-    if op.definition.kind != "compute" or find(Reduction, op.definition):
+    reading = walk(op.definition, enter=lambda node: node.reads)
+    if op.definition.kind != "compute" or any(isinstance(x, Reduction) for x in reading):
         return False
+    if not carried:
+        return True
     axes = op.definition.axes
     own = (tuple(a.var for a in axes), tuple(a.var if typical(a.stop) > 1 else ZERO for a in axes))
     return all(x.indices in own for x in loads(*op.definition.values) if x.buffer in carried)
