@@ -88,7 +88,8 @@ class GpuCase(Case):
         if seed % 16 < 2:
             rebuilt = self.replayed(record.to_data(s)) if seed % 16 else self.from_source(s)
             assert str(tedsl.lower(rebuilt, self.args, target="cuda")) == str(program)
-        # LLVM moves a load that cannot fault out of the condition that guards its value.
+        # Unwritten memory gives rubbish here, which must not reach a result. LLVM reads some ahead
+        # of the condition that guards it, and a box may have elements that nothing uses.
         with somewhere(memory=1 << 22, speculates=True):
             for given, trace in zip(self.inputs, self.traces, strict=True):
                 try:

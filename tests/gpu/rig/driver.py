@@ -43,7 +43,8 @@ class FakeDriver:
     ):
         self.speculates = speculates
         self.version, self.gpus, self.architecture = version, gpus, architecture
-        self.memory, self.allocations = Memory("global", memory), {}
+        self.memory = Memory("global", memory, UNWRITTEN if speculates else WRITTEN)
+        self.allocations = {}
         self.traffic = Traffic() if counts else None
         self.faults, self.calls, self.launches = [], Counter(), []
         self._objects, self._contexts = [None], threading.local()
