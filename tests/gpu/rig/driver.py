@@ -57,7 +57,7 @@ class FakeDriver:
                 if not name.startswith(_WITHOUT_CONTEXT) and not self._stack:
                     raise Fault(f"{name} is called with no current context")
                 return getattr(self, name)(*args) or 0
-            except Exception as fault:
+            except BaseException as fault:  # ctypes would swallow even Ctrl-C.
                 self.faults.append(fault)
                 return _LAUNCH_FAILED
 
