@@ -36,14 +36,14 @@ class Candidate:
     """Takes the steps, and gives the stages that it could place."""
 
 
-class Work(NamedTuple):
+class Cycles(NamedTuple):
     """The cycles for which all warps keep a multiprocessor busy, and for which each one waits."""
 
     busy: float = 0
     waiting: float = 0
 
-    def plus(self, other: "Work") -> "Work":
-        return Work(self.busy + other.busy, self.waiting + other.waiting)
+    def plus(self, other: "Cycles") -> "Cycles":
+        return Cycles(self.busy + other.busy, self.waiting + other.waiting)
 
     def cycles(self, blocks: int, threads: int) -> float:
         waves = math.ceil(blocks * threads / (MULTIPROCESSORS * _RESIDENT_THREADS))
@@ -71,7 +71,7 @@ def arithmetic_cycles(features: Features) -> float:
     )
 
 
-def pass_over(features: Features, lanes: Lanes, vector: int, warps: float, turns: int) -> Work:
+def pass_over(features: Features, lanes: Lanes, vector: int, warps: float, turns: int) -> Cycles:
     """A stage, in warps whose threads each take some `turns` of `vector` terms or elements."""
     busy, loads = vector * arithmetic_cycles(features) + 1, 0.0
     for access in (*features.reads.values(), *features.writes):
@@ -80,7 +80,7 @@ def pass_over(features: Features, lanes: Lanes, vector: int, warps: float, turns
             times /= turns
         busy += times * request_cycles(access, lanes, vector)
         loads += times
-    return Work(
+    return Cycles(
         busy * warps * turns,
         _WAIT * min(loads, 1 + loads / 4) * max(turns, _UNDER_WAY) + 4 * busy * turns,
     )

@@ -16,7 +16,7 @@ from itertools import product
 
 from schedules.features import Features
 from schedules.gpu import loops
-from schedules.gpu.costs import BLOCK_THREADS, Candidate, Work, arithmetic_cycles, is_aligned
+from schedules.gpu.costs import BLOCK_THREADS, Candidate, Cycles, arithmetic_cycles, is_aligned
 from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.analysis import footprint, volume
@@ -163,7 +163,7 @@ class Product:
         busy = math.ceil(threads / WARP) * step + 4 * loaded / WARP
         waiting = _ROUND_TRIP + 4 * step + 20 * loaded / threads
         share = math.prod(features.extents[x] / max(self.extents[x], 1) for x in features.axes)
-        return Work(busy * chunks * blocks, waiting * chunks).cycles(blocks, threads) * share
+        return Cycles(busy * chunks * blocks, waiting * chunks).cycles(blocks, threads) * share
 
 
 def _factors(features: Features) -> Operands:

@@ -13,7 +13,7 @@ from functools import partial
 
 from schedules.features import Features
 from schedules.gpu import loops
-from schedules.gpu.costs import BLOCK_THREADS, Candidate, Work, pass_over, widest_vector
+from schedules.gpu.costs import BLOCK_THREADS, Candidate, Cycles, pass_over, widest_vector
 from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.errors import ScheduleError
@@ -166,7 +166,7 @@ def _team_vector(features: Features, line: Sequence[Var], teams: Teams) -> int:
 
 
 def _cost(group: Group, teams: Teams) -> float:
-    host, work, size = group.host, Work(), teams.size
+    host, work, size = group.host, Cycles(), teams.size
     count = max(math.ceil(_length(host, teams.rows) / teams.vector), 1)
     warps = math.ceil(count * size / WARP)
     for features in (host, *group.members):
@@ -187,7 +187,9 @@ def _cost(group: Group, teams: Teams) -> float:
         if size > 1 and features.steps:
             lanes_each = 1 if teams.interleaved else min(size, WARP)
             shuffles, parts = math.log2(lanes_each), (8 + size // lanes_each) * (size > lanes_each)
-            work = work.plus(Work(warps * (2 * shuffles + parts), _SHUFFLE * shuffles + 4 * parts))
+            work = work.plus(
+                Cycles(warps * (2 * shuffles + parts), _SHUFFLE * shuffles + 4 * parts)
+            )
     return work.cycles(math.ceil(count / teams.in_a_block), min(count, teams.in_a_block) * size)
 
 

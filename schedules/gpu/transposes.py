@@ -7,7 +7,7 @@ from functools import partial
 
 from schedules.features import Features
 from schedules.gpu import loops
-from schedules.gpu.costs import BLOCK_THREADS, Candidate, Work, arithmetic_cycles, request_cycles
+from schedules.gpu.costs import BLOCK_THREADS, Candidate, Cycles, arithmetic_cycles, request_cycles
 from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.errors import ScheduleError
@@ -44,7 +44,7 @@ def candidates(s: te.Schedule, features: Features) -> Iterator[Candidate]:
             busy += sum(
                 request_cycles(x, [(down if operand in turned else last, WARP)]) for x in accesses
             )
-        cycles = Work(busy * WARP * blocks, 200 + 4 * busy).cycles(blocks, BLOCK_THREADS)
+        cycles = Cycles(busy * WARP * blocks, 200 + 4 * busy).cycles(blocks, BLOCK_THREADS)
         yield Candidate("squares", cycles, [stage], partial(_apply, s, stage, turned, down, last))
 
 

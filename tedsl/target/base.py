@@ -56,6 +56,15 @@ class Target(ABC):
     def has_fma(self) -> bool:
         """Whether its code may round a product and a sum once."""
 
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_gathers(self) -> bool:
+        """Whether it has an instruction that beats loading lane by lane."""
+        return False
+
     def lanes(self, dtype: str) -> int:
         """How many values one register holds. Narrow floats are held as float32."""
         return self.vector_bytes // dtypes.itemsize(dtypes.computed_in(dtypes.canonical(dtype)))

@@ -86,10 +86,6 @@ class Cpu(Target):
             _require_known("feature", feature, known)
 
     @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
-
-    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512f" in self.features else 32 if "avx" in self.features else 16
 
@@ -99,7 +95,6 @@ class Cpu(Target):
 
     @property
     def has_gathers(self) -> bool:
-        """Whether it has an instruction that beats loading lane by lane."""
         return "avx512f" in self.features or (
             "avx2" in self.features and self.name not in _SLOW_GATHERS
         )

@@ -32,8 +32,6 @@ _SHARED_KIB |= {"sm_100": 227, "sm_120": 99}
 class Gpu(Target):
     """A GPU of the architecture `name`. Its code also runs on later ones."""
 
-    is_x86 = False
-
     @property
     def vector_bytes(self) -> int:
         """The most that one thread moves in one access."""

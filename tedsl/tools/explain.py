@@ -15,7 +15,7 @@ from tedsl.runtime import get_num_threads
 from tedsl.schedule import Schedule
 from tedsl.schedule.binding import is_for_gpu
 from tedsl.target import Target, parse_target
-from tedsl.target.cpu import Cpu
+from tedsl.target.cuda import Gpu
 from tedsl.tools.findings import Finding, findings
 from tedsl.tools.formulas import bytes_of, flops_of
 from tedsl.tools.options import whole
@@ -100,7 +100,7 @@ def explain(
             "explain(jit_function, [a, b])"
         )
     is_bound = isinstance(s, Schedule) and is_for_gpu(s._state)
-    if is_bound or not isinstance(cpu := parse_target(target), Cpu):
+    if is_bound or isinstance(cpu := parse_target(target), Gpu):
         raise TargetError(
             "explain knows only CPUs; for a GPU, see tedsl.lower and the kernel's PTX"
         )

@@ -46,7 +46,7 @@ def with_signature(
 ) -> tuple[str, dict[str, Any]]:
     """Add `tedsl_prepare` to a unit that has its `tedsl_run`, and describe the two."""
     slots: dict[Expr, int] = {var: place for place, var in enumerate(program.scalars)}
-    cpu, position = unit.cpu, {param: place for place, param in enumerate(program.params)}
+    cpu, position = unit.target, {param: place for place, param in enumerate(program.params)}
     for buffer in program.buffers:
         for extent in () if buffer in unit.late_outputs else buffer.shape:
             if not isinstance(extent, Const):

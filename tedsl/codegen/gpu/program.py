@@ -5,7 +5,7 @@ The host's module is as `tedsl.codegen.cpu.program` describes, but for `tedsl.co
 
 import re
 from functools import cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -16,7 +16,7 @@ from tedsl.codegen.gpu.host import HostUnit, emit_run
 from tedsl.codegen.llvm.machine import optimize
 from tedsl.codegen.llvm.unit import Unit
 from tedsl.ir import Const, Contents, Program
-from tedsl.target.cpu import Cpu, parse_cpu
+from tedsl.target.cpu import parse_cpu
 from tedsl.target.cuda import Gpu
 
 
@@ -35,13 +35,8 @@ def generate(program: Program, gpu: Gpu) -> Generated:
     """The programs that it invokes become part of the same two modules."""
     unit = HostUnit(parse_cpu([f"-mtriple={host.triple()}"]), gpu)
     emit_run(unit, program)
-    # Of a CPU, scalar code asks only whether it is an x86 and what features it has.
-    device, entries = Unit(unit.cpu), []
-    device.cpu, device.module, device.failures = (
-        cast(Cpu, gpu),
-        DeviceModule(gpu.has_fma),
-        unit.failures,
-    )
+    device, entries = Unit(gpu), []
+    device.module, device.failures = DeviceModule(gpu.has_fma), unit.failures
     for n, launch in enumerate(unit.launches):
         # Profilers show this name.
         name = f"launch{n}_{re.sub('[^A-Za-z0-9]+', '_', launch.label)[:40]}"

@@ -5,7 +5,7 @@ from tedsl.codegen.llvm.conversions import Conversions
 from tedsl.ir import dtypes
 from tedsl.llvm.builder import Builder
 from tedsl.llvm.values import I1, Value, const
-from tedsl.target.cpu import Cpu
+from tedsl.target import Target
 
 _ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
@@ -15,8 +15,8 @@ _ALL_ONES_NAN = {"float": "0xFFFFFFFFE0000000", "double": "0xFFFFFFFFFFFFFFFF"}
 class Arithmetic(Conversions):
     """Emits operations into one function."""
 
-    def __init__(self, b: Builder, cpu: Cpu) -> None:
-        super().__init__(b, cpu)
+    def __init__(self, b: Builder, target: Target) -> None:
+        super().__init__(b, target)
         self._factors: dict[Value, tuple[Value, Value]] = {}
 
     def compare(self, op: str, dtype: str, x: Value, y: Value) -> Value:
@@ -95,7 +95,7 @@ class Arithmetic(Conversions):
 
     def _float_extreme(self, op: str, x: Value, y: Value) -> Value:
         b = self.b
-        if not self.cpu.is_x86:
+        if not self.target.is_x86:
             return b.intrinsic(op + "imum", x, y)
         if x.known:  # Not a zero, as the order decides between zeros of two signs.
             x, y = y, x
@@ -106,7 +106,7 @@ class Arithmetic(Conversions):
 
     def _to_whole(self, op: str, x: Value) -> Value:
         b = self.b
-        if "sse4.1" in self.cpu.features or not self.cpu.is_x86:
+        if "sse4.1" in self.target.features or not self.target.is_x86:
             return b.intrinsic(_ROUNDINGS[op], x)
         # From `whole` up, floats have no fraction, so adding it rounds to the nearest.
         size, whole = b.intrinsic("fabs", x), 2.0 ** (23 if x.type.bits == 32 else 52)

@@ -45,7 +45,7 @@ class Control:
 
     def __init__(self, unit: Unit, b: Builder, report: Value) -> None:
         self.unit, self.b, self.report = unit, b, report
-        self.arithmetic = Arithmetic(b, unit.cpu)
+        self.arithmetic = Arithmetic(b, unit.target)
         self.values: dict[Node, Any] = {}
         """The variables and nodes whose values can be used in the block being written."""
         self.lanes = 0

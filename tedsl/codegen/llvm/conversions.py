@@ -7,7 +7,7 @@ register, always rounded to a value that its dtype holds, and sixteen bits in me
 from tedsl.ir import dtypes
 from tedsl.llvm.builder import Builder
 from tedsl.llvm.values import F16, F32, F64, I1, I8, I16, I32, I64, Type, Value
-from tedsl.target.cpu import Cpu
+from tedsl.target import Target
 
 _INTEGERS = {d: Type(f"i{8 * dtypes.itemsize(d)}") for d in dtypes.SIGNED + dtypes.UNSIGNED}
 _NARROW = list(filter(dtypes.is_narrow_float, dtypes.FLOATS))
@@ -18,9 +18,9 @@ IN_MEMORY = {**IN_REGISTER, "bool": I8, **dict.fromkeys(_NARROW, I16)}
 class Conversions:
     """Casts of scalars and vectors alike. None of them calls a library."""
 
-    def __init__(self, b: Builder, cpu: Cpu) -> None:
-        self.b, self.cpu = b, cpu
-        self._converts_half = "f16c" in cpu.features or not cpu.is_x86
+    def __init__(self, b: Builder, target: Target) -> None:
+        self.b, self.target = b, target
+        self._converts_half = "f16c" in target.features or not target.is_x86
 
     def from_memory(self, value: Value, dtype: str) -> Value:
         if dtype == "bool":
@@ -66,7 +66,7 @@ class Conversions:
 
     def _float_to_integer(self, value: Value, target: str) -> Value:
         b, type = self.b, IN_REGISTER[target]
-        if not (value.type.lanes and self.cpu.is_x86):
+        if not (value.type.lanes and self.target.is_x86):
             return self._saturate(value, target)
         # x86 saturates one lane at a time, so do that only for the rare vector that needs it.
         large = b.any(b.compare("uge", b.intrinsic("fabs", value), 2.0**31))

@@ -71,7 +71,7 @@ class Expressions(Reductions):
         return Memory(pointer, IN_MEMORY[buffer.dtype])
 
     def access(self, buffer: Buffer, index: Lanes) -> MemoryAccess:
-        return MemoryAccess(self.b, self.unit.cpu, self.memory(buffer), index, self.mask)
+        return MemoryAccess(self.b, self.unit.target, self.memory(buffer), index, self.mask)
 
     def evaluate(self, *roots: Expr) -> Recursive[list[Any]]:
         """Cheap arithmetic is safe anywhere, so it comes first. The rest follows a plan."""

@@ -73,4 +73,4 @@ def _store_together(group: list[_Store]) -> None:
     if mask:
         mask = Mask(b.shuffle(mask.lanes, [n % lanes for n in order]), mask.any)
     index = Linear(first.lanes.base, tuple(places[n] - first.constant for n in order))
-    MemoryAccess(b, first.access.cpu, first.access.memory, index, mask).store(value)
+    MemoryAccess(b, first.access.target, first.access.memory, index, mask).store(value)

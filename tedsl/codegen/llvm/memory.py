@@ -14,7 +14,7 @@ from tedsl.ir import Load
 from tedsl.ir.stmt import CACHE_LINE
 from tedsl.llvm.builder import Builder
 from tedsl.llvm.values import I1, I32, I64, VOID, Type, Value, const, const_vector
-from tedsl.target.cpu import Cpu
+from tedsl.target import Target
 
 T = TypeVar("T", Value, None)
 _LARGEST_STRIDE, _MOST_REPEATS = 8, 8
@@ -60,11 +60,11 @@ def records_of(load: Load) -> Records:
 class MemoryAccess:
     """One access to `memory[index]` by the lanes of `mask`, or by all if there is none."""
 
-    def __init__(self, b: Builder, cpu: Cpu, memory: Memory, index: Lanes, mask: Mask | None):
-        self.b, self.cpu, self.memory, self.index, self.mask = b, cpu, memory, index, mask
+    def __init__(self, b: Builder, target: Target, memory: Memory, index: Lanes, mask: Mask | None):
+        self.b, self.target, self.memory, self.index, self.mask = b, target, memory, index, mask
         self.element, self.records = memory.element, Records()
         needs = "avx" if self.element.bits >= 32 else "avx512bw"
-        self.has_masked_moves = needs in cpu.features
+        self.has_masked_moves = needs in target.features
 
     def load(self) -> Value:
         b, index, mask = self.b, self.index, self.mask
@@ -144,19 +144,19 @@ class MemoryAccess:
     def _is_dense(self, index: Linear) -> bool:
         """Whether loading the whole span and shuffling beats loading lane by lane."""
         span, lanes = max(index.offsets) - min(index.offsets) + 1, len(index.offsets)
-        registers = span * self.element.bits / (8 * self.cpu.vector_bytes)
+        registers = span * self.element.bits / (8 * self.target.vector_bytes)
         return not index.scale and span <= _LARGEST_STRIDE * lanes and 2 * registers <= lanes
 
     def _stores_under_a_mask(self, index: Linear) -> bool:
         """Whether a shuffle and a masked store is cheap, even where the lanes leave gaps."""
         distinct = len(set(index.offsets)) == len(index.offsets)
-        cheap = self.has_masked_moves and "avx512f" in self.cpu.features
+        cheap = self.has_masked_moves and "avx512f" in self.target.features
         return cheap and (self._is_contiguous(index) or (distinct and self._is_dense(index)))
 
     def _needs_padding(self, index: Linear) -> bool:
         """Whether there is an odd number of lanes, which one masked instruction can move."""
         lanes = len(index.offsets)
-        odd = lanes.bit_count() > 1 and lanes * self.element.bits < 8 * self.cpu.vector_bytes
+        odd = lanes.bit_count() > 1 and lanes * self.element.bits < 8 * self.target.vector_bytes
         return odd and self.has_masked_moves and not self.memory.private
 
     def _load_all(self, index: Linear) -> Value:
@@ -201,7 +201,7 @@ class MemoryAccess:
     def _is_column_of_tile(self, index: Linear) -> bool:
         """Whether the lanes go down a square tile in this frame, whose rows are whole vectors."""
         lanes = len(index.offsets)
-        fills_registers = 128 <= lanes * self.element.bits <= 8 * self.cpu.vector_bytes
+        fills_registers = 128 <= lanes * self.element.bits <= 8 * self.target.vector_bytes
         square = list(index.offsets) == list(range(0, lanes * lanes, lanes))
         whole = self.memory.private == lanes * lanes and lanes.bit_count() == 1
         return square and whole and fills_registers and self._is_private()
@@ -227,7 +227,7 @@ class MemoryAccess:
         elif not contiguous:
             for lane, offset in enumerate(index.offsets):
                 b.store(b.extract(value, lane), self._lane_address(index, offset))
-        elif self._needs_padding(index) and "avx512f" in self.cpu.features:
+        elif self._needs_padding(index) and "avx512f" in self.target.features:
             self._store_masked(index, value, const(I1.vector(lanes), True))
         else:
             b.store(
@@ -285,7 +285,7 @@ class MemoryAccess:
         return addresses, self.mask.lanes if self.mask else const(addresses.type.of(I1), True)
 
     def _gather(self) -> Value:
-        if self.element.bits < 32 or not self.cpu.has_gathers:
+        if self.element.bits < 32 or not self.target.has_gathers:
             indices, pointer = materialize(self.b, self.index), self.memory.pointer
             return partial.gather(self.b, self.element, pointer, indices, self.mask)
         addresses, mask = self._scattered()
@@ -294,7 +294,7 @@ class MemoryAccess:
         return self.b.call(name, type, addresses, mask, const(type, 0))
 
     def _scatter(self, value: Value) -> None:
-        if self.mask and not (self.element.bits >= 32 and "avx512f" in self.cpu.features):
+        if self.mask and not (self.element.bits >= 32 and "avx512f" in self.target.features):
             lanes = self.mask.lanes
             indices, value = (materialize(self.b, x, lanes.type.lanes) for x in (self.index, value))
             partial.scatter(self.b, value, self.memory.pointer, indices, lanes)

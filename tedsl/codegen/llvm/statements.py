@@ -166,7 +166,7 @@ class Statements(Expressions):
         register = 1
         if (stop - first).bit_count() > 1:
             used = {n.dtype for n in walk(loop, enter=_touches_memory) if isinstance(n, Expr)}
-            register = min(map(self.unit.cpu.lanes, used), default=1)
+            register = min(map(self.unit.target.lanes, used), default=1)
         while (left := stop - first) > 0:
             lanes = left if left <= register else 1 << (left.bit_length() - 1)
             with self.in_lanes(loop.var):

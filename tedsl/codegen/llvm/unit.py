@@ -7,7 +7,7 @@ from tedsl.codegen.llvm.intrinsics import module_of
 from tedsl.codegen.llvm.machine import NEXT_MODULE
 from tedsl.ir import Buffer, Intrinsic, Program
 from tedsl.llvm.builder import Module
-from tedsl.target.cpu import Cpu
+from tedsl.target import Target
 
 # A call of up to this many iterations is over sooner than another thread could use the GIL.
 _BRIEF_ITERATIONS = 2**14
@@ -16,13 +16,13 @@ _BRIEF_ITERATIONS = 2**14
 class Unit:
     """An LLVM module in the making, and the facts about it that the runtime needs."""
 
-    def __init__(self, cpu: Cpu) -> None:
-        features = ",".join("+" + feature for feature in cpu.features)
+    def __init__(self, target: Target) -> None:
+        features = ",".join("+" + feature for feature in target.features)
         attributes = (
-            f'"target-cpu"="{"x86-64" if cpu.is_x86 else "generic"}" "tune-cpu"="{cpu.name}" '
+            f'"target-cpu"="{"x86-64" if target.is_x86 else "generic"}" "tune-cpu"="{target.name}" '
             f'"target-features"="{features}" "prefer-vector-width"="512"'
         )
-        self.cpu, self.module = cpu, Module(cpu.has_fma, attributes, cpu.features)
+        self.target, self.module = target, Module(target.has_fma, attributes, target.features)
         self.functions: dict[Program, str] = {}
         self.failures: dict[tuple[str, tuple[str | None, ...]], int] = {}
         self.late_outputs: set[Buffer] = set()
@@ -34,7 +34,7 @@ class Unit:
 
     def source(self) -> str:
         """The LLVM IR of the module, and then that of each intrinsic."""
-        own = f'target triple = "{self.cpu.triple}"\n{self.module}'
+        own = f'target triple = "{self.target.triple}"\n{self.module}'
         return NEXT_MODULE.join([own, *self._linked.values()])
 
     def link(self, intrinsic: Intrinsic) -> str:

@@ -7,7 +7,7 @@ from tedsl.driver import compile_schedule
 from tedsl.lang import Tensor
 from tedsl.runtime import Kernel
 from tedsl.target import Target
-from tedsl.target.cpu import Cpu
+from tedsl.target.cuda import Gpu
 from tedsl.tracing.steps.cutting import cut
 from tedsl.tracing.steps.templates import steps_of
 
@@ -17,7 +17,7 @@ def by_default(
 ) -> Kernel:
     """With `schedules.auto`: as a whole, or else each distinct step alone."""
     # Only a CPU's programs can invoke others.
-    if not isinstance(target, Cpu) or len(pieces := cut(outputs)) == 1:
+    if isinstance(target, Gpu) or len(pieces := cut(outputs)) == 1:
         return compile_schedule(schedules.auto(outputs, target), args, target, name)
     # This brings in the graph's back end, which most calls never need.
     from tedsl.tracing.steps.program import compile_steps
