@@ -75,7 +75,7 @@ def host_depth(state: State, stage: StageState) -> int:
     if stage.definition.kind == "compute" or len(state.group(stage)) > 1:
         return 0
     if has_blocks(stage):
-        return stage.loops.index(bound_loops(stage)[0])
+        return min(stage.loops.index(bound_loops(stage)[0]), stage.reduce_depth)
     steps = [step for step in state.stages.values() if step.scan is stage.op and not step.inlined]
     if any(map(has_blocks, steps)):
         first = [stage.loops.index(loop) for loop in bound_loops(stage)]

@@ -190,6 +190,34 @@ def test_the_steps_of_a_recurrence_wait_at_a_barrier_or_between_launches(axis, l
     assert len(fake.launches) == launches
 
 
+def test_an_unrolled_loop_of_the_host_launches_each_step_of_a_scan():
+    x, state = (te.placeholder(shape, "int32") for shape in [(te.var("n"), 5)] * 2)
+    step = te.compute(x.shape, lambda t, j: state[t - 1, j] + x[t, j])
+    total = te.scan(te.compute((1, 5), lambda _, j: x[0, j]), step, state)
+    s, data = te.create_schedule(total), random((7, 5), "int32")
+    s[total].unroll(total.op.axis[0])
+    s[step].bind(step.op.axis[1], BX)
+    assert_array_equal(build(s, [x, total])(data), data.cumsum(0))
+
+
+@pytest.mark.parametrize("axis", [None, TX])
+def test_a_sum_in_a_recurrence_starts_and_ends_within_one_launch(axis):
+    x, k = te.placeholder((4, 4), "int32"), te.reduce_axis((0, 4))
+
+    def step(power, t, j):
+        return te.sum(te.if_then_else(t == 0, 1, power[t - 1, k]) * x[k, j], axis=k)
+
+    power = te.recurrence((3, 4), "int32", step)
+    s, data = te.create_schedule(power), random((4, 4), "int32")
+    (own,), j = s[power].op.reduce_axis, power.op.axis[1]
+    s[power].reorder(own, j)
+    s[power].bind(j, BX)
+    if axis:
+        s[power].bind(own, axis)
+    wanted = [np.linalg.matrix_power(data, t + 1).sum(0) for t in range(3)]
+    assert_array_equal(build(s, [x, power])(data), wanted)
+
+
 def test_a_loop_that_carries_a_dependence_is_refused_with_a_witness():
     s, _, heat = diffusion()
     with pytest.raises(

@@ -120,11 +120,13 @@ class GpuAssembly(Assembly):
         store = super()._storage_depth(stage, compute)
         if stage.op in self._cooperative or store[0] is not compute[0] or store[0] is None:
             return compute
-        parent = self.state.stages[store[0]]
-        on_host = not is_in_launch(self.state, parent) and store[1] <= host_depth(
-            self.state, parent
-        )
-        return compute if on_host else store
+        return compute if store[1] <= self._loops_on_host(store[0]) else store
+
+    def _loops_on_host(self, op: Operation) -> int:
+        """`host_depth` in a stage's nest, where a loop that goes by strips has become two."""
+        stage = self.state.stages[op]
+        depth = 0 if is_in_launch(self.state, stage) else host_depth(self.state, stage)
+        return depth and self.nests[op].depths[stage.loops[depth - 1]]
 
     def _place_prefetches(self, stage: StageState) -> None:
         """A GPU hides the wait for memory behind its other warps."""
@@ -154,8 +156,7 @@ class GpuAssembly(Assembly):
         )
 
     def _with_attached(self, nest: Nest, number: int, stmt: Stmt) -> Stmt:
-        stage = self.state.stages[nest.op]
-        starts = number == host_depth(self.state, stage) and not is_in_launch(self.state, stage)
+        starts = number == self._loops_on_host(nest.op)
         return super()._with_attached(nest, number, Launch(stmt) if starts else stmt)
 
     def root_statement(self, op: Operation) -> Stmt | None:
