@@ -18,6 +18,7 @@ _STALL = 0.3  # The share of one register's work that is lost while nothing else
 _WRITTEN_OUT = 16  # Steps of a reduction inside a formula. No chain holds up so few.
 _UNKNOWN_ROWS = 1.15  # A symbolic size may well be a batch of 1, where a static one would do.
 _UNKNOWN_LANES = 1.6  # Likewise, for lanes along one that is not the last.
+_RIM_TILES = 6  # What the masked loads at both borders of a symbolic axis add, in whole tiles.
 _CODE_SIZE = 1 / 4000  # What a cycle's worth of instructions counts for, as a share of the time.
 
 
@@ -95,13 +96,15 @@ class _Body:
         inner = self.features.steps or self.tile.lane_axes
         return self.once if inner and loops.isdisjoint(inner) else self.step
 
-    def add_arithmetic(self) -> None:
+    def add_arithmetic(self, spared: Sequence[frozenset[Var]]) -> None:
         features, costs = self.features, self.features.target.costs
         if self.tile.dot and features.dot:
             sums = self.lanes // features.dot.lanes * self.copies(frozenset(features.axes))
             sums *= self.copies(frozenset(features.steps))
             self.step.alu += sums * features.dot.instructions * costs.dot_instruction
         for (loops, itemsize), cycles in features.arithmetic.items():
+            if any(loops <= each for each in spared):
+                continue
             if self.tile.dot in loops and loops.issuperset(features.long_axes):
                 continue
             count = 1 if loops.isdisjoint(self.tile.lane_axes) else self.registers(itemsize)
@@ -146,7 +149,7 @@ class _Body:
         ):
             shared = min(density, self.copies(access.variables))
             return registers * density / shared, registers * density
-        return self.lanes, self.lanes * 0.67
+        return self.lanes, self.lanes
 
     def _dot_moves(self, access: Access) -> tuple[float, float]:
         dot, axis, step = self.features.dot, self.tile.axis, self.tile.dot
@@ -203,15 +206,16 @@ def arithmetic_cycles(
     reads: Sequence[Access],
     staged: Access | None = None,
     carried: Sequence[Var] = (),
+    spared: Sequence[frozenset[Var]] = (),
 ) -> float:
     """The cycles for a box with these extents, at one tile for each iteration.
 
     `staged` is a read that goes through a square of registers. Each iteration of the `carried`
-    axes waits for the one before.
+    axes waits for the one before. What depends on no more than any `spared` loops is done already.
     """
     lanes = tile.width * math.prod(features.extents[var] for var in tile.interleaved)
     body = _Body(features, tile, lanes)
-    body.add_arithmetic()
+    body.add_arithmetic(spared)
     for access in reads:
         body.add_access(access, False, access is staged)
     for access in features.writes:
@@ -279,5 +283,6 @@ def _tile_counts(
             pieces = -(-rest // lanes) + 0.5 * ((rest % lanes).bit_count() > 1)
             counts[tile.axis] = whole, min(1.2, pieces / -(-tile.width // lanes))
         else:
-            counts[tile.axis] = whole + rest / tile.width, 0.75
+            rims = _RIM_TILES * (tile.axis in features.bordered)
+            counts[tile.axis] = whole + rest / tile.width + rims, 0.75
     return counts

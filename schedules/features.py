@@ -14,7 +14,20 @@ from tedsl import te
 from tedsl.analysis import Access, Box, longest_chain, typical
 from tedsl.analysis.dot_products import dot_product
 from tedsl.arith import simplify
-from tedsl.ir import ONE, ZERO, Buffer, Const, Expr, Load, Reduction, Var, dtypes, substitute
+from tedsl.ir import (
+    ONE,
+    ZERO,
+    Binary,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Reduction,
+    Var,
+    dtypes,
+    find,
+    substitute,
+)
 from tedsl.ir.traverse import N
 from tedsl.target import Target
 
@@ -202,6 +215,13 @@ class Features:
     def operands(self) -> list[Access]:
         """The reads that move with the reduction."""
         return [x for x in self.reads.values() if not x.variables.isdisjoint(self.steps)]
+
+    @cached_property
+    def bordered(self) -> frozenset[Var]:
+        """The loops at whose ends an index is clamped, mirrored or wrapped, or a read is masked."""
+        indices = [index for load in self.reads for index in self.in_parts(load).indices]
+        limits = [x for x in find(Binary, *indices) if x.op in ("min", "max", "mod")]
+        return frozenset().union(*(x.variables for x in (*limits, *self.tests)))
 
     @cached_property
     def ragged(self) -> set[Var]:

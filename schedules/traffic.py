@@ -12,7 +12,7 @@ from tedsl.ir.stmt import CACHE_LINE
 from tedsl.target import Target
 
 _OVERLAP = 0.3  # Of arithmetic and traffic, this share of the lesser is not hidden by the greater.
-_WAY_BYTES = 4096  # Lines that lie a multiple of this apart compete for one set.
+_WAYS = 8  # Lines that lie a multiple of this share of a cache apart compete for one set.
 _TRACKED_RUNS = 32  # A hardware prefetcher follows about so many at once.
 
 
@@ -38,10 +38,9 @@ class _Footprint(NamedTuple):
     def lines(self) -> float:
         return self.runs * math.ceil(self.length / CACHE_LINE)
 
-    @property
-    def room(self) -> float:
+    def room(self, cache_bytes: int) -> float:
         """The bytes of a cache that it fills, or keeps others out of."""
-        crowding = math.gcd(int(self.pitch), _WAY_BYTES) if self.runs > 1 else 0
+        crowding = math.gcd(int(self.pitch), cache_bytes // _WAYS) if self.runs > 1 else 0
         return self.runs * max(self.length, CACHE_LINE, crowding)
 
 
@@ -132,29 +131,39 @@ def traffic_cycles(
                 [x.footprint(counts) if var in x.variables else at for x, at in pairs]
             )
             repeats.append(repeats[-1] / extent)
-    rooms = [
-        max([CACHE_LINE * sum(x.lines for x in level), *(x.room for x in level)])
-        for level in footprints
-    ]
-
-    # A prefetcher follows a run for as long as there are not too many others beside it.
-    followed = (
-        takewhile(lambda x: x.runs <= _TRACKED_RUNS, each) for each in zip(*footprints, strict=True)
-    )
-    runs = [max(1, *(x.length / CACHE_LINE for x in each), 1) for each in followed]
+    filled = [CACHE_LINE * sum(x.lines for x in level) for level in footprints]
+    runs = [_run_length(levels) for levels in zip(*footprints, strict=True)]
 
     cycles, costs = 0.0, target.costs
-    for capacity, line, jump in zip(capacities(target), costs.line, costs.jump, strict=True):
-        depth = next((n for n, room in enumerate(rooms) if room > capacity), len(rooms) - 1)
+    # The last cache hashes its addresses, so no stride crowds it.
+    sizes = target.l1_bytes, target.l2_bytes, _WAYS * CACHE_LINE
+    for capacity, size, line, jump in zip(
+        capacities(target), sizes, costs.line, costs.jump, strict=True
+    ):
+        rooms = (
+            max([n, *(x.room(size) for x in level)])
+            for n, level in zip(filled, footprints, strict=True)
+        )
+        depth = next((n for n, room in enumerate(rooms) if room > capacity), len(filled) - 1)
         for n, stream in enumerate(streams):
             lines = footprints[depth][n].lines * repeats[depth]
             if 2 * stream.home <= capacity:
                 lines = max(0, lines - footprints[-1][n].lines)
-            cycles += lines * (
-                stream.weight * line
-                + jump / max(runs[n], min(2, footprints[depth][n].length / CACHE_LINE))
-            )
+            # Nothing fetches ahead the lines that are thrown out before they are used up.
+            run = runs[n] if footprints[depth][n].length >= CACHE_LINE else 1
+            cycles += lines * (stream.weight * line + jump / run)
     return cycles
+
+
+def _run_length(levels: Sequence[_Footprint]) -> float:
+    """How many lines a stream takes for each jump, given its footprints from the inside out.
+
+    A prefetcher follows a run while there are few others beside it. Among a few more, the
+    neighbours of a line still come cheaply.
+    """
+    followed = (x.length for x in takewhile(lambda x: x.runs <= _TRACKED_RUNS, levels))
+    recent = (x.length for x in takewhile(lambda x: x.runs <= 4 * _TRACKED_RUNS, levels))
+    return max(CACHE_LINE, *followed, min(4 * CACHE_LINE, max(recent, default=0))) / CACHE_LINE
 
 
 def overlapped(arithmetic: float, traffic: float) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from schedules.arithmetic import Tile, arithmetic_cycles
 from schedules.cpu import blocking, orders, packing, recurrences, tiles
@@ -119,8 +120,13 @@ def _computed(features: Features) -> Iterator[tuple[float, Candidate]]:
     """For each axis and way of packing, the tiles with the least arithmetic."""
     plain, extents = list(features.reads.values()), features.extents
 
-    def best(found: Iterator[Tile], reads: Sequence[Access]) -> list[tuple[float, Tile]]:
-        costed = [(arithmetic_cycles(features, x, extents, reads), x) for x in dict.fromkeys(found)]
+    def best(
+        found: Iterator[Tile], reads: Sequence[Access], copies: Packing = NO_COPIES
+    ) -> list[tuple[float, Tile]]:
+        cost = partial(
+            arithmetic_cycles, features, extents=extents, reads=reads, spared=copies.spared
+        )
+        costed = [(cost(x), x) for x in dict.fromkeys(found)]
         kinds: dict[object, list[tuple[float, Tile]]] = {}
         for pair in sorted(costed, key=lambda pair: pair[0]):
             tile = pair[1]
@@ -137,7 +143,7 @@ def _computed(features: Features) -> Iterator[tuple[float, Candidate]]:
             found = tiles.vector_tiles(features, axis, reads, not each.copies)
             if each.copies:
                 found = (x for x in found if not (x.merged or x.interleaved or x.in_memory))
-            for cycles, tile in best(found, reads):
+            for cycles, tile in best(found, reads, each):
                 yield cycles, Candidate(tile, orders.along_rows, each)
         yield from _through_registers(features, axis)
         for each in packing.dot_packings(features, axis) if features.dot_step else ():

@@ -14,8 +14,9 @@ from schedules.traffic import pass_cycles
 from tedsl import te
 from tedsl.analysis import Access, Index
 from tedsl.arith import simplify
-from tedsl.ir import Buffer, Load, Var, dtypes, loads, substitute
+from tedsl.ir import Buffer, Expr, Load, Var, dtypes, loads, substitute
 from tedsl.lang import Output
+from tedsl.schedule.precompute import invariant_around
 
 _FAR_BYTES = 256
 _NEAR_TOTAL_BYTES = 16384
@@ -32,6 +33,8 @@ class Operand:
     """The loops of the stage that it depends on."""
     covers: tuple[Load, ...]
     """The stage's reads of stored tensors that it stands for."""
+    value: Expr
+    """What the copy holds: the read, or a formula around it."""
 
     def precompute(self, s: te.Schedule, scope: str) -> te.Tensor:
         assert isinstance(self.load.buffer, Output)
@@ -39,7 +42,8 @@ class Operand:
         assert definition
         alike = [x for x in loads(*definition.values) if x.buffer is self.load.buffer]
         source = self.load.buffer.tensor
-        return s.precompute(self.owner.tensor, source, alike.index(self.load), scope)
+        whole = self.value is not self.load
+        return s.precompute(self.owner.tensor, source, alike.index(self.load), scope, whole)
 
 
 def operands(features: Features, whole: bool) -> list[Operand]:
@@ -61,17 +65,25 @@ def operands(features: Features, whole: bool) -> list[Operand]:
                 pending += [inner for _, inner in inside(source, each)]
         return [each for each in dict.fromkeys(pending) if each in features.reads]
 
-    found, pending = [], [(stage, *pair) for pair in inside(stage, None)]
-    for owner, own, load in pending:
-        covers, source = stored(load), stage.sources.get(load.buffer)
-        used = [features.reads[each].variables for each in covers]
-        variables = frozenset().union(*used)
-        if source and not (whole and variables in used):
-            if source.times_read == 1:
-                pending += [(source, *pair) for pair in inside(source, load)]
-        elif covers and variables <= features.extents.keys():
-            found.append(Operand(owner, own, variables, tuple(covers)))
-    return found
+    found: dict[tuple[StageInfo, Expr], Operand] = {}
+    pending = [(stage, dict(inside(stage, None)))]
+    for owner, reads in pending:
+        for own, load in reads.items():
+            covers, source = stored(load), stage.sources.get(load.buffer)
+            used = [features.reads[each].variables for each in covers]
+            variables = frozenset().union(*used)
+            if source and not (whole and variables in used):
+                if source.times_read == 1:
+                    pending.append((source, dict(inside(source, load))))
+            elif covers and variables <= features.extents.keys():
+                value = invariant_around(own, owner.definition.values) if whole else own
+                covers = list(
+                    dict.fromkeys(x for each in loads(value) for x in stored(reads[each]))
+                )
+                found.setdefault(
+                    (owner, value), Operand(owner, own, variables, tuple(covers), value)
+                )
+    return list(found.values())
 
 
 @dataclass(frozen=True)
@@ -88,6 +100,11 @@ class Packing:
         kept = [access for load, access in features.reads.items() if load not in gone]
         return kept + [_packed(features, tile, *copy, self.dot) for copy in self.copies]
 
+    @property
+    def spared(self) -> list[frozenset[Var]]:
+        """What depends on no more than any of these loops is done as the copies are made."""
+        return [] if self.dot else [operand.variables for operand, _ in self.copies]
+
     def cycles(self, features: Features) -> float:
         total, target = 0.0, features.target
         for operand, axis in self.copies:
@@ -99,12 +116,24 @@ class Packing:
                 total += elements * turns + pass_cycles(
                     min(size, elements * access.itemsize), size, target
                 )
-            size = elements * dtypes.itemsize(operand.load.dtype)
+            total += elements * _own_cycles(features, operand) / target.lanes(features.dtype)
+            size = elements * dtypes.itemsize(operand.value.dtype)
             total += 2 * pass_cycles(size, min(size, target.l1_bytes), target)
         return total
 
 
 NO_COPIES = Packing()
+
+
+def _own_cycles(features: Features, operand: Operand) -> float:
+    """For one vector of an operand, the arithmetic that a copy would spare the reduction."""
+    groups = features.arithmetic.items()
+    inside = (
+        x
+        for (loops, _), x in groups
+        if not loops.isdisjoint(features.steps) and loops <= operand.variables
+    )
+    return sum(inside)
 
 
 def _dimension_order(features: Features, variables: list[Var], axis: Var) -> list[Var]:
@@ -122,7 +151,7 @@ def _packed(features: Features, tile: Tile, operand: Operand, axis: Var, dot: Va
     order += [dot] if dot else []
     indices = tuple(Index(0, {var: 1}) for var in order)
     shape = tuple(features.extents[var] for var in order)
-    access = Access(Buffer("packed", (), operand.load.dtype), indices, shape)
+    access = Access(Buffer("packed", (), operand.value.dtype), indices, shape)
     panel = _panel(features, tile, axis)
     return access.in_blocks(order.index(axis), panel) if panel else access
 
@@ -158,7 +187,7 @@ def packings(features: Features, axis: Var, found: list[Operand]) -> Iterator[Pa
                 return True
             if along is not step and is_scattered(features, access):
                 return True
-        return False
+        return _own_cycles(features, operand) > 0
 
     reused, step = list(filter(is_reused, found)), step_order(features)[-1]
     vectors = [(x, axis) for x in reused if axis in x.variables and is_awkward(x, axis)]
@@ -167,11 +196,12 @@ def packings(features: Features, axis: Var, found: list[Operand]) -> Iterator[Pa
         for x in reused
         if axis not in x.variables and step in x.variables
         if any(is_scattered(features, features.reads[load]) for load in x.covers)
+        or _own_cycles(features, x)
     ]
-    if 0 < len(vectors) <= _MOST_OPERANDS:
-        yield Packing(tuple(vectors))
-    if rows and len(vectors + rows) <= _MOST_OPERANDS:
-        yield Packing(tuple(vectors + rows))
+    computed = [pair for pair in rows if _own_cycles(features, pair[0])]
+    for copies in dict.fromkeys(map(tuple, (vectors, computed, vectors + rows))):
+        if 0 < len(copies) <= _MOST_OPERANDS:
+            yield Packing(copies)
 
 
 def is_scattered(features: Features, access: Access) -> bool:

@@ -44,6 +44,8 @@ def prefetch(plans: Sequence[Plan], packed: Container[te.Tensor]) -> None:
             if not _distant(plan, [access], local, is_copy) or access.stride(run) != 1:
                 continue
             if not is_copy:
+                if not access.variables.isdisjoint(nest.tile.factors):
+                    continue  # The hardware follows the runs of several rows.
                 whole = plan.path[0].nest if plan.path else nest
                 passes[whole, load.buffer].append((plan, load, access))
             elif plan.path and (rows := _rows_apart(plan)):

@@ -12,8 +12,10 @@ from tedsl.ir import (
     Load,
     Node,
     Range,
+    Reduction,
     Select,
     Var,
+    find,
     loads,
     new_var,
     replace_nodes,
@@ -32,8 +34,28 @@ def reads_of(stage: StageState, buffer: Buffer) -> list[Load]:
     return [load for load in loads(*stage.definition.values) if load.buffer is buffer]
 
 
+def invariant_around(load: Load, roots: Sequence[Expr]) -> Expr:
+    """The largest formula around a read that depends on no more loops than the read does."""
+
+    def is_invariant(node: Node) -> bool:
+        # A product that is rounded together with a sum cannot be stored on its own.
+        is_value = isinstance(node, Expr) and getattr(node, "op", None) != "fused_mul"
+        return is_value and all(x.kind == "size" for x in node.variables - load.variables)
+
+    found: list[Expr] = []
+
+    def enter(node: Node) -> bool:
+        if is_invariant(node) and isinstance(node, Expr) and not find(Reduction, node):
+            found.extend([node] if load in loads(node) else [])
+            return False
+        return node.reads
+
+    list(walk(*roots, enter=enter))
+    return found[0] if len(set(found)) == 1 else load
+
+
 def precompute(
-    state: State, stage: StageState, buffer: Buffer, occurrence: int, scope: str
+    state: State, stage: StageState, buffer: Buffer, occurrence: int, scope: str, whole: bool
 ) -> tuple[State, Operation]:
     """Copy what one read takes into a tensor with an axis for each loop that it depends on.
 
@@ -43,28 +65,29 @@ def precompute(
     found = reads_of(stage, buffer)
     if occurrence >= len(found):
         raise RefusalError(f"{stage.name} has {len(found)} different reads of {buffer.name}")
-    load = found[occurrence]
-    for read in buffers_read(load):
-        source = state.stages.get(producer(read))
+    read = found[occurrence]
+    copied = invariant_around(read, stage.definition.values) if whole else read
+    for each in buffers_read(copied):
+        source = state.stages.get(producer(each))
         if source and (source.scan or source.op in (stage.op, stage.scan)):
-            raise RefusalError(f"{stage.name} reads {read.name} while it is still being computed")
-    parts = _parts(load, stage.spans)
+            raise RefusalError(f"{stage.name} reads {each.name} while it is still being computed")
+    parts = _parts(copied, stage.spans)
     axes = [Range(new_var(_name(part)), ZERO, count(*ends)) for part, ends in parts.items()]
     values = {part: x.var + parts[part][0] for part, x in zip(parts, axes, strict=True)}
-    value: Expr = simplify(replace_nodes(load, values))
+    value: Expr = simplify(replace_nodes(copied, values))
     if not cannot_fail(value, axes):
-        used = [span for span in stage.spans if span.var in load.variables]
+        used = [span for span in stage.spans if span.var in copied.variables]
         exactly = all(isinstance(part, Var) for part in parts) and is_rectangular(stage.spans)
-        if not (exactly and _is_always_read(stage, load)):
+        if not (exactly and all(_is_always_read(stage, x) for x in loads(copied))):
             raise RefusalError(
-                f"{load} is read at only some points, and may be out of bounds at the others",
+                f"{copied} is read at only some points, and may be out of bounds at the others",
                 "define the operand as a tensor of its own",
             )
         runs = simplify(is_ever_run(span for span in stage.spans if span not in used))
-        value = value if runs is TRUE else Select(runs, value, const(0, load.dtype).expr)
+        value = value if runs is TRUE else Select(runs, value, const(0, copied.dtype).expr)
     copy = new_stage(f"{buffer.name}.{scope}", axes, [value], None)
     index = tuple(simplify(part - start) for part, (start, _) in parts.items())
-    moved = {load: Load(copy.op.buffers[0], index)}
+    moved = {copied: Load(copy.op.buffers[0], index)}
     reduce = tuple(replace_nodes(span, moved) for span in stage.reduce)
     changed = stage.but(definition=replace_nodes(stage.definition, moved), reduce=reduce)
     return with_new_stage(state, copy, [changed])
@@ -97,7 +120,7 @@ def _are_independent(digits: list[Expr]) -> bool:
     return len(digits) == 1
 
 
-def _parts(load: Load, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
+def _parts(load: Expr, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
     """What a read takes of each loop, all of it or one digit, with its range. First use first."""
     digits: dict[Expr, None] = {}
 

@@ -136,14 +136,22 @@ class Schedule(History):
 
     @step("precompute what {tensor} reads of {source}")
     def precompute(
-        self, tensor: Tensor, source: Tensor, occurrence: int = 0, scope: str = "global"
+        self,
+        tensor: Tensor,
+        source: Tensor,
+        occurrence: int = 0,
+        scope: str = "global",
+        whole: bool = False,
     ) -> Tensor:
         """Copy one read of `source` to a new stage, with an axis for each loop that it depends on.
 
         `cache_read` keeps the source's shape, where this undoes the reader's index arithmetic.
+        With `whole`, it takes along what is computed from the read in no other loops, as a cast is.
         """
         stage, number = self[tensor]._stage, whole_number(occurrence, "occurrence", 0)
-        self._state, op = precompute(self._state, stage, self._buffer(source), number, str(scope))
+        self._state, op = precompute(
+            self._state, stage, self._buffer(source), number, str(scope), bool(whole)
+        )
         return op.output(0)
 
     def dependences(self, tensor: Any) -> Dependences:

@@ -123,7 +123,13 @@ def _arguments(rng, s, stage, name):
         case "extract_inner_reductions" | "merge_reductions" if op.reduce_axis:
             return (op.output(0),)
         case "precompute" if op.input_tensors:
-            return op.output(0), rng.choice(op.input_tensors), rng.choice([0, 0, 0, 1])
+            return (
+                op.output(0),
+                rng.choice(op.input_tensors),
+                rng.choice([0, 0, 0, 1]),
+                "global",
+                rng.random() < 0.5,
+            )
     return None
 
 

@@ -80,3 +80,14 @@ def test_a_read_that_a_condition_keeps_in_bounds_is_not_copied():
     out = te.compute((8,), lambda i: te.if_then_else(i > 0, x[i - 1], 0))
     with pytest.raises(ScheduleError, match="may be out of bounds"):
         te.create_schedule(out).precompute(out, x)
+
+
+def test_a_whole_operand_is_converted_and_scaled_once():
+    a, b = te.placeholder((3, 8), name="a"), te.placeholder((8, 5), "int8", "b")
+    scales, k = te.placeholder((5,), name="scales"), te.reduce_axis((0, 8), name="k")
+    c = te.compute((3, 5), lambda i, j: te.sum(a[i, k] * (b[k, j] * scales[j]), axis=k))
+    s = te.create_schedule(c)
+    assert s.copy().precompute(c, b).dtype == "int8"
+    assert s.precompute(c, b, whole=True).dtype == "float32"
+    x, y, z = (RNG.integers(-9, 9, t.shape).astype(t.dtype) for t in (a, b, scales))
+    assert_array_equal(run(s, [a, b, scales], c, x, y, z), x @ (y * z))
