@@ -1,4 +1,4 @@
-"""The suite's rows for whole models: ResNet-18 on one image, and MiniLM on 128 tokens."""
+"""The suite's rows for whole models: ResNets on one image, and MiniLM on 128 tokens."""
 
 import argparse
 import subprocess
@@ -23,7 +23,7 @@ from tests.programs import models
 
 Inputs = dict[str, np.ndarray]
 # Twice the multiply-adds of the convolutions and products, by the textbook algorithms.
-RESNET_FLOPS = 2 * 1_814_073_344
+RESNET_FLOPS = {"resnet18": 2 * 1_814_073_344, "resnet50": 2 * 4_089_184_256}
 MINILM_FLOPS = 2 * 6 * 128 * 384 * (4 * 384 + 2 * 1536 + 2 * 128)
 
 
@@ -37,7 +37,7 @@ def _weights(model: onnx.ModelProto) -> dict[str, Any]:
     return found
 
 
-def torch_resnet18(model: onnx.ModelProto, inputs: Inputs) -> Call:
+def torch_resnet(model: onnx.ModelProto, inputs: Inputs) -> Call:
     """Eager, with channels last, in-place tails and the file's folded batch norms."""
     import torch
     from torch.nn import functional
@@ -140,9 +140,10 @@ def _peak_memory(
 
 def run_model(name: str, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     static = not name.endswith("symbolic")
-    if name.startswith("resnet18"):
-        path = models.resnet18() if static else _with_any_batch(models.resnet18())
-        inputs, in_torch, flops = models.image_inputs(), torch_resnet18, RESNET_FLOPS
+    if name.startswith("resnet"):
+        depth = name.removesuffix("-symbolic")
+        path = getattr(models, depth)() if static else _with_any_batch(getattr(models, depth)())
+        inputs, in_torch, flops = models.image_inputs(), torch_resnet, RESNET_FLOPS[depth]
     else:
         path, inputs = models.minilm(), models.minilm_inputs()
         in_torch, flops = torch_minilm, MINILM_FLOPS

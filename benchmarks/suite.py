@@ -1,4 +1,4 @@
-"""The 23 kernels and both models, beside NumPy, PyTorch and ONNX Runtime (tedsl[peers]).
+"""The 23 kernels and the models, beside NumPy, PyTorch and ONNX Runtime (tedsl[peers]).
 
     python -m benchmarks.suite                          everything, on one thread and on all
     python -m benchmarks.suite conv softmax --threads 1 --quick
@@ -38,7 +38,7 @@ from tedsl.tools import roofline, timing
 from tedsl.tools.agreement import require_same
 from tedsl.tools.reports import amount, counted, duration, plot_label, plotting
 
-MODELS = ("resnet18", "minilm", "resnet18-symbolic", "minilm-symbolic")
+MODELS = ("resnet18", "resnet50", "minilm", "resnet18-symbolic", "minilm-symbolic")
 TRIAL = timing.Method(2, 0.002, 0.004)
 Result = dict[str, Any]
 

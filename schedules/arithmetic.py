@@ -18,6 +18,9 @@ _STALL = 0.3  # The share of one register's work that is lost while nothing else
 _WRITTEN_OUT = 16  # Steps of a reduction inside a formula. No chain holds up so few.
 _UNKNOWN_ROWS = 1.15  # A symbolic size may well be a batch of 1, where a static one would do.
 _UNKNOWN_LANES = 1.6  # Likewise, for lanes along one that is not the last.
+_DISTANT_ROWS = 1.02  # Rows along the last axis that is left have the nearest addresses.
+_BY_LANE = 1.4  # Shuffles to put one lane into a vector, or to take it out.
+_SLACK = 1.25  # Chains that only just fill the pipelines leave gaps in them.
 _RIM_TILES = 6  # What the masked loads at both borders of a symbolic axis add, in whole tiles.
 _CODE_SIZE = 1 / 4000  # What a cycle's worth of instructions counts for, as a share of the time.
 
@@ -38,6 +41,8 @@ class Tile:
     """Whether the sums of a whole row wait in L1, and not those of the tile in registers."""
     dot: Var | None = None
     """The step of the reduction that a dot product instruction takes whole, within each lane."""
+    wrapping: tuple[Var, Var] | None = None
+    """An axis, and after it the unrolled one, whose rows go on from one value of it to the next."""
 
     @cached_property
     def factors(self) -> dict[Var, int]:
@@ -149,7 +154,7 @@ class _Body:
         ):
             shared = min(density, self.copies(access.variables))
             return registers * density / shared, registers * density
-        return self.lanes, self.lanes
+        return self.lanes, self.lanes * _BY_LANE
 
     def _dot_moves(self, access: Access) -> tuple[float, float]:
         dot, axis, step = self.features.dot, self.tile.axis, self.tile.dot
@@ -196,6 +201,7 @@ class _Body:
         # If all operands are vectors, as in a tile of dot products, those of one side pass through.
         passing = max(shared) if len(shared) > 1 and tile.axis in features.steps else 0
         held = sum(shared) - passing if features.steps else 0
+        held += features.dot.instructions - 1 if tile.dot and features.dot else 0
         return max(0, sums + held + SPARE_REGISTERS - features.target.vector_registers)
 
 
@@ -248,6 +254,8 @@ def arithmetic_cycles(
         cycles *= _UNKNOWN_ROWS if any(known - used for used in vectors) else 1
     if tile.axis in features.axes and tile.axis not in features.static:
         cycles *= 1 if features.writes[0].stride(tile.axis) == 1 else _UNKNOWN_LANES
+    others = [var for var in features.long_axes if var not in tile.lane_axes]
+    cycles *= _DISTANT_ROWS if tile.factors.keys() & others[:-1] else 1
     versions = 1 + bool(tile.axis and counts[tile.axis][1])
     return cycles * (1 + _CODE_SIZE * versions * (body.step.total + body.once.total))
 
@@ -259,7 +267,9 @@ def _latency(body: _Body, busy: float, steps: float) -> float:
     for reduction in features.stage.formula.reductions:
         if reduction is features.reduction:
             repeats = 0 if tile.in_memory else body.copies(frozenset(features.steps))
-            waits += features.chains[reduction] * repeats / (1 + lookahead / (busy * steps))
+            waits += (
+                _SLACK * features.chains[reduction] * repeats / (1 + lookahead / (busy * steps))
+            )
         elif (trips := body.copies(frozenset(x.var for x in reduction.ranges))) > _WRITTEN_OUT:
             # Unrolled copies of such a loop run one after the other.
             copies = body.copies(features.stage.formula.loops_of(reduction))
@@ -274,6 +284,10 @@ def _tile_counts(
     counts: dict[Var, tuple[float, float]] = {var: (n, 0) for var, n in extents.items()}
     for var, factor in tile.unrolled:
         counts[var] = extents[var] // factor, extents[var] % factor / factor
+    if tile.wrapping:
+        outer, row = tile.wrapping
+        whole, rest = divmod(extents[outer] * extents[row], tile.factors[row])
+        counts[outer], counts[row] = (1, 0), (whole, rest / tile.factors[row])
     counts.update(dict.fromkeys(filter(None, (*tile.merged, *tile.interleaved, tile.dot)), (1, 0)))
     if tile.axis:
         line = (tile.axis, *tile.merged)

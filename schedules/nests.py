@@ -66,6 +66,8 @@ class LoopNest:
             self._calls.append(_Call("split", (self._loops.pop(var), size_value(size)), parts))
             self._loops.update((part.origin, part) for part in parts)
 
+        if tile.wrapping:
+            self._loops[tile.wrapping[1]] = self.fuse(list(map(self._loops.pop, tile.wrapping)))
         self.unrolled = [self._cut(var, factor) for var, factor in tile.unrolled]
         self.lanes = self._cut_lanes()
         self._dot = self._loops.pop(tile.dot) if tile.dot else None
@@ -175,11 +177,26 @@ class LoopNest:
         elif self.lanes:
             self.call("vectorize", self.fuse(self.lanes))
 
+    def counts(self, loops: Sequence[Loop]) -> list[tuple[Var, float]]:
+        """How many values of which axis each of these loops goes through."""
+        found: list[tuple[Var, float]] = []
+        for loop in loops:
+            if self.is_wrapping(loop) and self.tile.wrapping:
+                outer = min(loop.extent, self.extents[self.tile.wrapping[0]])
+                found += zip(self.tile.wrapping, (outer, loop.extent / outer), strict=True)
+            else:
+                found.append((loop.origin, loop.extent))
+        return found
+
+    def is_wrapping(self, loop: Loop) -> bool:
+        """Whether it goes through tiles that run on from one row into the next."""
+        return loop.origin in (self.tile.wrapping or ()) and loop not in self.unrolled
+
     def inside(self, loop: Loop) -> dict[Var, int]:
         """How many values of each of the stage's axes one iteration of a loop covers."""
         counts: dict[Var, int] = {}
-        for each in self.loops[self.loops.index(loop) + 1 :]:
-            counts[each.origin] = counts.get(each.origin, 1) * each.extent
+        for var, count in self.counts(self.loops[self.loops.index(loop) + 1 :]):
+            counts[var] = math.ceil(counts.get(var, 1) * count)
         lengths = {}
         for axis, parts in self.features.parts.items():
             length, unit = 1, 1

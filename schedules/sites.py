@@ -51,6 +51,8 @@ def sites_of(
     """Those of a nest inside `path`. `roles` has the nest's axis for each of the stage's."""
     sites = []
     for loop in nest.outer:
+        if nest.is_wrapping(loop):
+            break
         if not loop.is_long and loop is not nest.outer[-1]:
             continue
         repeats, box = path[-1].repeats if path else float(stage.rounds), dict(stage.box)

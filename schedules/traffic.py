@@ -13,6 +13,7 @@ from tedsl.target import Target
 
 _OVERLAP = 0.3  # Of arithmetic and traffic, this share of the lesser is not hidden by the greater.
 _WAYS = 8  # Lines that lie a multiple of this share of a cache apart compete for one set.
+_FULL = 0.75  # Of a cache, what counts as filled if every way of some sets is.
 _TRACKED_RUNS = 32  # A hardware prefetcher follows about so many at once.
 
 
@@ -141,7 +142,7 @@ def traffic_cycles(
         capacities(target), sizes, costs.line, costs.jump, strict=True
     ):
         rooms = (
-            max([n, *(x.room(size) for x in level)])
+            max([n, *(x.room(size) * _FULL for x in level)])
             for n, level in zip(filled, footprints, strict=True)
         )
         depth = next((n for n, room in enumerate(rooms) if room > capacity), len(filled) - 1)

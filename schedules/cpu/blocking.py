@@ -68,7 +68,7 @@ def blocked(
     """
     operands = sides(nest.features, nest.tile)
     assert operands
-    batch, columns, partials, rows = ([], [], [], [])  # type: ignore[var-annotated]
+    batch, columns, partials, rows = (list[Loop]() for _ in range(4))
     for loop in nest.axes:
         if loop.origin in summed:
             partials.append(loop)
@@ -103,7 +103,11 @@ def _block_columns(
     several = [loop for loop in columns if loop.extent > 1]
     count = nest.features.target.l2_bytes // 2 // operands.panel_bytes
     tasks = _tasks([*batch, *columns])
-    if nest.extents == nest.features.extents and tasks >= _FEWEST_BLOCKS:
+    rows = sum(x.itemsize * math.prod(x.shape) for x in operands.rows)
+    # If one block does, rows that come from afar come once, and threads share those.
+    written = sum(x.itemsize * math.prod(x.shape) for x in nest.features.writes)
+    is_one_block = count >= _tasks(columns) and rows > max(written, nest.features.target.l2_bytes)
+    if nest.extents == nest.features.extents and tasks >= _FEWEST_BLOCKS and not is_one_block:
         # A symbolic size is only a guess, and it matters most where it is larger.
         least = 1 if all(loop.static for loop in columns) else 2
         count = min(count, max(least, round(tasks / _ENOUGH_BLOCKS)))

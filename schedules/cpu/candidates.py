@@ -19,6 +19,7 @@ from tedsl.analysis import Access, Box
 from tedsl.ir import Buffer, Var, dtypes
 
 _TILES_OF_A_KIND = 2  # Only the best by their arithmetic are given an order and its traffic.
+_FETCHED_AHEAD = 0.98  # What is left of a blocked product's time, as its panels are prefetched.
 _LARGEST_SQUARE = 16  # LLVM takes a second for the shuffles of a larger one.
 _CLOSE = 1.2  # If its arithmetic alone takes this much longer than the best, it is costed no more.
 
@@ -42,6 +43,8 @@ class Candidate:
             v: n for v, n in extents.items() if v in features.static or n < features.extents[v]
         }
         unrolled = tuple((var, min(n, known.get(var, n))) for var, n in tile.unrolled)
+        if tile.wrapping and any(extents[var] < features.extents[var] for var in tile.wrapping):
+            tile = replace(tile, wrapping=None)
         width = tile.width
         if tile.axis and not tile.merged and not tile.dot:
             width = min(width, known.get(tile.axis, width))
@@ -68,9 +71,10 @@ def cycles_of(
         arithmetic = arithmetic_cycles(
             features, nest.tile, nest.extents, reads, features.staged, carried
         )
-    loops: list[tuple[Var, float]] = [(loop.origin, loop.extent) for loop in nest.loops]
     streams = streams_of(reads, features.writes, homes)
-    traffic = traffic_cycles(streams, [*loops, *features.nested.items()], features.target)
+    traffic = traffic_cycles(
+        streams, [*nest.counts(nest.loops), *features.nested.items()], features.target
+    )
     return overlapped(arithmetic, traffic)
 
 
@@ -98,6 +102,7 @@ def ranked(s: te.Schedule, features: Features) -> list[Candidate]:
             cycles = copying + cycles_of(
                 candidate.nest(features, stage.box), reads, homes, (), arithmetic
             )
+            cycles *= _FETCHED_AHEAD if candidate.order is blocking.blocked else 1
             costed.append(replace(candidate, cycles=cycles))
             best = min(best, cycles)
     return sorted(costed, key=lambda candidate: candidate.cycles)
@@ -126,12 +131,15 @@ def _computed(features: Features) -> Iterator[tuple[float, Candidate]]:
         cost = partial(
             arithmetic_cycles, features, extents=extents, reads=reads, spared=copies.spared
         )
-        costed = [(cost(x), x) for x in dict.fromkeys(found)]
+        listed = (
+            x for tile in dict.fromkeys(found) for x in (tile, *tiles.wrapped(features, tile))
+        )
+        costed = [(cost(x), x) for x in listed]
         kinds: dict[object, list[tuple[float, Tile]]] = {}
         for pair in sorted(costed, key=lambda pair: pair[0]):
             tile = pair[1]
             rows = frozenset(features.axes).intersection(tile.factors)
-            kinds.setdefault((tile.in_memory, rows, tile == Tile()), []).append(pair)
+            kinds.setdefault((tile.in_memory, rows, tile.wrapping, tile == Tile()), []).append(pair)
         return [pair for kind in kinds.values() for pair in kind[:_TILES_OF_A_KIND]]
 
     for cycles, tile in best(tiles.scalar_tiles(features), plain):

@@ -18,14 +18,15 @@ Roles = dict[Var, Var]
 """For each loop of a follower, the leader's."""
 
 _LIGHT_TAIL, _HEAVY_TAIL = 4, 40  # Operations.
-_WORTH_A_TAIL = 1.06
+_WORTH_A_TAIL = 1.04
 _AS_GOOD = 1.25
 
 
 def tiled(ranking: Sequence[Candidate]) -> Candidate | None:
     """The best candidate whose tiles a tail could finish, if that makes up for what it loses."""
     close = (x for x in ranking if x.cycles <= _WORTH_A_TAIL * ranking[0].cycles)
-    return next((x for x in close if x.order is blocking.blocked and not x.packing.copies), None)
+    plain = (x for x in close if not x.packing.copies and not x.tile.wrapping)
+    return next((x for x in plain if x.order is blocking.blocked), None)
 
 
 def tail_roles(tail: Features, product: Features, candidate: Candidate) -> Roles | None:
@@ -90,6 +91,8 @@ def sibling_roles(
         or not nest.inner_site
         or nest.tile.dot
     ):
+        return None
+    if nest.tile.wrapping:
         return None
     roles = dict(zip(stage.spans, leader.spans, strict=True))
     here = {substitute(x, roles) for x in _streams(features)}

@@ -9,6 +9,7 @@ from schedules.nests import Loop, LoopNest, long_loops
 from schedules.stages import SHORT_AXIS, StageInfo
 from tedsl.analysis import Access
 from tedsl.ir import Binary, Var, dtypes, find
+from tedsl.ir.stmt import CACHE_LINE
 from tedsl.schedule.extraction import is_rectangular
 
 Order = Callable[[LoopNest], None]
@@ -191,16 +192,23 @@ def crossing_axis(features: Features, axis: Var | None) -> Var | None:
 
 def in_squares(nest: LoopNest) -> None:
     """Square blocks, in which the lines of both sides of a transpose are used up while in L1."""
-    tile, outer, inner = nest.tile, [], []
-    across = crossing_axis(nest.features, tile.axis)
+    tile, outer, middle, inner = nest.tile, [], [], []
+    across, line = (
+        crossing_axis(nest.features, tile.axis),
+        CACHE_LINE // nest.features.writes[0].itemsize,
+    )
     for loop in nest.axes:
         if loop.origin in (across, tile.axis):
-            unit = tile.width if loop.origin is tile.axis else tile.factors.get(loop.origin, 1)
-            loop, part = nest.split(loop, max(1, _SQUARE // unit))
-            inner.append(part)
+            unit = tile.sides.get(loop.origin, 1)
+            if 1 < unit < line:
+                loop, part = nest.split(loop, line // unit)
+                inner.append(part)
+            loop, part = nest.split(loop, max(1, _SQUARE // (max(unit, line) if unit > 1 else 1)))
+            middle.append(part)
         outer.append(loop)
-    inner.sort(key=lambda loop: loop.origin is tile.axis)
-    nest.arrange([*outer, *inner], [])
+    for loops in (middle, inner):
+        loops.sort(key=lambda loop: loop.origin is tile.axis)
+    nest.arrange([*outer, *middle, *inner], [])
     nest.shared, nest.vectors = outer, None
 
 

@@ -32,6 +32,8 @@ def prefetch(plans: Sequence[Plan], packed: Container[te.Tensor]) -> None:
             _next_panels(plan, local)
         if nest.features is not plan.features:
             continue
+        if nest.last_step and plan.path and not nest.blocks:
+            _next_site(plan, next(x for x in plans if x.stage is plan.path[-1].host), local)
         if nest.last_step:
             _next_steps(plan)
         if nest.bands:
@@ -91,6 +93,17 @@ def _next_panels(plan: Plan, local: Container[Buffer]) -> None:
     for access, loop in wanted:
         if not is_scattered(product, access):
             _ask(plan, access, loop, 1)
+
+
+def _next_site(plan: Plan, host: Plan, local: Container[Buffer]) -> None:
+    """The same for a product of which each iteration of another stage's loop takes one block."""
+    operands, site = blocking.sides(plan.features, plan.nest.tile), plan.path[-1]
+    if operands and host.nest.features is host.features and len(long_loops(plan.nest.axes)) > 0:
+        for load, access in plan.features.reads.items():
+            is_part = 2 * volume(site.part_read(plan.stage, load)) <= _elements(access)
+            if access in _distant(plan, operands.columns, local) and is_part:
+                if not is_scattered(plan.features, access):
+                    _ask(host, access, site.loop, 1)
 
 
 def _next_steps(plan: Plan) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from schedules.arithmetic import Tile
 from schedules.features import Features, halves
@@ -13,6 +14,8 @@ from tedsl.schedule.extraction import is_rectangular
 Unrolled = tuple[tuple[Var, int], ...]
 
 _WINDOW = 32  # The longest reduction that is written out in full.
+_WORTH_ROWS = 12  # Steps, from which a loop with rows may beat writing all out.
+_WORTH_WRAPPING = 256  # Steps, beside which it costs nothing that no tail can follow the tiles.
 _MOST_DIGITS = 8
 _MOST_COPIES = 256  # Of a formula, by unrolling.
 _MOST_AXES = 3  # That are tried for the lanes, or for the rows, beside the obvious ones.
@@ -92,6 +95,15 @@ def vector_tiles(
 ) -> Iterator[Tile]:
     """`reads` are the stage's, as they are once its operands are packed."""
     window = _window(features, axis)
+    yield from _with_window(features, axis, window, reads, may_merge)
+    if len(window) == len(features.long(features.steps)) and features.depth >= _WORTH_ROWS:
+        found = _with_window(features, axis, (), reads, False)
+        yield from (tile for tile in found if tile.unrolled and not tile.in_memory)
+
+
+def _with_window(
+    features: Features, axis: Var, window: Unrolled, reads: Sequence[Access], may_merge: bool
+) -> Iterator[Tile]:
     has_loop = len(window) < len(features.long(features.steps))
     merged = _flat_before(features, axis) if may_merge or axis in features.steps else ()
     for short in _short_axes(features, axis):
@@ -120,6 +132,20 @@ def dot_tiles(features: Features, axis: Var, reads: Sequence[Access]) -> Iterato
         if count == 1 or count * dot.lanes <= features.extents[axis]:
             options = _rows(features, axis, count * dot.lanes, (), reads, {axis})
             yield from (Tile(axis, count * dot.lanes, rows, dot=step) for rows in options)
+
+
+def wrapped(features: Features, tile: Tile) -> Iterator[Tile]:
+    """If a deep product's rows are too few for whole tiles, let those go on along the axis before."""
+    rows = [(var, count) for var, count in tile.unrolled if var in features.axes]
+    if len(rows) != 1 or tile.axis not in features.axes or features.depth < _WORTH_WRAPPING:
+        return
+    ((row, count),), axes = rows, features.long_axes
+    outer, extent = axes[axes.index(row) - 1], features.extents[row]
+    vectors = [x for x in features.operands if tile.axis in x.variables]
+    shared = row is not axes[0] and all(x.variables.isdisjoint((outer, row)) for x in vectors)
+    plain = {outer, row} <= features.static & features.stage.spans.keys()
+    if shared and plain and extent % count and extent < 4 * count:
+        yield replace(tile, wrapping=(outer, row))
 
 
 def _widths(features: Features, axis: Var, merged: Sequence[Var], has_loop: bool) -> list[int]:
