@@ -223,6 +223,8 @@ def _pays_to_inline(stage: StageInfo, reads: list[tuple[StageInfo, Load]], targe
 
     costs, reads_each = target.costs, sum(times(own.loops_of(load)) for load in own.loads)
     cycles = sum(costs.throughput(x.name, x.dtype) * times(x.variables) for x in own.operations)
+    if reads_each > SHORT_AXIS and not all(_keeps_rows(stage, *read) for read in reads):
+        return False
     indices = [index for load in own.loads for index in load.indices]
     cycles += reads_each * costs.load + _INDEX_STEP * sum(
         map(_is_not_linear, find(Binary, *indices))
@@ -237,6 +239,15 @@ def _pays_to_inline(stage: StageInfo, reads: list[tuple[StageInfo, Load]], targe
     if reads_each * len(reads) > _MOST_COPIES and len(reads) > 1 and cycles > costs.load:
         return False
     return (evaluations - 1) * cycles <= _HANDOVER + evaluations * costs.load
+
+
+def _keeps_rows(stage: StageInfo, reader: StageInfo, load: Load) -> bool:
+    """Whether a reader goes along the stage's last axis. If not, each of its loads would jump."""
+    pairs = zip(stage.axes, load.indices, strict=True)
+    last = [index for axis, index in pairs if stage.extents[axis.span.var] > 1][-1:]
+    own = [var for var in reader.spans if reader.extents[var] > 1 and not reader.is_short(var)]
+    axes = [x.span.var for x in reader.axes if reader.extents[x.span.var] > 1]
+    return all(not x.variables.isdisjoint([*axes[-1:], *own[-1:]]) for x in last)
 
 
 def _is_not_linear(node: Binary) -> bool:

@@ -25,14 +25,14 @@ def luma(grey: Tensor) -> Schedule:
 
 
 def unsharp(sharp: Tensor) -> Schedule:
-    """Each row is blurred across once, into a window of rows that slides down."""
+    """A strip of rows is blurred across, and then down while it is in L2."""
     s = te.create_schedule(sharp)
     y, x = sharp.op.axis
-    s[sharp].vectorize(x, 2 * LANES)
+    strip, _ = s[sharp].split(y, 48)
+    s[sharp].vectorize(x, 4 * LANES)
     s["down"].compute_inline()
-    s["across"].compute_at(s[sharp], y)
-    s["across"].store_root()
-    s["across"].vectorize(s["across"].op.axis[1], 2 * LANES)
+    s["across"].compute_at(s[sharp], strip)
+    s["across"].vectorize(s["across"].op.axis[1], 4 * LANES)
     return s
 
 

@@ -174,7 +174,7 @@ def packings(features: Features, axis: Var, found: list[Operand]) -> Iterator[Pa
         split = [
             parts for parts in features.parts.values() if len(operand.variables & {*parts}) > 1
         ]
-        moves = not operand.variables.isdisjoint(features.steps)
+        moves = not operand.variables.isdisjoint(features.steps) and not features.ragged
         return (
             moves
             and not operand.variables.issuperset(features.long_axes)

@@ -15,7 +15,7 @@ from schedules.sites import Site, elements_in
 from schedules.stages import StageInfo
 from schedules.traffic import pass_cycles
 from tedsl.analysis import Box, volume
-from tedsl.ir import Var
+from tedsl.ir import Select, Unary, Var, find
 
 _ENTRY = 12  # Cycles to find a box, and to enter and leave its loops.
 _SLIDE = 6  # More of them, to find what is new and where the window lies.
@@ -99,6 +99,13 @@ def _sliding(stage: StageInfo, path: Sequence[Site]) -> Placement | None:
     if len(grown) != 1:
         return None
     ((var, more),) = grown.items()
+    # A window cannot follow an index that turns back, as a mirrored one does.
+    n = [axis.span.var for axis in stage.axes].index(var)
+    reads = [
+        x.indices[n] for each in stage.readers for x in each.loads if x.buffer in stage.buffers
+    ]
+    if find(Select, *reads) or find(Unary, *reads):
+        return None
     step, (low, high) = round(more / (steps - 1)), inner[var]
     if not 0 < step <= high - low:
         return None

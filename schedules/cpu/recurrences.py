@@ -18,6 +18,9 @@ _LINES = 8  # More would crowd one cache set, if they lie a power of two apart.
 def ordered_plans(features: Features, free: Collection[Var]) -> Iterator[tuple[Tile, Order]]:
     """The first is the scalar one, as it is written."""
     yield Tile(), partial(in_order, free=free)
+    last = features.long_axes[1:][-1:]
+    if last and features.stage.is_short(last[0]):
+        yield Tile(unrolled=((last[0], features.extents[last[0]]),)), partial(in_order, free=free)
     axes, lanes = features.long_axes, features.target.lanes(features.dtype)
     usable = [var for var in axes if var in free and var not in features.ragged]
     tiles = [Tile(var, lanes * n) for var in features.long(features.steps)[-1:] for n in (1, 2, 4)]

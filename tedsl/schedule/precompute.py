@@ -37,10 +37,15 @@ def reads_of(stage: StageState, buffer: Buffer) -> list[Load]:
 def invariant_around(load: Load, roots: Sequence[Expr]) -> Expr:
     """The largest formula around a read that depends on no more loops than the read does."""
 
+    own = set(_digits(load))
+
     def is_invariant(node: Node) -> bool:
         # A product that is rounded together with a sum cannot be stored on its own.
         is_value = isinstance(node, Expr) and getattr(node, "op", None) != "fused_mul"
-        return is_value and all(x.kind == "size" for x in node.variables - load.variables)
+        if not is_value or any(x.kind != "size" for x in node.variables - load.variables):
+            return False
+        # Of a flattened axis, the read may take only a part.
+        return all(x in own or x.variables & own for x in _digits(node))
 
     found: list[Expr] = []
 
@@ -120,8 +125,8 @@ def _are_independent(digits: list[Expr]) -> bool:
     return len(digits) == 1
 
 
-def _parts(load: Expr, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
-    """What a read takes of each loop, all of it or one digit, with its range. First use first."""
+def _digits(root: Node) -> list[Expr]:
+    """The loops, and the parts of loops, that a formula depends on. First use first."""
     digits: dict[Expr, None] = {}
 
     def enter(node: Node) -> bool:
@@ -129,7 +134,13 @@ def _parts(load: Expr, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
             digits[node] = None
         return node not in digits
 
-    list(walk(load, enter=enter))
+    list(walk(root, enter=enter))
+    return list(digits)
+
+
+def _parts(load: Expr, spans: Sequence[Range]) -> dict[Expr, tuple[Expr, Expr]]:
+    """What a read takes of each loop, all of it or one digit, with its range."""
+    digits = _digits(load)
     own, facts, parts = {span.var for span in spans}, Facts.of(spans), {}
     for digit in digits:
         (var,) = (var for var in digit.variables if var.kind == "index")

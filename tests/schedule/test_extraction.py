@@ -91,3 +91,12 @@ def test_a_whole_operand_is_converted_and_scaled_once():
     assert s.precompute(c, b, whole=True).dtype == "float32"
     x, y, z = (RNG.integers(-9, 9, t.shape).astype(t.dtype) for t in (a, b, scales))
     assert_array_equal(run(s, [a, b, scales], c, x, y, z), x @ (y * z))
+
+
+def test_a_whole_operand_ends_where_the_other_half_of_a_flattened_axis_comes_in():
+    a, b = te.placeholder((3, 8), "int64", "a"), te.placeholder((8, 5), "int64", "b")
+    k = te.reduce_axis((0, 8), name="k")
+    c = te.compute((15,), lambda f: te.sum((a[f // 5, k] + 1) * b[k, f % 5], axis=k))
+    s, x, y = te.create_schedule(c), RNG.integers(0, 9, a.shape), RNG.integers(0, 9, b.shape)
+    assert s.precompute(c, a, whole=True).shape == (3, 8)
+    assert_array_equal(run(s, [a, b], c, x, y), ((x + 1) @ y).ravel())
