@@ -46,7 +46,7 @@ class Variant:
         """A call into an array that is made once. Its result has been checked."""
         kernel = tedsl.build(s, [*self.writer.parameters, self.result])
         out = kernel(*self.writer.arguments)
-        if how := difference(out, self.expected, 1e-3):
+        if how := difference(out + 1, self.expected + 1, 1e-3):  # A result may cancel to 0.
             sys.exit(f"wrong result with {self.writer.spelling}: {how}\n{s.as_python()}")
         return partial(kernel, *self.writer.arguments, out)
 

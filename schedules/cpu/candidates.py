@@ -20,6 +20,7 @@ from tedsl.ir import Buffer, Var, dtypes
 
 _TILES_OF_A_KIND = 2  # Only the best by their arithmetic are given an order and its traffic.
 _FETCHED_AHEAD = 0.98  # What is left of a blocked product's time, as its panels are prefetched.
+_SIDE_BY_SIDE = 1.15  # Rows that share nothing stream more slowly together than in turn.
 _LARGEST_SQUARE = 16  # LLVM takes a second for the shuffles of a larger one.
 _CLOSE = 1.2  # If its arithmetic alone takes this much longer than the best, it is costed no more.
 
@@ -75,6 +76,9 @@ def cycles_of(
     traffic = traffic_cycles(
         streams, [*nest.counts(nest.loops), *features.nested.items()], features.target
     )
+    rows = nest.tile.factors.keys() & features.axes
+    if features.steps and rows and all(rows <= x.variables for x in features.operands):
+        traffic *= _SIDE_BY_SIDE
     return overlapped(arithmetic, traffic)
 
 

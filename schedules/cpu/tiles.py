@@ -135,7 +135,7 @@ def dot_tiles(features: Features, axis: Var, reads: Sequence[Access]) -> Iterato
 
 
 def wrapped(features: Features, tile: Tile) -> Iterator[Tile]:
-    """If a deep product's rows are too few for whole tiles, let those go on along the axis before."""
+    """If a deep product's rows are too few for whole tiles, let those run on into the next."""
     rows = [(var, count) for var, count in tile.unrolled if var in features.axes]
     if len(rows) != 1 or tile.axis not in features.axes or features.depth < _WORTH_WRAPPING:
         return
