@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tedsl.errors import ScheduleError
-from tedsl.ir import Const, Expr, Var, walk
-from tedsl.lang import Operation, Output, Tensor, producers_first
+from tedsl.ir import Const, Expr, Var, find, walk
+from tedsl.lang import Operation, Output, Tensor, Value, producers_first
 from tedsl.lang.requirements import claim_requirements
 from tedsl.schedule.initial import initial_state
 from tedsl.schedule.state import RefusalError
@@ -58,6 +58,7 @@ class History:
         self._originals = producers_first(ops)
         self._steps: list[Step] = []
         self._in_step = False
+        self._named_sizes: list[Var] | None = None
 
     def tensor(self, name: str, occurrence: int = 0) -> Tensor:
         """The tensor of this name, such as one inside an operator; of several, the one numbered."""
@@ -132,8 +133,23 @@ class History:
                     found.setdefault(size, (buffer, axis))
         return found
 
+    def _sizes(self) -> list[Var]:
+        """The symbolic sizes that the formulas name, in order of appearance."""
+        if self._named_sizes is None:
+            definitions = filter(None, (op.definition for op in self._originals))
+            self._named_sizes = [x for x in find(Var, *definitions) if x.kind == "size"]
+        return self._named_sizes
+
+    def size(self, name: str, occurrence: int = 0) -> Value:
+        """The symbolic size of this name; of several, the one numbered."""
+        named = [var for var in self._sizes() if var.name == name]
+        if not 0 <= occurrence < len(named):
+            names = ", ".join(var.name for var in self._sizes()) or "none"
+            raise ScheduleError(f"no size {name!r} number {occurrence} among: {names}")
+        return Value(named[occurrence])
+
     def _can_record(self, size: Expr) -> bool:
-        """Whether a size is arithmetic on the sizes of tensors, by which a log can name it."""
-        known = self._dimensions()
+        """Whether a size is arithmetic on those of the computation, by which a log can name it."""
+        known = {*self._dimensions(), *self._sizes()}
         parts = walk(size, enter=lambda node: node not in known)
         return all(isinstance(x, Const) or getattr(x, "op", None) in SIZE_OPERATORS for x in parts)

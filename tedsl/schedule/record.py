@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tedsl.errors import ScheduleError
-from tedsl.ir import Binary, Const, Expr, Intrinsic
+from tedsl.ir import Binary, Const, Expr, Intrinsic, Var
 from tedsl.ir.serialize import from_json, to_json
 from tedsl.lang import Axis, Operation, Tensor, Value
 from tedsl.lang.value import size_value
@@ -23,7 +23,7 @@ class _Numbering:
         self.schedule = schedule
         self.buffers = [buffer for op in schedule._originals for buffer in op.buffers]
         self.numbers = {buffer: n for n, buffer in enumerate(self.buffers)}
-        self.dimensions = schedule._dimensions()
+        self.dimensions, self.sizes = schedule._dimensions(), schedule._sizes
         self.axes: dict[Operation, list[Axis]] = {}
 
     def of(self, op: Operation) -> list[Axis]:
@@ -68,6 +68,8 @@ class _Numbering:
             return ["shape", self.numbers[buffer], axis]
         if isinstance(size, Const):
             return size.value
+        if isinstance(size, Var):
+            return ["size", self.sizes().index(size)]
         assert isinstance(size, Binary)
         return [size.op, self._encoded_size(size.a), self._encoded_size(size.b)]
 
@@ -93,6 +95,8 @@ class _Numbering:
         match size:
             case ["shape", tensor, axis]:
                 return self.buffers[tensor].shape[axis]
+            case ["size", number]:
+                return self.sizes()[number]
             case [op, a, b] if op in SIZE_OPERATORS:
                 return Binary(op, self._decoded_size(a), self._decoded_size(b))
             case int() if 0 <= size < 2**48:
@@ -106,7 +110,8 @@ def to_data(schedule: Schedule) -> list[list[Any]]:
     An argument is itself, a list, `{"tensor": number}`, `{"axis": number within its stage}`,
     `{"loop": position}` for a loop that no step returned,
     `{"reduce_axis": number}` in a recurrence, `{"intrinsic": its IR as JSON text}`, or
-    `{"size": size}`. A size is a number, `["shape", tensor number, axis]` or
+    `{"size": size}`. A size is a number, `["shape", tensor number, axis]`, `["size", number among those that the formulas name]` or
+
     `[operator, size, size]`.
     """
     numbering, data = _Numbering(schedule), []

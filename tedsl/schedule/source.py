@@ -16,6 +16,7 @@ class _Source:
 
     def __init__(self, history: History) -> None:
         self.buffers, self.dimensions = history._buffers(), history._dimensions()
+        self.sizes = history._sizes()
         self.names = Names(reserved=["s", "te"])
         self.known: set[Any] = set()
         outputs = [self.bind(op.buffers[0], op.name) for op in history._state.outputs]
@@ -51,6 +52,11 @@ class _Source:
             return f"{self.tensor(buffer.tensor)}.shape[{axis}]"
         if isinstance(size, Const):
             return repr(size.value)
+        if isinstance(size, Var):
+            occurrence = [var for var in self.sizes if var.name == size.name].index(size)
+            return (
+                f"s.size({size.name!r}, {occurrence})" if occurrence else f"s.size({size.name!r})"
+            )
         assert isinstance(size, Binary)
         return f"({self.size(size.a)} {SIZE_OPERATORS[size.op]} {self.size(size.b)})"
 

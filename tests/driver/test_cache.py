@@ -10,7 +10,7 @@ import pytest
 import tedsl
 import topi
 from tedsl import graph, te
-from tedsl.driver import cache, pipeline, program_of
+from tedsl.driver import cache, cpu, pipeline, program_of
 from tedsl.graph.driver import regions
 from tedsl.graph.ops import registry
 from tests.runtime.examples import (
@@ -38,7 +38,7 @@ def counted(monkeypatch, module, name):
 @pytest.fixture
 def objects(monkeypatch):
     """An item for each time that LLVM runs."""
-    return counted(monkeypatch, pipeline, "assemble")
+    return counted(monkeypatch, cpu, "assemble")
 
 
 @pytest.fixture

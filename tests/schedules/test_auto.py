@@ -12,6 +12,7 @@ import tedsl
 import topi
 from schedules.default import alternatives
 from tedsl import te
+from tedsl.schedule import record
 
 RNG = np.random.default_rng(0)
 
@@ -290,4 +291,25 @@ def test_threads_count_a_histogram_in_private_copies():
     assert "in parallel" in lowered(counts, [values])
     assert_array_equal(
         tedsl.build(schedules.auto(counts), [values, counts])(x), np.bincount(x.ravel())
+    )
+
+
+def test_flat_arrays_of_symbolic_sizes_are_multiplied_in_tiles():
+    m, n, p = (te.var(name) for name in "mnp")
+    a, b, k = (
+        te.placeholder((m * p,), name="a"),
+        te.placeholder((p * n,), name="b"),
+        te.reduce_axis((0, p)),
+    )
+    c = te.compute(
+        (m * n,), lambda f: te.sum(a[f // n * p + k] * b[k * n + f % n], axis=k), name="c"
+    )
+    s, names = schedules.auto(c, "llvm -mcpu=x86-64-v3"), {"te": te, "c": c}
+    exec(s.as_python(), names)
+    again = record.replay(te.create_schedule(c), record.to_data(s))
+    texts = {str(tedsl.lower(each, [m, n, p, a, b, c])) for each in (s, names["s"], again)}
+    assert len(texts) == 1 and "empty((6, 16), float32)" in texts.pop()
+    x, y = integers(13, 9, dtype="float32"), integers(9, 21, dtype="float32")
+    assert_array_equal(
+        tedsl.build(s, [m, n, p, a, b, c])(13, 21, 9, x.ravel(), y.ravel()), (x @ y).ravel()
     )
