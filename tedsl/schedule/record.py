@@ -110,9 +110,8 @@ def to_data(schedule: Schedule) -> list[list[Any]]:
     An argument is itself, a list, `{"tensor": number}`, `{"axis": number within its stage}`,
     `{"loop": position}` for a loop that no step returned,
     `{"reduce_axis": number}` in a recurrence, `{"intrinsic": its IR as JSON text}`, or
-    `{"size": size}`. A size is a number, `["shape", tensor number, axis]`, `["size", number among those that the formulas name]` or
-
-    `[operator, size, size]`.
+    `{"size": size}`. A size is a number, `["shape", tensor number, axis]`,
+    `["size", number among those that the formulas name]` or `[operator, size, size]`.
     """
     numbering, data = _Numbering(schedule), []
     for step in schedule._steps:

@@ -219,8 +219,14 @@ def test_a_sum_of_rows_fetches_the_next_ones_only_from_beyond_l3():
     assert_array_equal(tedsl.build(s, [x, total])(data), data.sum(0))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(
+    ("transposed", "dynamic"),
+    [
+        (False, False),
+        (True, False),
+        *(pytest.param(x, True, marks=pytest.mark.slow) for x in (0, 1)),
+    ],
+)
 def test_a_users_product_of_bytes_uses_the_dot_instruction(transposed, dynamic):
     def widened(a, b):
         a, b = a.astype("int32"), b.astype("int32")

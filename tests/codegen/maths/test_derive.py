@@ -3,6 +3,7 @@ import pytest
 from tedsl.codegen.llvm.maths import coefficients, derive
 
 
+@pytest.mark.slow
 def test_the_committed_coefficients_are_what_the_script_derives():
     derived = {}
     exec(derive.source(), derived)

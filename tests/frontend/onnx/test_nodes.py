@@ -20,9 +20,11 @@ def fullest_test_of_each_operator():
     return [max(tests)[1] for tests in found.values()]
 
 
-@pytest.mark.parametrize("half", [0, pytest.param(1, marks=pytest.mark.slow)])
-def test_a_node_test_of_each_operator_passes_or_is_refused(half):
-    verdicts = {name: verdict(cases()[name]) for name in fullest_test_of_each_operator()[half::2]}
+@pytest.mark.parametrize(
+    "part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
+)
+def test_a_node_test_of_each_operator_passes_or_is_refused(part):
+    verdicts = {name: verdict(cases()[name]) for name in fullest_test_of_each_operator()[part::6]}
     failures = {name: why for name, (word, why) in verdicts.items() if word in ("wrong", "crashed")}
     assert failures == {}
     assert sum(word == "passed" for word, _ in verdicts.values()) >= 0.8 * len(verdicts)
