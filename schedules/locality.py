@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Sequence
 
-from schedules.sites import Site, elements_in
+from schedules.sites import LoopLevel, elements_in
 from schedules.stages import StageInfo
 from schedules.traffic import pass_cycles
 from tedsl.analysis import Box, typical_shape, volume
@@ -20,7 +20,7 @@ def whole_bytes(buffer: Buffer) -> int:
     return dtypes.itemsize(buffer.dtype) * math.prod(typical_shape(buffer.shape))
 
 
-def held_bytes(buffer: Buffer, elements: float, path: Sequence[Site]) -> float:
+def held_bytes(buffer: Buffer, elements: float, path: Sequence[LoopLevel]) -> float:
     """The room for so many elements, in the last of these sites. Symbolic sizes count as large."""
     symbolic = sum(bool(size.variables) for size in buffer.shape)
     growth = _GROWTH ** (min(symbolic, path[-1].open_ended) if path else 3 * symbolic)
@@ -41,11 +41,11 @@ class Locality:
         self.stage, self.worker, self.worked = stage, worker, worked
         self._placed, self._target = placed, target
 
-    def _part(self, load: Load, path: Sequence[Site]) -> int:
+    def _part(self, load: Load, path: Sequence[LoopLevel]) -> int:
         box = self.worked(path[-1].boxes[self.stage]) if path else self.worker.box
         return volume(self.worker.footprint(load, box))
 
-    def home(self, load: Load, path: Sequence[Site]) -> float:
+    def home(self, load: Load, path: Sequence[LoopLevel]) -> float:
         """The bytes that a cache must hold, for a read to find its lines there."""
         buffer, size = load.buffer, math.prod(typical_shape(load.buffer.shape))
         # A producer follows the stage if it can, and `shared_cycles` counts where it cannot.
@@ -62,10 +62,10 @@ class Locality:
                 return held_bytes(buffer, part, path[:depth])
         return held_bytes(buffer, size, [])
 
-    def _is_read_once(self, load: Load, path: Sequence[Site]) -> bool:
+    def _is_read_once(self, load: Load, path: Sequence[LoopLevel]) -> bool:
         return not path or self._part(load, path) * path[-1].repeats < 2 * self._part(load, [])
 
-    def shared_cycles(self, path: Sequence[Site]) -> float:
+    def shared_cycles(self, path: Sequence[LoopLevel]) -> float:
         """The traffic for the tensors that its producers share with other stages.
 
         No producer can lie deeper than the stage, however little that costs itself.
@@ -85,7 +85,7 @@ class Locality:
                 cycles += _WRITTEN_AND_READ * pass_cycles(whole_bytes(buffer), held, self._target)
         return cycles + sum(self._reread_cycles(buffer, path) for buffer in self._sources(direct))
 
-    def _share(self, site: Site) -> float:
+    def _share(self, site: LoopLevel) -> float:
         return elements_in(site.boxes[self.stage], self.stage) / self.stage.elements
 
     def _sources(self, direct: Container[Buffer]) -> list[Buffer]:
@@ -95,7 +95,7 @@ class Locality:
         read = dict.fromkeys(load.buffer for each in upstream for load in each.loads)
         return [buffer for buffer in read if buffer not in made and buffer not in direct]
 
-    def _reread_cycles(self, buffer: Buffer, path: Sequence[Site]) -> float:
+    def _reread_cycles(self, buffer: Buffer, path: Sequence[LoopLevel]) -> float:
         """A tensor that a stage in the same site reads too is fetched once for both."""
         held = held_bytes(buffer, math.prod(typical_shape(buffer.shape)), [])
         for depth, site in enumerate(path, 1):

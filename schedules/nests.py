@@ -16,7 +16,7 @@ from tedsl.lang.value import size_value
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class PlannedLoop:
     """A loop that came from the axis `origin`, or from several fused ones of which that is last."""
 
     origin: Var
@@ -30,7 +30,7 @@ class Loop:
         return self.extent > 1 or not self.static
 
 
-def long_loops(loops: Sequence[Loop]) -> list[Loop]:
+def long_loops(loops: Sequence[PlannedLoop]) -> list[PlannedLoop]:
     return [loop for loop in loops if loop.is_long]
 
 
@@ -40,14 +40,14 @@ class _Call:
 
     method: str
     arguments: tuple[object, ...]
-    results: tuple[Loop, ...] = ()
+    results: tuple[PlannedLoop, ...] = ()
 
 
 @dataclass
 class Progress:
     """How far a stage has followed a nest: its axis for each loop, and the number of steps."""
 
-    axes: dict[Loop, te.Axis]
+    axes: dict[PlannedLoop, te.Axis]
     taken: int = 0
 
 
@@ -78,36 +78,38 @@ class LoopNest:
         """What is left of the loops of the axes, and of those of the reduction."""
         self.vectors = self._loops.get(tile.axis) if tile.axis else None
         """The loop from one vector to the next."""
-        self.loops: list[Loop] = []
-        self.outer: list[Loop] = []
+        self.loops: list[PlannedLoop] = []
+        self.outer: list[PlannedLoop] = []
         """The outermost loops, in which producers may be computed."""
-        self.shared: list[Loop] = []
+        self.shared: list[PlannedLoop] = []
         """Neighbours among those that threads may share."""
-        self.inner_site: Loop | None = None
+        self.inner_site: PlannedLoop | None = None
         """The innermost loop outside the reduction and the tile, which siblings may share."""
         self.rounds = features.stage.rounds
         """How often the shared loops run, and so how often threads would meet."""
-        self.blocks: Loop | None = None
+        self.blocks: PlannedLoop | None = None
         """The last loop from one block of the operands that stay in L2 to the next."""
-        self.rows: Loop | None = None
+        self.rows: PlannedLoop | None = None
         """The loop from one row of tiles to the next, within a block."""
-        self.last_step: Loop | None = None
+        self.last_step: PlannedLoop | None = None
         """The innermost loop of a reduction over a register tile."""
-        self.bands: Loop | None = None
+        self.bands: PlannedLoop | None = None
         """For a reduction that reads a few rows side by side, the loop from these to the next."""
-        self.pinned: set[Loop] = set()
+        self.pinned: set[PlannedLoop] = set()
         """The loops that something is computed or fetched in, which fusing would move."""
 
-    def _whole(self, var: Var, values: Interval) -> Loop:
+    def _whole(self, var: Var, values: Interval) -> PlannedLoop:
         stage, extent = self.features.stage, values[1] - values[0] + 1
-        return Loop(var, extent, stage.is_static(var) or extent < stage.extents[var])
+        return PlannedLoop(var, extent, stage.is_static(var) or extent < stage.extents[var])
 
-    def _part(self, var: Var) -> Loop:
+    def _part(self, var: Var) -> PlannedLoop:
         """A part that is divided further has no extent of its own, and needs none."""
         extent, features = self.extents.get(var, 1), self.features
-        return Loop(var, extent, var in features.static or extent < features.extents.get(var, 0))
+        return PlannedLoop(
+            var, extent, var in features.static or extent < features.extents.get(var, 0)
+        )
 
-    def _cut(self, var: Var, factor: int) -> Loop:
+    def _cut(self, var: Var, factor: int) -> PlannedLoop:
         """The inner part of an axis's loop, or all of it if that is sure to be short enough."""
         loop = self._loops.pop(var)
         is_whole = var in self.features.static and self.features.extents[var] == loop.extent
@@ -118,7 +120,7 @@ class LoopNest:
         self._loops[var], inner = self.split(loop, factor, is_tile=True)
         return inner
 
-    def _cut_lanes(self) -> list[Loop]:
+    def _cut_lanes(self) -> list[PlannedLoop]:
         tile = self.tile
         if tile.axis is None:
             return []
@@ -128,24 +130,26 @@ class LoopNest:
             return [lanes]
         return [self._cut(tile.axis, tile.width), *map(self._loops.pop, tile.interleaved)]
 
-    def split(self, loop: Loop, factor: int, is_tile: bool = False) -> tuple[Loop, Loop]:
+    def split(
+        self, loop: PlannedLoop, factor: int, is_tile: bool = False
+    ) -> tuple[PlannedLoop, PlannedLoop]:
         factor = min(factor, loop.extent) if loop.static else factor
         even = not (is_tile and loop.static and loop.extent % factor)
-        outer = Loop(loop.origin, -(-loop.extent // factor), loop.static, even)
-        parts = outer, Loop(loop.origin, factor, True, loop.even)
+        outer = PlannedLoop(loop.origin, -(-loop.extent // factor), loop.static, even)
+        parts = outer, PlannedLoop(loop.origin, factor, True, loop.even)
         self._calls.append(_Call("split", (loop, factor), parts))
         return parts
 
-    def fuse(self, loops: Sequence[Loop]) -> Loop:
+    def fuse(self, loops: Sequence[PlannedLoop]) -> PlannedLoop:
         if len(loops) == 1:
             return loops[0]
         extent = math.prod(loop.extent for loop in loops)
-        fused = Loop(loops[-1].origin, extent, all(loop.static for loop in loops))
+        fused = PlannedLoop(loops[-1].origin, extent, all(loop.static for loop in loops))
         self._calls.append(_Call("fuse", tuple(loops), (fused,)))
         return fused
 
-    def skew(self, outer: Loop, inner: Loop, factor: int) -> Loop:
-        skewed = Loop(inner.origin, inner.extent + (outer.extent - 1) * factor, inner.static)
+    def skew(self, outer: PlannedLoop, inner: PlannedLoop, factor: int) -> PlannedLoop:
+        skewed = PlannedLoop(inner.origin, inner.extent + (outer.extent - 1) * factor, inner.static)
         self._calls.append(_Call("skew", (outer, inner, factor), (outer, skewed)))
         return skewed
 
@@ -153,7 +157,9 @@ class LoopNest:
         """Take a step that makes no loop."""
         self._calls.append(_Call(method, arguments))
 
-    def arrange(self, outer: Sequence[Loop], inner: Sequence[Loop], unroll: bool = True) -> None:
+    def arrange(
+        self, outer: Sequence[PlannedLoop], inner: Sequence[PlannedLoop], unroll: bool = True
+    ) -> None:
         """Order all loops: the `outer` ones, the `inner` ones, and the tile."""
         self.outer, self.shared = list(outer), list(outer)
         self.loops = [*outer, *inner, *self.unrolled, *self.lanes]
@@ -177,7 +183,7 @@ class LoopNest:
         elif self.lanes:
             self.call("vectorize", self.fuse(self.lanes))
 
-    def counts(self, loops: Sequence[Loop]) -> list[tuple[Var, float]]:
+    def counts(self, loops: Sequence[PlannedLoop]) -> list[tuple[Var, float]]:
         """How many values of which axis each of these loops goes through."""
         found: list[tuple[Var, float]] = []
         for loop in loops:
@@ -188,11 +194,11 @@ class LoopNest:
                 found.append((loop.origin, loop.extent))
         return found
 
-    def is_wrapping(self, loop: Loop) -> bool:
+    def is_wrapping(self, loop: PlannedLoop) -> bool:
         """Whether it goes through tiles that run on from one row into the next."""
         return loop.origin in (self.tile.wrapping or ()) and loop not in self.unrolled
 
-    def inside(self, loop: Loop) -> dict[Var, int]:
+    def inside(self, loop: PlannedLoop) -> dict[Var, int]:
         """How many values of each of the stage's axes one iteration of a loop covers."""
         counts: dict[Var, int] = {}
         for var, count in self.counts(self.loops[self.loops.index(loop) + 1 :]):
@@ -206,7 +212,7 @@ class LoopNest:
             lengths[axis] = min(length, self.box[axis][1] - self.box[axis][0] + 1)
         return lengths
 
-    def pin(self, loop: Loop, window: Loop | None = None) -> None:
+    def pin(self, loop: PlannedLoop, window: PlannedLoop | None = None) -> None:
         """Keep a loop that something happens in. Inside `window`, loops must run in order."""
         self.pinned.update(filter(None, (loop, window)))
         if window:
@@ -222,15 +228,17 @@ class LoopNest:
         known = progress.axes
         for call in self._calls[progress.taken :]:
             progress.taken += 1
-            given = [x for x in call.arguments if not isinstance(x, Loop) or x in known]
-            axes = [known[x] for x in given if isinstance(x, Loop)]
+            given = [x for x in call.arguments if not isinstance(x, PlannedLoop) or x in known]
+            axes = [known[x] for x in given if isinstance(x, PlannedLoop)]
             if call.method == "reorder":
                 _reorder(stage, axes, together=False)
             elif call.method == "fuse" and axes:
                 _reorder(stage, axes, together=True)
                 # What was to happen in the innermost of them happens in the fused loop.
                 fused = stage.fuse(*axes) if axes[1:] else axes[0]
-                known.update((x, fused) for x in (*call.results, given[-1]) if isinstance(x, Loop))
+                known.update(
+                    (x, fused) for x in (*call.results, given[-1]) if isinstance(x, PlannedLoop)
+                )
             elif len(given) == len(call.arguments):
                 made = getattr(stage, call.method)(*axes, *given[len(axes) :])
                 known.update(zip(call.results, made or (), strict=False))

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from schedules.features import Features
-from schedules.nests import Loop, LoopNest, Progress
-from schedules.sites import Site
+from schedules.nests import LoopNest, PlannedLoop, Progress
+from schedules.sites import LoopLevel
 from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.errors import ScheduleError
@@ -24,15 +24,15 @@ class Plan:
     roles: dict[Var, Var]
     """For each of the stage's axes, that of the nest, which may be another stage's."""
     cycles: float
-    path: Sequence[Site]
+    path: Sequence[LoopLevel]
     """The sites around it, outermost first."""
-    sites: Sequence[Site]
+    sites: Sequence[LoopLevel]
     """Its own."""
-    store: Site | None = None
+    store: LoopLevel | None = None
     """Where its window is kept, if that slides."""
     leader: Plan | None = None
     """The stage with which it shares its loops."""
-    prefetches: list[tuple[te.Tensor, Loop, int]] = field(default_factory=list)
+    prefetches: list[tuple[te.Tensor, PlannedLoop, int]] = field(default_factory=list)
     _progress: Progress | None = None
 
     @property
@@ -46,7 +46,7 @@ class Plan:
             self._progress = self.nest.start({role: own[var] for var, role in self.roles.items()})
         self.nest.apply(s[self.stage.tensor], self._progress)
 
-    def axis(self, loop: Loop | None) -> te.Axis:
+    def axis(self, loop: PlannedLoop | None) -> te.Axis:
         """The stage's axis that a loop of the nest became."""
         if not (self._progress and loop and loop in self._progress.axes):
             raise ScheduleError(f"{self.stage.op.name} has no such loop")

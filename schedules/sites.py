@@ -6,19 +6,19 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from schedules.nests import Loop, LoopNest
+from schedules.nests import LoopNest, PlannedLoop
 from schedules.stages import StageInfo
 from tedsl.analysis import Box, Interval
 from tedsl.ir import Load, Var
 
 
 @dataclass(eq=False)
-class Site:
+class LoopLevel:
     """One loop of the stage `host`."""
 
     host: StageInfo
     nest: LoopNest
-    loop: Loop
+    loop: PlannedLoop
     repeats: float
     """How many iterations it has in all."""
     open_ended: int
@@ -46,8 +46,8 @@ class Site:
 
 
 def sites_of(
-    stage: StageInfo, nest: LoopNest, path: Sequence[Site], roles: Mapping[Var, Var]
-) -> list[Site]:
+    stage: StageInfo, nest: LoopNest, path: Sequence[LoopLevel], roles: Mapping[Var, Var]
+) -> list[LoopLevel]:
     """Those of a nest inside `path`. `roles` has the nest's axis for each of the stage's."""
     sites = []
     for loop in nest.outer:
@@ -68,11 +68,11 @@ def sites_of(
             start = low + whole // part * (1 + n % 2) // 3 * part
             repeats, box[var] = repeats * whole / part, (start, start + part - 1)
         open_ended = len({x.origin for x in nest.loops[depth:] if not x.static})
-        sites.append(Site(stage, nest, loop, repeats, open_ended, {stage: box}))
+        sites.append(LoopLevel(stage, nest, loop, repeats, open_ended, {stage: box}))
     return sites
 
 
-def common_sites(paths: Sequence[Sequence[Site]]) -> list[Site]:
+def common_sites(paths: Sequence[Sequence[LoopLevel]]) -> list[LoopLevel]:
     """The sites that lie on all of these paths, outermost first."""
     found = []
     for sites in zip(*paths, strict=False):

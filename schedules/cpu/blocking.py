@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from schedules.arithmetic import Tile
 from schedules.cpu.orders import reduction_loops
 from schedules.features import Features
-from schedules.nests import Loop, LoopNest, long_loops
+from schedules.nests import LoopNest, PlannedLoop, long_loops
 from tedsl.analysis import Access
 from tedsl.ir import Var
 
@@ -68,7 +68,7 @@ def blocked(
     """
     operands = sides(nest.features, nest.tile)
     assert operands
-    batch, columns, partials, rows = (list[Loop]() for _ in range(4))
+    batch, columns, partials, rows = (list[PlannedLoop]() for _ in range(4))
     for loop in nest.axes:
         if loop.origin in summed:
             partials.append(loop)
@@ -92,13 +92,13 @@ def blocked(
     nest.vectors = None
 
 
-def _tasks(loops: list[Loop]) -> int:
+def _tasks(loops: list[PlannedLoop]) -> int:
     return math.prod(loop.extent for loop in loops)
 
 
 def _block_columns(
-    nest: LoopNest, operands: Operands, batch: list[Loop], columns: list[Loop]
-) -> list[Loop]:
+    nest: LoopNest, operands: Operands, batch: list[PlannedLoop], columns: list[PlannedLoop]
+) -> list[PlannedLoop]:
     """Split the innermost of `columns`, in place, and return the loop within one block."""
     several = [loop for loop in columns if loop.extent > 1]
     count = nest.features.target.l2_bytes // 2 // operands.panel_bytes
@@ -119,7 +119,9 @@ def _block_columns(
     return [inner]
 
 
-def _band_rows(nest: LoopNest, blocks: list[Loop], rows: list[Loop]) -> list[Loop]:
+def _band_rows(
+    nest: LoopNest, blocks: list[PlannedLoop], rows: list[PlannedLoop]
+) -> list[PlannedLoop]:
     """If the blocks are too few for many cores, cut long `rows`, in place, into outer bands."""
     if not rows or not all(loop.static for loop in (*blocks, rows[0])):
         return []

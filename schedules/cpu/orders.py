@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from schedules.arithmetic import Tile
 from schedules.features import Features
-from schedules.nests import Loop, LoopNest, long_loops
+from schedules.nests import LoopNest, PlannedLoop, long_loops
 from schedules.stages import SHORT_AXIS, StageInfo
 from tedsl.analysis import Access
 from tedsl.ir import Binary, Var, dtypes, find
@@ -39,7 +39,7 @@ def orders(features: Features, tile: Tile) -> Iterator[Order]:
         yield in_squares
 
 
-def reduction_loops(nest: LoopNest) -> list[Loop]:
+def reduction_loops(nest: LoopNest) -> list[PlannedLoop]:
     """In the order of memory, with a few steps at a time written out to spare loop control."""
     features, tile, loops = nest.features, nest.tile, list(nest.steps)
     if is_rectangular(axis.span for axis in features.stage.reduce):
@@ -98,12 +98,11 @@ def _operand_order(features: Features, axes: list[Var]) -> list[Var]:
 def along_rows(nest: LoopNest) -> None:
     """The vectors follow one another, in chunks if they are many, within strips of rows."""
     features, vectors = nest.features, nest.vectors if nest.vectors in nest.axes else None
-    outer, inner = [loop for loop in nest.axes if loop is not vectors], list[Loop]()
-    length = max(features.depth if vectors is None else 1, 1) * _volume(nest.lanes)
+    outer, inner = [loop for loop in nest.axes if loop is not vectors], list[PlannedLoop]()
+    length = _volume(nest.lanes)
     if vectors is None:
-        outer, inner = _strips(
-            nest, outer, length if nest.tile.axis in features.axes else features.depth
-        )
+        terms = features.depth * (length if nest.tile.axis in features.axes else 1)
+        outer, inner = _strips(nest, outer, terms)
     elif vectors.extent * length > 2 * _CHUNK or not long_loops(outer):
         count = max(1, _chunk(nest, vectors.extent * length) // length)
         if not vectors.static or vectors.extent > count:
@@ -122,7 +121,7 @@ def along_rows(nest: LoopNest) -> None:
     nest.arrange(outer, [*inner, *reduction_loops(nest)])
 
 
-def _volume(loops: list[Loop]) -> int:
+def _volume(loops: list[PlannedLoop]) -> int:
     return math.prod(loop.extent for loop in loops)
 
 
@@ -132,11 +131,9 @@ def _chunk(nest: LoopNest, length: int) -> int:
     if not nest.vectors or not nest.vectors.static:
         return _CHUNK // nest.features.depth
     most = max(math.prod(each.extents.values()) for each in stage.upstream)
-    return (
-        min(_CHUNK, length // 4, 8 * _CHUNK * stage.elements // most)
-        if most > stage.elements or stage.has_producers
-        else _CHUNK
-    )
+    if most <= stage.elements and not stage.has_producers:
+        return _CHUNK
+    return min(_CHUNK, length // 4, 8 * _CHUNK * stage.elements // most)
 
 
 def _has_stencil(stage: StageInfo) -> bool:
@@ -161,12 +158,14 @@ def _has_product(stage: StageInfo) -> bool:
     return False
 
 
-def _strips(nest: LoopNest, outer: list[Loop], length: int) -> tuple[list[Loop], list[Loop]]:
+def _strips(
+    nest: LoopNest, outer: list[PlannedLoop], length: int
+) -> tuple[list[PlannedLoop], list[PlannedLoop]]:
     """Group rows of this length for producers: as many as fit in L1, within strips for stencils."""
     stage, long = nest.features.stage, long_loops(outer)
     if not long or not stage.has_producers:
         return outer, []
-    at, rows, inner = outer.index(long[-1]), long[-1], list[Loop]()
+    at, rows, inner = outer.index(long[-1]), long[-1], list[PlannedLoop]()
     unit = nest.tile.factors.get(rows.origin) or (nest.tile.width if rows is nest.vectors else 1)
     length *= _volume(nest.unrolled) * (unit if rows is nest.vectors else 1)
     near = min(_STRIPS[0], 1 << max(_CHUNK // 2 // length, 1).bit_length() - 1)

@@ -11,7 +11,7 @@ from schedules.cpu.candidates import Candidate, cycles_of
 from schedules.cpu.threads import PARALLEL_CYCLES
 from schedules.features import Features
 from schedules.locality import Locality, held_bytes, whole_bytes
-from schedules.sites import Site, elements_in
+from schedules.sites import LoopLevel, elements_in
 from schedules.stages import StageInfo
 from schedules.traffic import pass_cycles
 from tedsl.analysis import Box, volume
@@ -27,16 +27,19 @@ _HOPELESS = 3  # A site that repeats a stage so often is not costed, unless the 
 
 
 class Placement(NamedTuple):
-    path: Sequence[Site]
+    path: Sequence[LoopLevel]
     """The sites around the stage, outermost first. It is computed at the last, if any."""
     box: Box
     """What is computed each time."""
-    store: Site | None = None
+    store: LoopLevel | None = None
     """Where a window is kept, if that slides."""
 
 
 def place(
-    sites: Sequence[Site], worker: Features, candidates: Sequence[Candidate], locality: Locality
+    sites: Sequence[LoopLevel],
+    worker: Features,
+    candidates: Sequence[Candidate],
+    locality: Locality,
 ) -> tuple[Placement, Candidate]:
     """The best of the root and of `sites`, which enclose all readers of `locality`'s stage.
 
@@ -69,7 +72,7 @@ def _suited(candidates: Sequence[Candidate], extents: Mapping[Var, int]) -> list
 
 
 def _options(
-    stage: StageInfo, sites: Sequence[Site], worker: Features, worked: Callable[[Box], Box]
+    stage: StageInfo, sites: Sequence[LoopLevel], worker: Features, worked: Callable[[Box], Box]
 ) -> Iterator[Placement]:
     yield Placement([], stage.box)
     for n, site in enumerate(sites, 1):
@@ -88,7 +91,7 @@ def _options(
             yield sliding
 
 
-def _sliding(stage: StageInfo, path: Sequence[Site]) -> Placement | None:
+def _sliding(stage: StageInfo, path: Sequence[LoopLevel]) -> Placement | None:
     """A window that is kept over a strip of rows, if neighbouring iterations share some of it."""
     site = path[-1]
     strips = [x for x in path[:-1] if x.nest is site.nest and x.loop.origin is site.loop.origin]
@@ -134,7 +137,7 @@ def _cycles(option: Placement, worker: Features, candidate: Candidate, locality:
     return cycles * _crowding(path, candidate) if path else cycles + _MEETING * stage.rounds
 
 
-def _crowding(path: Sequence[Site], candidate: Candidate) -> float:
+def _crowding(path: Sequence[LoopLevel], candidate: Candidate) -> float:
     """What it counts for that a site leaves a long stage only the few tasks of its host."""
     nest = path[0].nest
     last = next(site for site in reversed(path) if site.nest is nest)

@@ -19,7 +19,7 @@ from schedules.features import Features
 from schedules.locality import Locality
 from schedules.nests import LoopNest
 from schedules.plans import Plan, take_steps
-from schedules.sites import Site, common_sites, sites_of
+from schedules.sites import LoopLevel, common_sites, sites_of
 from schedules.stages import StageInfo
 from tedsl import te
 from tedsl.errors import ScheduleError
@@ -102,7 +102,7 @@ class _Planner:
         sites = sites_of(stage, nest, at.path, roles) if stage.has_producers else []
         return Plan(features, nest, roles, candidate.cycles, at.path, sites, at.store)
 
-    def _sites(self, stage: StageInfo) -> list[Site]:
+    def _sites(self, stage: StageInfo) -> list[LoopLevel]:
         """Those around all readers of a stage."""
         if not stage.is_movable or not stage.readers or stage.tensor in self.prepared.bands:
             return []
@@ -166,18 +166,11 @@ class _Planner:
         """The largest product whose tiles this stage only finishes."""
         if features.stage.tensor in self.prepared.packed or features.staged:
             return None
-        found = []
+        prepared, found = self.prepared, []
         for producer in features.stage.producers:
-            if (
-                producer.is_movable
-                and producer.reduce
-                and producer.tensor not in self.prepared.bands
-            ):
-                product, ranking = (
-                    self.prepared.features(producer),
-                    self.prepared.candidates(producer),
-                )
-                chosen = followers.tiled(ranking)
+            if producer.is_movable and producer.reduce and producer.tensor not in prepared.bands:
+                product = prepared.features(producer)
+                chosen = followers.tiled(prepared.candidates(producer))
                 if chosen and (roles := followers.tail_roles(features, product, chosen)):
                     found.append((product, chosen, roles))
         return max(found, key=lambda each: each[1].cycles, default=None)

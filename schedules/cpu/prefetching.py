@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from schedules.cpu import blocking
 from schedules.cpu.packing import is_scattered
-from schedules.nests import Loop, long_loops
+from schedules.nests import PlannedLoop, long_loops
 from schedules.plans import Plan
 from tedsl import te
 from tedsl.analysis import Access, volume
@@ -140,7 +140,7 @@ def _ahead_of_pass(plan: Plan, load: Load, access: Access) -> None:
         _ask(plan, access, vectors, -(-_STREAM_BYTES_AHEAD // (_lanes(plan) * access.itemsize)))
 
 
-def _rows_apart(plan: Plan) -> Loop | None:
+def _rows_apart(plan: Plan) -> PlannedLoop | None:
     """The innermost loop of a copy that jumps from one run of memory to another."""
     run, loops = plan.nest.tile.axis, long_loops(plan.nest.outer)
     jumping = [x for x in loops if run and not plan.features.is_flat(x.origin, run)]
@@ -161,7 +161,7 @@ def _during_slowest_pass(reads: list[_Read], plans: Sequence[Plan]) -> None:
             plan.prefetches.append((result, plan.nest.vectors, 0))
 
 
-def _ask(plan: Plan, access: Access, loop: Loop, ahead: int) -> None:
+def _ask(plan: Plan, access: Access, loop: PlannedLoop, ahead: int) -> None:
     if isinstance(access.buffer, Output):
         if all(x[0] is not access.buffer.tensor or x[1] is not loop for x in plan.prefetches):
             plan.prefetches.append((access.buffer.tensor, loop, ahead))

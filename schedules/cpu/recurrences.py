@@ -8,7 +8,7 @@ from functools import partial
 from schedules.arithmetic import Tile
 from schedules.cpu.orders import Order
 from schedules.features import Features
-from schedules.nests import Loop, LoopNest, long_loops
+from schedules.nests import LoopNest, PlannedLoop, long_loops
 from tedsl.ir import Var
 
 _STRIP_BYTES = 4096  # Enough to stream from memory.
@@ -93,7 +93,7 @@ def in_order(nest: LoopNest, free: Collection[Var], strips: bool = False) -> Non
     nest.vectors = None
 
 
-def _share_first_free(nest: LoopNest, loops: list[Loop], free: Collection[Var]) -> None:
+def _share_first_free(nest: LoopNest, loops: list[PlannedLoop], free: Collection[Var]) -> None:
     at = next((n for n, loop in enumerate(loops) if loop.origin in free), len(loops))
     is_innermost = at + 1 == len(loops) and not nest.steps and loops[at] is nest.vectors
     nest.shared = [] if is_innermost else loops[at : at + 1]

@@ -342,6 +342,10 @@ class Pipeline:
             updates.append(self.compute((n,), lambda t: states[1][t - 1] + 2, "counter"))
         elif len(states) > 1:
             updates.append(self.compute(x.shape, lambda t, j: states[0][t - 1, j] + 1, "echo"))
+        inits, updates = (
+            [y if y.dtype == x.dtype else y.astype(x.dtype) for y in each]
+            for each in (inits, updates)
+        )
         return self.ending(te.scan(inits, updates, states, name=self.name("scan"))[0])
 
     def ordered_step(self, x):
