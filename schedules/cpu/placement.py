@@ -15,7 +15,7 @@ from schedules.sites import LoopLevel, elements_in
 from schedules.stages import StageInfo
 from schedules.traffic import pass_cycles
 from tedsl.analysis import Box, volume
-from tedsl.ir import Select, Unary, Var, find
+from tedsl.ir import Select, Unary, Var, walk
 
 _ENTRY = 12  # Cycles to find a box, and to enter and leave its loops.
 _SLIDE = 6  # More of them, to find what is new and where the window lies.
@@ -107,7 +107,7 @@ def _sliding(stage: StageInfo, path: Sequence[LoopLevel]) -> Placement | None:
     reads = [
         x.indices[n] for each in stage.readers for x in each.loads if x.buffer in stage.buffers
     ]
-    if find(Select, *reads) or find(Unary, *reads):
+    if any(isinstance(node, Select | Unary) for node in walk(*reads)):
         return None
     step, (low, high) = round(more / (steps - 1)), inner[var]
     if not 0 < step <= high - low:
