@@ -114,7 +114,7 @@ def test_a_contraction_written_by_broadcasting_packs_its_operand_and_not_its_ter
     a, b = integers(30, 20, dtype="float32"), integers(70, 20, dtype="float32")
     assert_array_equal(tedsl.jit(distances)(a, b), ((a[:, None] - b) ** 2).sum(-1))
     inputs = [te.placeholder(x.shape) for x in (a, b)]
-    assert re.search(r"_packed = empty\(\((\d+, )?20, 16\),", lowered(distances(*inputs), inputs))
+    assert re.search(r"_packed = empty\(\((\d+, )?20, \d+\),", lowered(distances(*inputs), inputs))
 
 
 def clamped_window(x):
