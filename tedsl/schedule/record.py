@@ -1,5 +1,6 @@
 """A schedule's steps as plain data, which can be stored and replayed."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class _Numbering:
         self.numbers = {buffer: n for n, buffer in enumerate(self.buffers)}
         self.dimensions, self.sizes = schedule._dimensions(), schedule._sizes
         self.axes: dict[Operation, list[Axis]] = {}
+        self._intrinsic = cache(from_json)  # One that several steps use stays one.
 
     def of(self, op: Operation) -> list[Axis]:
         is_compute = op.definition and op.definition.kind == "compute"
@@ -86,7 +88,7 @@ class _Numbering:
             case {"size": size}:
                 return size_value(self._decoded_size(size))
             case {"intrinsic": str(text)}:
-                return from_json(text.encode())
+                return self._intrinsic(text.encode())
             case dict():
                 return self.buffers[value["tensor"]].tensor
         return value

@@ -52,9 +52,12 @@ class FloatPipeline(Pipeline):
         return self.compute(x.shape, element, "masked")
 
 
+REGROUPING = "rfactor", "stream", "sum_in_blocks", "peel", "merge_reductions"
+
+
 def reorders_a_reduction(s):
     """Whether some reduction may meet its terms in another order than the written one."""
-    if any(step.method in ("rfactor", "stream", "sum_in_blocks", "peel") for step in s._steps):
+    if any(step.method in REGROUPING for step in s._steps):
         return True
     for stage in s._state.stages.values():
         written = [span.var for span in stage.reduce]
