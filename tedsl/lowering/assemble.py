@@ -83,8 +83,9 @@ class Assembly:
             self._place(group)
         for stage in stages:
             self._fold_history(stage)
-            self._place_prefetches(stage)
         self.scratch = {b: Buffer(b.name, at.shape(), b.dtype) for b, at in self.layouts.items()}
+        for stage in stages:
+            self._place_prefetches(stage)
         self._unused = {self.scratch[buffer] for buffer in self.stored[_TOP]}
         self.statements: dict[Operation, Stmt] = {}
         for group in groups:
@@ -247,10 +248,10 @@ class Assembly:
             if written.shape == buffer.shape and not any(var in x.facts.loops for x in references):
                 references = self.references[written]
             where, turns = self._busiest_loops(op, own)
-            layout = self.layouts.get(buffer)
-            order = layout.order if layout else range(len(buffer.shape))
-            depth = self._depth_in(*where)
-            self.hints[depth].append(prefetch(buffer, order, references, facts, var, ahead, turns))
+            if layout := self.layouts.get(buffer):
+                buffer, references = self.scratch[buffer], list(map(layout.stored, references))
+            hint = prefetch(buffer, references, facts, var, ahead, turns)
+            self.hints[self._depth_in(*where)].append(hint)
 
     def _busiest_loops(self, op: Operation, start: int) -> tuple[tuple[Nest, int], list[Loop]]:
         """The plain loops inside a depth, on into a reduction that is computed in them, if any."""

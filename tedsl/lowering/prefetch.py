@@ -33,7 +33,6 @@ _FRACTION = 4096
 
 def prefetch(
     buffer: Buffer,
-    order: Sequence[int],
     references: Sequence[Reference],
     at: Facts,
     loop: Var,
@@ -42,9 +41,8 @@ def prefetch(
 ) -> Stmt:
     """Touch each cache line of the box of `buffer` that `loop` reads `ahead` iterations on.
 
-    `order` is that of the buffer's axes in memory. Each iteration of the inner loops `turns`
-    takes a share, since a burst would only stall. If they outnumber the lines, several in a row
-    ask for the same one.
+    Each iteration of the inner loops `turns` takes a share, since a burst would only stall. If they
+    outnumber the lines, several in a row ask for the same one.
     """
     # Where data decides an index, the box is the whole axis, far too much to fetch each time.
     inside = [
@@ -52,8 +50,7 @@ def prefetch(
     ]
     if not inside:
         return NOTHING
-    stored = [([reference.indices[n] for n in order], reference.facts) for reference in inside]
-    index, extents = _box([buffer.shape[n] for n in order], stored, at)
+    index, extents = _box(buffer.shape, [(x.indices, x.facts) for x in inside], at)
     steps = [1] * (len(index) - 1) + [CACHE_LINE // dtypes.itemsize(buffer.dtype)]
     counts = [simplify((size + (n - 1)) // n) for size, n in zip(extents, steps, strict=False)]
     turn: Expr = ZERO
@@ -78,8 +75,7 @@ def prefetch(
         line //= counts[n]
     few = isinstance(share, Const) and share.value <= _MOST_UNROLLED
     kind = LoopKind.UNROLLED if few else LoopKind.SERIAL
-    element = Load(buffer, tuple(index[order.index(n)] for n in range(len(order))))
-    return For(var, ZERO, share, Prefetch(element), kind)
+    return For(var, ZERO, share, Prefetch(Load(buffer, tuple(index))), kind)
 
 
 def _repeats(reference: Reference, at: Facts) -> Expr:

@@ -39,6 +39,11 @@ class Layout:
             block, kept[n] = [*block, kept[n] // length], kept[n] % length
         return (*block, *(kept[n] for n in self.order))
 
+    def stored(self, reference: Reference) -> Reference:
+        """An access to the tensor as one to its storage."""
+        indices = (simplify(index, reference.facts) for index in self.index(reference.indices))
+        return Reference(tuple(indices), reference.facts)
+
     def shape(self) -> tuple[Expr, ...]:
         """The sizes in storage order, after the number of blocks."""
         extents, blocks = [span.extent for span in self.spans], []
