@@ -175,6 +175,7 @@ ROWS: dict[str, tuple[Callable[[], Case | Model], int]] = {  # With the speed-up
     "binary search": (partial(families.binary_search, 12), 6),
     "sum of 8": (partial(families.broadcast_sum, 8), 6),
     "sinkhorn": (partial(families.sinkhorn, 40), 6),
+    "minilm symbolic": (lambda: Model(models.minilm(), models.minilm_inputs(), True), 2),
     "resnet50": (lambda: Model(models.resnet50(), models.image_inputs()), 2),
     "minilm": (lambda: Model(models.minilm(), models.minilm_inputs()), 2),
     "unet": (unet, 6),

@@ -43,7 +43,10 @@ class Candidate:
         known = {
             v: n for v, n in extents.items() if v in features.static or n < features.extents[v]
         }
-        unrolled = tuple((var, min(n, known.get(var, n))) for var, n in tile.unrolled)
+        unrolled = tuple(
+            (var, tiles.evened(n, extents[var]) if extents[var] < features.extents[var] else n)
+            for var, n in tile.unrolled
+        )
         if tile.wrapping and any(extents[var] < features.extents[var] for var in tile.wrapping):
             tile = replace(tile, wrapping=None)
         width = tile.width

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
@@ -48,17 +47,15 @@ class _Planner:
         for stage in self.prepared.stages:
             if stage.inlined:
                 self.s[stage.tensor].compute_inline()
-        work: dict[LoopNest, float] = defaultdict(float)
         for stage in self.prepared.in_planning_order():
             if not stage.inlined and not self.prepared.is_follower(stage):
                 plan = self.plans[stage] = self._plan(self.prepared.features(stage))
-                work[plan.path[0].nest if plan.path else plan.nest] += plan.cycles
                 if terms := accuracy.terms_in_a_row(plan):
                     self.s[stage.tensor].sum_in_blocks(terms)
-        prefetch(list(self.plans.values()), self.prepared.packed)
-        for nest, cycles in work.items():
-            parallelize(nest, cycles)
-        take_steps(self.s, list(self.plans.values()))
+        plans = list(self.plans.values())
+        prefetch(plans, self.prepared.packed)
+        parallelize(plans)
+        take_steps(self.s, plans)
         return self.s
 
     def _plan(self, features: Features) -> Plan:

@@ -1,8 +1,11 @@
 """Sharing a nest's outer loops among threads."""
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
 
-from schedules.nests import LoopNest, long_loops
+from schedules.nests import LoopNest, PlannedLoop, long_loops
+from schedules.plans import Plan
 
 PARALLEL_CYCLES = 12_000
 """Some microseconds' worth, from which threads pay."""
@@ -12,9 +15,23 @@ _TASK_CYCLES = 400
 _ENOUGH_SYMBOLIC_TASKS = 8  # Fusing symbolic loops is slow to compile.
 
 
-def parallelize(nest: LoopNest, cycles: float) -> None:
-    """Share out the outermost loop, fused with the next while there may be too few tasks."""
-    cycles /= nest.rounds
+def parallelize(plans: Sequence[Plan]) -> None:
+    """Give threads to each nest that does not lie within another's. `plans` has readers first."""
+    work: dict[LoopNest, float] = defaultdict(float)
+    for plan in plans:
+        for nest in dict.fromkeys([*(site.nest for site in plan.path), plan.nest]):
+            work[nest] += plan.cycles
+    threaded: set[PlannedLoop] = set()
+    for plan in plans:
+        nest, path = plan.nest, plan.path
+        if nest in work and threaded.isdisjoint(site.loop for site in path):
+            rounds = max(nest.rounds, path[-1].repeats if path else 1)
+            if first := _share_out(nest, work.pop(nest) / rounds):
+                threaded.update(nest.loops[nest.loops.index(first) :])
+
+
+def _share_out(nest: LoopNest, cycles: float) -> PlannedLoop | None:
+    """Take the outermost loop, fused with the next while there may be too few tasks."""
     long = long_loops(nest.shared)
     chosen = long[:1] if cycles >= PARALLEL_CYCLES else []
     for loop in long[1:] if chosen else ():
@@ -35,3 +52,4 @@ def parallelize(nest: LoopNest, cycles: float) -> None:
     if chosen:
         loops = nest.shared[nest.shared.index(chosen[0]) : nest.shared.index(chosen[-1]) + 1]
         nest.call("parallel", nest.fuse(loops))
+    return next(iter(chosen), None)

@@ -203,16 +203,21 @@ def _rows(
     if not sharing:
         most = min(most, max(1, 8 // registers))
     for var in list(dict.fromkeys([*sharing[:_MOST_AXES], *beside[:1], *axes[:1]]))[:_MOST_AXES]:
-        extent = features.extents[var] if var in features.static else math.inf
-        counts = (min(extent, count) for count in (most, most - 1, most - 2, most // 2))
-        yield from (((var, int(count)),) for count in dict.fromkeys(counts) if count > 1)
+        counts = [count for count in (most, most - 1, most - 2, most // 2) if count > 1]
+        if var in features.static:
+            extent = features.extents[var]
+            counts = [*(evened(n, extent) for n in counts), *(n for n in counts[:1] if n < extent)]
+        yield from (((var, count),) for count in dict.fromkeys(counts) if count > 1)
     if axis in features.steps and len(sharing) > 1 and registers == 1 and not short:
         second, first = sharing[:2]
         for pair in _DOT_TILES:
-            counts = (
-                min(n, features.extents[var]) for n, var in zip(pair, (first, second), strict=True)
-            )
-            yield tuple(zip((first, second), counts, strict=True))
+            sides = zip((first, second), pair, strict=True)
+            yield tuple((var, min(count, features.extents[var])) for var, count in sides)
+
+
+def evened(count: int, extent: int) -> int:
+    """The fewest rows for which there are no more tiles than with `count`: 8, for 10 of 16."""
+    return -(-extent // -(-extent // count))
 
 
 def _interleaved(features: Features, axis: Var, window: Unrolled) -> Iterator[Tile]:

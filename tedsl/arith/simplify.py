@@ -41,6 +41,7 @@ from tedsl.ir import (
     Var,
     dtypes,
     find,
+    substitute,
     unwind,
 )
 from tedsl.ir.evaluate import fold
@@ -139,9 +140,13 @@ def _select(node: Select, facts: Facts) -> Recursive[Expr]:
 
 def _broadcast(node: Select, facts: Facts) -> Recursive[Expr]:
     """The first of some sizes that is not 1, with each written once, or the text would double."""
-    sizes = []
+    sizes: list[Expr] = []
     for size in broadcast_sizes(node):
         size = _at_once(size, facts) or (yield _visit(size, facts))
+        # Those before it are 1 wherever it counts.
+        if ones := {var: ONE for var in sizes if isinstance(var, Var) and var in size.variables}:
+            if (yield _visit(substitute(size, ones), facts)) is ONE:
+                continue
         test = Compare("ne", size, ONE)
         if (differs := _at_once(test, facts) or (yield _visit(test, facts))) is not FALSE:
             sizes.append(size)

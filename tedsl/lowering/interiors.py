@@ -32,7 +32,10 @@ from tedsl.ir import (
 from tedsl.ir.evaluate import fold
 from tedsl.ir.traverse import N
 from tedsl.lowering.pieces import Interior, TileLoops, interior_of, is_long
+from tedsl.lowering.simplify import written_size
 from tedsl.lowering.storage import row_major
+
+_LARGE_BODY = 150  # Operations. A second version of more is not worth a constant number of tiles.
 
 
 def inside_of(root: N, interiors: Mapping[Node, Interior]) -> N:
@@ -58,11 +61,13 @@ def find_interiors(loop: For, facts: Facts) -> dict[Node, Interior]:
     """
     found: dict[Node, Interior | None] = {}
     guards: dict[Node, Interior | None] = {}
-    long = is_long(loop, facts)
+    long, is_large = is_long(loop, facts), written_size(loop.body) > _LARGE_BODY
 
     def belongs_here(node: Node, tile: TileLoops) -> bool:
         """A node belongs to the innermost plain loop that it depends on."""
         by_window = long and loop.var in node.variables and node.variables & tile.lanes
+        if is_large and isinstance(node, Compare) and tile.is_stepped(node):
+            return False
         return node.variables.isdisjoint(tile.plain if by_window else tile.plain | tile.short)
 
     pending: list[tuple[Node, TileLoops]] = [(loop.body, TileLoops(facts, facts))]

@@ -95,6 +95,16 @@ class TileLoops:
     def running(self) -> frozenset[Var]:
         return self.fixed | self.short | self.plain
 
+    def is_stepped(self, test: Compare) -> bool:
+        """Whether a short loop takes an inequality from one whole tile to the next."""
+        if test.op not in ("lt", "le") or self.short.isdisjoint(test.variables):
+            return False
+        room = slack(test)
+        first, last = (bound(room, self.fixed, self.facts) for bound in (lowest, highest))
+        reach = (last - first).value if first and last else None
+        steps = (room.collect(var)[0].value or 0 for var in self.short & test.variables)
+        return reach is not None and all(0 < reach < abs(step) for step in steps)
+
     def inside(self, span: For | Range) -> "TileLoops":
         kind = span.kind if isinstance(span, For) else LoopKind.SERIAL
         tile = replace(self, facts=self.facts.inside(span.var, span.start, span.stop))
