@@ -128,9 +128,11 @@ def _volume(loops: list[PlannedLoop]) -> int:
 def _chunk(nest: LoopNest, length: int) -> int:
     """What the producers read for one chunk should stay in L2, for the next of them."""
     stage = nest.features.stage
+    terms = nest.features.depth * max(nest.features.nested.values(), default=1)
     if not nest.vectors or not nest.vectors.static:
-        return _CHUNK // nest.features.depth
+        return _CHUNK // terms
     most = max(math.prod(each.extents.values()) for each in stage.upstream)
+    most = max(most, stage.elements * terms)
     if most <= stage.elements and not stage.has_producers:
         return _CHUNK
     return min(_CHUNK, length // 4, 8 * _CHUNK * stage.elements // most)

@@ -9,6 +9,7 @@ from schedules.arithmetic import Tile
 from schedules.cpu.orders import Order
 from schedules.features import Features
 from schedules.nests import LoopNest, PlannedLoop, long_loops
+from schedules.stages import SHORT_AXIS
 from tedsl.ir import Var
 
 _STRIP_BYTES = 4096  # Enough to stream from memory.
@@ -27,7 +28,8 @@ def ordered_plans(features: Features, free: Collection[Var]) -> Iterator[tuple[T
     for var in usable[-2:]:
         most = features.extents[var] if var in features.static else math.inf
         widths = (lanes * n for n in ((1, 2, 4, 8) if features.steps else (1, 2, 4)))
-        tiles += [Tile(var, int(width)) for width in dict.fromkeys(min(x, most) for x in widths)]
+        if _suits_lanes(features, var):
+            tiles += [Tile(var, int(n)) for n in dict.fromkeys(min(x, most) for x in widths)]
         if var is not axes[-1]:
             tiles += [Tile(unrolled=((var, int(min(n, most))),)) for n in (_LINES // 2, _LINES)]
     tiles += [each for tile in tiles for each in _with_rows(features, tile)]
@@ -38,6 +40,14 @@ def ordered_plans(features: Features, free: Collection[Var]) -> Iterator[tuple[T
     if not usable and (factor := _wavefront(features)):
         rows = (Tile(axes[-2], _LINES), Tile(unrolled=((axes[-2], _LINES // 2),)))
         yield from ((tile, partial(skewed, factor=factor)) for tile in rows)
+
+
+def _suits_lanes(features: Features, var: Var) -> bool:
+    """A scatter's lanes gain nothing if data gives each its place. If they are few, they overlap
+    those just stored, and must wait until those reach L1."""
+    is_short = var in features.static and features.extents[var] <= SHORT_AXIS
+    is_apart = features.writes[0].stride(var) is None
+    return features.stage.definition.kind != "scatter" or not (is_short or is_apart)
 
 
 def _with_rows(features: Features, tile: Tile) -> Iterator[Tile]:

@@ -26,14 +26,16 @@ def parallelize(plans: Sequence[Plan]) -> None:
         nest, path = plan.nest, plan.path
         if nest in work and threaded.isdisjoint(site.loop for site in path):
             rounds = max(nest.rounds, path[-1].repeats if path else 1)
-            if first := _share_out(nest, work.pop(nest) / rounds):
+            if first := _share_out(nest, work.pop(nest) / rounds, bool(path)):
                 threaded.update(nest.loops[nest.loops.index(first) :])
 
 
-def _share_out(nest: LoopNest, cycles: float) -> PlannedLoop | None:
+def _share_out(nest: LoopNest, cycles: float, is_inside: bool) -> PlannedLoop | None:
     """Take the outermost loop, fused with the next while there may be too few tasks."""
     long = long_loops(nest.shared)
-    chosen = long[:1] if cycles >= PARALLEL_CYCLES else []
+    # A lone symbolic axis may be far longer than its guess.
+    is_open = len(long) == 1 and not long[0].static and nest.rounds == 1 and not is_inside
+    chosen = long[:1] if cycles >= PARALLEL_CYCLES or is_open else []
     for loop in long[1:] if chosen else ():
         tasks = math.prod(each.extent for each in chosen if each.static)
         each_task = cycles / math.prod(each.extent for each in chosen)

@@ -41,10 +41,18 @@ def _interval(node: Node, box: Box, found: Mapping[Node, Interval | None]) -> In
             return (min(left[0], right[0]), max(left[1], right[1])) if left and right else None
         case Binary("mod", a, b) if not _is_digit(a) and (size := found[b]):
             return 0, size[1] - 1  # Lowering cannot tell where it wraps.
+        case Binary("sub", a, b) if (
+            b.variables and _is_fixed(node) and _cancels(found[a], found[b])
+        ):
+            return found[a]  # What is taken from a size, such as a window, is the smaller by far.
         case Binary(op, a, b):
             left, right = found[a], found[b]
             return _operation(op, left, right) if left and right else None
     return (TYPICAL_SIZE, TYPICAL_SIZE) if _is_fixed(node) else None
+
+
+def _cancels(a: Interval | None, b: Interval | None) -> bool:
+    return a is not None and b is not None and 2 * b[0] > a[1] >= TYPICAL_SIZE // 2
 
 
 def _is_digit(node: Node) -> bool:

@@ -243,14 +243,18 @@ def natural_range(atom: Expr) -> tuple[int, int] | None:
             return _clamped_range(value)
         case Unary("bit_length" | "popcount"):
             return 0, 64
+        case Binary("and", _, Const(mask)) | Binary("and", Const(mask), _) if mask >= 0:
+            return 0, int(mask)
     return None
 
 
 def _clamped_range(value: Expr, depth: int = 3) -> tuple[int, int]:
-    """That of a narrow integer, which `min` and `max` may have brought within constants."""
+    """That of a narrow integer, which `min`, `max` or `&` may have brought within constants."""
     match value:
         case Const(number):
             return int(number), int(number)
+        case Binary("and") if masked := natural_range(value):
+            return masked
         case Binary("min" | "max" as op, a, b) if depth:
             ends = _clamped_range(a, depth - 1), _clamped_range(b, depth - 1)
             low, high = map(min if op == "min" else max, *ends)

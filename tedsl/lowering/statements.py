@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tedsl.arith import simplify
 from tedsl.ir import (
+    FALSE,
     NOTHING,
     TRUE,
     Allocate,
@@ -16,6 +17,7 @@ from tedsl.ir import (
     Let,
     LoopKind,
     Range,
+    Select,
     Stmt,
     Store,
     all_of,
@@ -61,8 +63,15 @@ def plain_body(nest: Nest) -> Body:
     stmts = []
     for when in dict.fromkeys(write.when for write in writes):
         targets, values = zip(*((x.target, x.value) for x in writes if x.when is when), strict=True)
-        stmts.append(only_if([when], Store(targets, values, nest.label)))
+        stmts.append(_in_turn(when, Store(targets, values, nest.label)))
     return Body(nest, [*(Level() for _ in nest.loops), Level(block(stmts))])
+
+
+def _in_turn(when: Expr, stmt: Stmt) -> Stmt:
+    """`b if a else False` as one `if` in another. The store can then reuse what `b` computed."""
+    if isinstance(when, Select) and when.b is FALSE:
+        return only_if([when.condition], only_if([when.a], stmt))
+    return only_if([when], stmt)
 
 
 def common_guards(nests: Sequence[Nest], depth: int) -> list[Expr]:

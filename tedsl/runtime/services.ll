@@ -19,6 +19,7 @@ declare i32 @pthread_setspecific(i64, ptr)
 declare i32 @posix_memalign(ptr, i64, i64)
 declare ptr @malloc(i64)
 declare void @free(ptr)
+declare i32 @madvise(ptr, i64, i32)
 declare i64 @tedsl_float_mode()
 declare void @tedsl_set_float_mode(i64)
 declare i32 @clock_gettime(i32, ptr)
@@ -118,9 +119,15 @@ label:
   %fresh = load ptr, ptr %result
   %size.at = getelementptr %Header, ptr %fresh, i64 0, i32 1
   store i64 %size, ptr %size.at
+  %large = icmp uge i64 %size, 2097152
+  br i1 %large, label %advise, label %found
+; Ask Linux for huge pages, as NumPy does for its arrays. Jumps within small ones miss the TLB.
+advise:
+  %page = call ptr @llvm.ptrmask.p0.i64(ptr %fresh, i64 -4096)
+  call i32 @madvise(ptr %page, i64 %size, i32 14)
   br label %found
 found:
-  %block = phi ptr [%top, %pop], [%fresh, %label]
+  %block = phi ptr [%top, %pop], [%fresh, %label], [%fresh, %advise]
   %memory = getelementptr i8, ptr %block, i64 64
   ret ptr %memory
 none:
