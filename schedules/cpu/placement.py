@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from schedules.arithmetic import Tile
@@ -94,7 +95,8 @@ def _options(
 def _sliding(stage: StageInfo, path: Sequence[LoopLevel]) -> Placement | None:
     """A window that is kept over a strip of rows, if neighbouring iterations share some of it."""
     site = path[-1]
-    strips = [x for x in path[:-1] if x.nest is site.nest and x.loop.origin is site.loop.origin]
+    around = takewhile(lambda x: x.loop.origin is site.loop.origin, reversed(path[:-1]))
+    strips = [x for x in around if x.nest is site.nest][::-1]
     if not strips or not site.loop.static or (steps := site.repeats / strips[0].repeats) < 2:
         return None
     inner, outer = site.boxes[stage], strips[0].boxes[stage]
