@@ -9,7 +9,7 @@ from tedsl import te
 from tedsl.analysis import typical, typical_length
 from tedsl.analysis.dot_products import best_offset
 from tedsl.errors import ScheduleError
-from tedsl.ir import ZERO, Binary, Const, Expr, Node, Reduction, Var, walk
+from tedsl.ir import ZERO, Binary, Const, Expr, Node, Range, Reduction, Var, find, walk
 from tedsl.lang.definition import main_reduction, outer_reductions
 from tedsl.schedule.extraction import is_rectangular, is_size, merged
 from tedsl.target import Target
@@ -45,8 +45,10 @@ def open_reductions(s: te.Schedule, target: Target) -> None:
 
 
 def _is_long(reduction: Reduction) -> bool:
-    ends = [end for span in reduction.ranges for end in (span.start, span.stop)]
-    terms = math.prod(typical_length(span, {}) for span in reduction.ranges)
+    """With those inside it."""
+    ranges = find(Range, reduction)
+    ends = [end for span in ranges for end in (span.start, span.stop)]
+    terms = math.prod(typical_length(span, {}) for span in ranges)
     return terms > _WRITTEN_OUT or not all(isinstance(end, Const) for end in ends)
 
 

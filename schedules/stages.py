@@ -39,6 +39,7 @@ _SHORT_SUM = 9  # Terms. Lowering writes such a reduction out wherever it stands
 _MOST_COPIES = 32  # Of the loads of an inlined formula, which bounds the size of the code.
 _MOST_DIVISIONS = 16
 _INDEX_STEP = 0.25  # Cycles for a clamp or a division of an index, which mostly leaves the loop.
+_RIMS = 1.5  # Cycles for each vector of a row, to pay for the masked loads at its two ends.
 _HANDOVER = 2.5  # Cycles to store a vector, and to bring it back from a cache.
 
 
@@ -230,6 +231,8 @@ def _pays_to_inline(stage: StageInfo, reads: list[tuple[StageInfo, Load]], targe
         map(_is_not_linear, find(Binary, *indices))
     )
     cycles += sum(index.reads for index in indices) * costs.gathered_lane * target.lanes("float32")
+    if len(reads) > 2 or any(is_window(reader, load) for reader, load in reads):
+        cycles += sum(tap_cycles(stage, load, target) for load in own.loads)
     # A scatter goes an element at a time, where a stage of its own would take a vector.
     lanes = {"scatter": target.lanes(stage.tensor.dtype)}
     evaluations = sum(
@@ -239,6 +242,28 @@ def _pays_to_inline(stage: StageInfo, reads: list[tuple[StageInfo, Load]], targe
     if reads_each * len(reads) > _MOST_COPIES and len(reads) > 1 and cycles > costs.load:
         return False
     return (evaluations - 1) * cycles <= _HANDOVER + evaluations * costs.load
+
+
+def is_window(reader: StageInfo, load: Load) -> bool:
+    """Whether neighbouring elements of a reader take overlapping runs, as with `x[i + k]`."""
+    axes = {axis.span.var for axis in reader.axes}
+    steps = {axis.span.var for axis in reader.reduce if reader.extents[axis.span.var] > 1}
+    return any(index.variables & axes and index.variables & steps for index in load.indices)
+
+
+def tap_cycles(stage: StageInfo, load: Load, target: Target) -> float:
+    """What a vector of a read costs beyond a plain load, for lanes along a stage's rows."""
+    axes = [x.span.var for x in stage.axes if stage.extents[x.span.var] > 1]
+    row = next((var for var in reversed(axes) if not stage.is_short(var)), None)
+    moving = [x for x in load.indices if any(not stage.is_short(v) for v in x.variables & {*axes})]
+    if row not in load.variables or any(index.reads for index in load.indices):
+        return 0
+    if row not in moving[-1].variables:
+        return target.lanes(load.dtype) * target.costs.gathered_lane
+    # Where a row is static and its lanes are plain, those of its rims are constant shuffles.
+    is_plain = stage.is_static(row) and row is axes[-1]
+    limits = (x for x in find(Binary, moving[-1]) if x.op in ("min", "max", "mod"))
+    return _RIMS * (not is_plain and any(row in x.variables for x in limits))
 
 
 def _keeps_rows(stage: StageInfo, reader: StageInfo, load: Load) -> bool:

@@ -173,12 +173,17 @@ def _through_registers(features: Features, axis: Var) -> Iterator[tuple[float, C
     lanes = min(lanes, _LARGEST_SQUARE)
     if across is None or features.cases or features.stage.in_scan:
         return
-    tile, reads = Tile(axis, lanes, ((across, lanes),)), list(features.reads.values())
-    for operand in packing.operands(features, False):
-        access = features.reads[operand.covers[0]]
-        crosses = access.stride(across) == 1 and abs(access.stride(axis) or 0) > 1
-        if crosses and access.itemsize == dtypes.itemsize(features.dtype):
-            cycles = arithmetic_cycles(features, tile, features.extents, reads, access)
+    tile, size = Tile(axis, lanes, ((across, lanes),)), dtypes.itemsize(features.dtype)
+
+    def crosses(access: Access) -> bool:
+        return access.stride(across) == 1 and abs(access.stride(axis) or 0) > 1
+
+    # A formula of transposed operands alone is worked out first, so that only its result turns.
+    for operand in (*packing.operands(features, True), *packing.operands(features, False)):
+        moving = [x for x in map(features.reads.get, operand.covers) if x and across in x.variables]
+        if moving and all(map(crosses, moving)) and dtypes.itemsize(operand.value.dtype) == size:
+            reads = [x for x in features.reads.values() if x not in moving[1:]]
+            cycles = arithmetic_cycles(features, tile, features.extents, reads, moving[0])
             yield cycles, Candidate(tile, orders.in_squares, staged=operand)
             return
 

@@ -50,8 +50,12 @@ def place(
     stage, worked = locality.stage, locality.worked
     best, least = (Placement([], stage.box), candidates[0]), math.inf
     for option in _options(stage, sites, worker, worked) if sites else ():
+        extents = worker.extents_in(worked(option.box))
+        sides = candidates[0].tile.sides.items()
+        if worker.staged and any(extents[v] < min(n, worker.extents[v]) for v, n in sides):
+            continue  # A part of a square takes as many shuffles as all of it.
         shared = locality.shared_cycles(option.path)
-        for candidate in _suited(candidates, worker.extents_in(worked(option.box))):
+        for candidate in _suited(candidates, extents):
             cycles = shared + _cycles(option, worker, candidate, locality)
             if cycles < least * _GAIN:
                 best, least = (option, candidate), cycles

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from schedules.arithmetic import Tile
-from schedules.cpu import orders, packing, partials, streaming
+from schedules.cpu import orders, packing, partials, streaming, windows
 from schedules.cpu.candidates import Candidate, ranked
 from schedules.cpu.packing import NO_COPIES, Packing
 from schedules.features import Divisions, Features, Layout
@@ -26,7 +26,7 @@ class Preparation:
     """The stages of a schedule, readers first, once the partial sums and copies are added."""
 
     def __init__(self, s: te.Schedule, target: Target, choose: Chooser) -> None:
-        self.s, self.target, self._choose = s, target, choose
+        self.target, self._choose = target, choose
         self.packed: set[te.Tensor] = set()
         """The copies that are laid out for the tiles of a product."""
         self.squares: set[te.Tensor] = set()
@@ -41,6 +41,7 @@ class Preparation:
         self._settled: dict[Buffer, tuple[Candidate, Divisions]] = {}
         """The candidates for which copies were made."""
         self._ranked: dict[object, Sequence[Candidate]] = {}
+        self.s = windows.with_copies(s, target)
         self._analyze()
         self._stream()
         self._cut_reductions()

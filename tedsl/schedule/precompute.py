@@ -1,6 +1,6 @@
 """The step that gives one read a stage of its own, indexed as its reader goes through it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tedsl.arith import Facts, exact, highest, lowest, simplify
 from tedsl.ir import (
@@ -8,6 +8,8 @@ from tedsl.ir import (
     ZERO,
     Binary,
     Buffer,
+    Compare,
+    Const,
     Expr,
     Load,
     Node,
@@ -15,12 +17,15 @@ from tedsl.ir import (
     Reduction,
     Select,
     Var,
+    dtypes,
     find,
     loads,
     new_var,
     replace_nodes,
+    substitute,
     walk,
 )
+from tedsl.ir.traverse import N, replace_outermost
 from tedsl.lang import Operation, const
 from tedsl.lang.definition import accesses, buffers_read, domain
 from tedsl.schedule.extraction import cannot_fail, is_ever_run, is_rectangular, is_size
@@ -34,9 +39,10 @@ def reads_of(stage: StageState, buffer: Buffer) -> list[Load]:
     return [load for load in loads(*stage.definition.values) if load.buffer is buffer]
 
 
-def invariant_around(load: Load, roots: Sequence[Expr]) -> Expr:
+def invariant_around(
+    load: Load, roots: Sequence[Expr], fits: Callable[[Node], bool] = lambda _: True
+) -> Expr:
     """The largest formula around a read that depends on no more loops than the read does."""
-
     own = set(_digits(load))
 
     def is_invariant(node: Node) -> bool:
@@ -51,8 +57,11 @@ def invariant_around(load: Load, roots: Sequence[Expr]) -> Expr:
 
     def enter(node: Node) -> bool:
         if is_invariant(node) and isinstance(node, Expr) and not find(Reduction, node):
-            found.extend([node] if load in loads(node) else [])
-            return False
+            if load not in loads(node):
+                return False
+            if fits(node):
+                found.append(node)
+                return False
         return node.reads
 
     list(walk(*roots, enter=enter))
@@ -60,7 +69,13 @@ def invariant_around(load: Load, roots: Sequence[Expr]) -> Expr:
 
 
 def precompute(
-    state: State, stage: StageState, buffer: Buffer, occurrence: int, scope: str, whole: bool
+    state: State,
+    stage: StageState,
+    buffer: Buffer,
+    occurrence: int,
+    scope: str,
+    whole: bool,
+    windows: bool,
 ) -> tuple[State, Operation]:
     """Copy what one read takes into a tensor with an axis for each loop that it depends on.
 
@@ -71,31 +86,92 @@ def precompute(
     if occurrence >= len(found):
         raise RefusalError(f"{stage.name} has {len(found)} different reads of {buffer.name}")
     read = found[occurrence]
-    copied = invariant_around(read, stage.definition.values) if whole else read
+    space = _Space(read, stage.spans)
+    if windows:
+        space.join_windows(read, stage)
+    copied = invariant_around(read, stage.definition.values, space.holds) if whole else read
     for each in buffers_read(copied):
         source = state.stages.get(producer(each))
         if source and (source.scan or source.op in (stage.op, stage.scan)):
             raise RefusalError(f"{stage.name} reads {each.name} while it is still being computed")
-    parts = _parts(copied, stage.spans)
-    axes = [Range(new_var(_name(part)), ZERO, count(*ends)) for part, ends in parts.items()]
-    values = {part: x.var + parts[part][0] for part, x in zip(parts, axes, strict=True)}
-    value: Expr = simplify(replace_nodes(copied, values))
+    axes, value = list(space.places), space.formula(copied)
     if not cannot_fail(value, axes):
-        used = [span for span in stage.spans if span.var in copied.variables]
-        exactly = all(isinstance(part, Var) for part in parts) and is_rectangular(stage.spans)
+        exactly = space.is_exact and is_rectangular(stage.spans)
         if not (exactly and all(_is_always_read(stage, x) for x in loads(copied))):
             raise RefusalError(
                 f"{copied} is read at only some points, and may be out of bounds at the others",
                 "define the operand as a tensor of its own",
             )
-        runs = simplify(is_ever_run(span for span in stage.spans if span not in used))
+        runs = is_ever_run(x for x in stage.spans if windows or x.var not in copied.variables)
+        runs = simplify(runs, Facts.of(axes))
         value = value if runs is TRUE else Select(runs, value, const(0, copied.dtype).expr)
     copy = new_stage(f"{buffer.name}.{scope}", axes, [value], None)
-    index = tuple(simplify(part - start) for part, (start, _) in parts.items())
-    moved = {copied: Load(copy.op.buffers[0], index)}
+    moved = {copied: Load(copy.op.buffers[0], tuple(map(simplify, space.places.values())))}
     reduce = tuple(replace_nodes(span, moved) for span in stage.reduce)
     changed = stage.but(definition=replace_nodes(stage.definition, moved), reduce=reduce)
     return with_new_stage(state, copy, [changed])
+
+
+class _Space:
+    """The axes of a copy."""
+
+    def __init__(self, read: Load, spans: Sequence[Range]) -> None:
+        self.places: dict[Range, Expr] = {}
+        """For each, the reader's index along it."""
+        self._values: dict[Expr, Expr] = {}
+        for part, (start, stop) in _parts(read, spans).items():
+            axis = Range(new_var(_name(part)), ZERO, count(start, stop))
+            self.places[axis], self._values[part] = part - start, axis.var + start
+        self.is_exact = all(isinstance(part, Var) for part in self._values)
+        """Whether the reader takes every element, unless one of its loops is empty."""
+
+    def formula(self, node: N) -> N:
+        """A part of the reader's formula, in terms of the axes."""
+        return simplify(replace_outermost(node, self._values))
+
+    def holds(self, node: Node) -> bool:
+        loops = {var for var in self.formula(node).variables if var.kind == "index"}
+        return loops <= {axis.var for axis in self.places}
+
+    def join_windows(self, read: Load, stage: StageState) -> None:
+        """Make one axis of each two that count only as a sum, as in `x[2 * i + k]`."""
+        spatial, before = [axis.var for axis in stage.definition.axes], len(self.places)
+
+        def turn(axis: Range) -> tuple[int, bool]:
+            """Steps come first, and then the reader's axes in their order."""
+            place = simplify(self.places[axis])
+            position = max(n if var in place.variables else -1 for n, var in enumerate(spatial))
+            return position, any(x.op == "mod" for x in find(Binary, place))
+
+        self.places = {x: self.places[x] for x in sorted(self.places, key=turn) if spatial}
+        steps = [axis for axis in self.places if turn(axis)[0] < 0]
+        for step in steps:
+            any(self._join(read, axis, step) for axis in list(self.places) if turn(axis)[0] >= 0)
+        if not 0 < len(self.places) < before:
+            raise RefusalError(f"{read} does not move with a sum of an axis and a reduction's step")
+
+    def _join(self, read: Load, axis: Range, step: Range) -> bool:
+        sums = (x for x in walk(self.formula(read)) if {axis.var, step.var} <= x.variables)
+        first = next(sums, None)
+        if not isinstance(first, Expr) or first.dtype != dtypes.INDEX:
+            return False
+        stride, sign = (exact(first).collect(x.var)[0].value or 0 for x in (axis, step))
+        if stride < 1 or abs(sign) != 1:
+            return False
+        # A filter that is applied backwards has its last step at the start of the window.
+        last, var = step.stop - 1, new_var(axis.var.name)
+        offset = var - axis.var * stride
+        tried = {step.var: offset if sign > 0 else last - offset}
+        if axis.var in simplify(substitute(self.formula(read), tried)).variables:
+            return False
+        self._values = {part: substitute(x, tried) for part, x in self._values.items()}
+        self.is_exact &= simplify(Compare("le", Const(stride), step.stop)) is TRUE or stride == 1
+        within = self.places.pop(step)
+        place = self.places[axis] * stride + (within if sign > 0 else last - within)
+        joined = Range(var, ZERO, count(ZERO, simplify((axis.stop - 1) * stride + step.stop)))
+        pairs = ((joined, place) if x is axis else (x, at) for x, at in self.places.items())
+        self.places = dict(pairs)
+        return True
 
 
 def _name(part: Expr) -> str:

@@ -142,15 +142,17 @@ class Schedule(History):
         occurrence: int = 0,
         scope: str = "global",
         whole: bool = False,
+        windows: bool = False,
     ) -> Tensor:
         """Copy one read of `source` to a new stage, with an axis for each loop that it depends on.
 
         `cache_read` keeps the source's shape, where this undoes the reader's index arithmetic.
         With `whole`, it takes along what is computed from the read in no other loops, as a cast is.
+        With `windows`, the loops of `x[i + k]` share one axis, which gives a stencil a padded copy.
         """
         stage, number = self[tensor]._stage, whole_number(occurrence, "occurrence", 0)
         self._state, op = precompute(
-            self._state, stage, self._buffer(source), number, str(scope), bool(whole)
+            self._state, stage, self._buffer(source), number, str(scope), bool(whole), bool(windows)
         )
         return op.output(0)
 

@@ -129,6 +129,7 @@ def _arguments(rng, s, stage, name):
                 rng.choice([0, 0, 0, 1]),
                 "global",
                 rng.random() < 0.5,
+                rng.random() < 0.4,
             )
     return None
 

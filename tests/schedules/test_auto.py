@@ -319,3 +319,46 @@ def test_flat_arrays_of_symbolic_sizes_are_multiplied_in_tiles():
     assert_array_equal(
         tedsl.build(s, [m, n, p, a, b, c])(13, 21, 9, x.ravel(), y.ravel()), (x @ y).ravel()
     )
+
+
+def test_a_lone_symbolic_axis_gets_threads():
+    x, taps = (te.placeholder((te.var(name),), name=name) for name in ("x", "taps"))
+    k = te.reduce_axis((0, taps.shape[0]))
+    count = x.shape[0] - taps.shape[0] + 1
+    filtered = te.compute((count,), lambda i: te.sum(x[i + k] * taps[k], axis=k))
+    assert "parallel" in lowered(te.exp(x), [x])
+    assert "parallel" in lowered(filtered, [x, taps])
+
+
+def test_a_product_outside_the_threads_of_its_reader_has_its_own():
+    x = te.placeholder((te.var("batch"), te.var("length"), 384), name="x")
+    w, bias = te.placeholder((6, 384, 64), name="w"), te.placeholder((384,), name="bias")
+    lines = lowered(topi.nn.contrib_dense_pack(x, w) + bias, [x, w, bias], "llvm -mcpu=znver4")
+    assert "parallel" in lines[: lines.index("+=")]
+
+
+def test_the_terms_of_a_triangle_are_shared_among_threads():
+    def pairs(x):
+        i = te.reduce_axis((0, x.shape[0]))
+        j = te.reduce_axis((0, i))
+        return te.compute((), lambda: te.sum(te.sum(abs(x[i] - x[j]), axis=j), axis=i))
+
+    x, tensor = integers(1500), te.placeholder((1500,), "int32")
+    assert tedsl.jit(pairs)(x) == np.abs(x[:, None] - x).sum() // 2
+    assert "parallel" in lowered(pairs(tensor), [tensor])
+
+
+def test_a_formula_of_transposed_operands_turns_only_its_result():
+    def turned(a, b):
+        return te.compute(a.shape[::-1], lambda i, j: a[j, i] * b[j, i].astype("int32") + 1)
+
+    a, b = integers(70, 100), integers(70, 100, dtype="int8")
+    assert_array_equal(tedsl.jit(turned)(a, b), (a * b + 1).T)
+    inputs = [te.placeholder(x.shape, x.dtype, name) for x, name in ((a, "a"), (b, "b"))]
+    assert re.search(r"_tile\[.*\] = a\[.*b\[", lowered(turned(*inputs), inputs))
+
+
+def test_a_blocked_copy_is_prefetched_by_its_lines():
+    a, b = (te.placeholder((512, 512), "bfloat16", name) for name in "ab")
+    lines = lowered(topi.matmul(a, b), [a, b], "llvm -mcpu=znver4")
+    assert "for line in range" not in lines
