@@ -273,6 +273,12 @@ class Features:
         roots = [x for x in stage.expressions if isinstance(x, Expr)]
         return costs.forwarding + sum(longest_chain((x,), is_own, costs.latency) for x in roots)
 
+    @cached_property
+    def _units(self) -> dict[Var, Expr]:
+        """The loops of one iteration, such as those of a 1 by 1 window."""
+        spans = self.stage.spans.items()
+        return {v: x.start for v, x in spans if v in self.static and self.extents.get(v) == 1}
+
     def is_flat(self, outer: Var, inner: Var) -> bool:
         """Whether two axes walk through every operand as one longer axis would."""
         stage = self.stage
@@ -286,7 +292,8 @@ class Features:
             places = [n for n, index in enumerate(load.indices) if {outer, inner} & index.variables]
             if not places:
                 continue
-            if [load.indices[n] for n in places] != [outer, inner] or load.buffer in self._layouts:
+            indices = [simplify(substitute(load.indices[n], self._units)) for n in places]
+            if indices != [outer, inner] or load.buffer in self._layouts:
                 return False
             *between, last = load.buffer.shape[places[0] + 1 : places[1] + 1]
             if last is not stage.spans[inner].stop or any(size is not ONE for size in between):
