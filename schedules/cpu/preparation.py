@@ -49,8 +49,9 @@ class Preparation:
         self._stage_transposes()
 
     def _analyze(self) -> None:
-        # The stages of a stream lose their place if they are inlined.
-        kept = {x.tensor for x in (*self.blocks, *self._streams) if isinstance(x, Output)}
+        # The stages of a stream lose their place if they are inlined, and copies their reader.
+        needed = *self.blocks, *self._streams, *self._settled
+        kept = {x.tensor for x in needed if isinstance(x, Output)}
         kept.update(x.op.output(0) for x in self.s.stages if x._stage.compute_with)
         self.stages = analyze(self.s, self.target, self.packed | self.squares | kept)
         self._features: dict[StageInfo, Features] = {}

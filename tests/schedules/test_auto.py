@@ -362,3 +362,23 @@ def test_a_blocked_copy_is_prefetched_by_its_lines():
     a, b = (te.placeholder((512, 512), "bfloat16", name) for name in "ab")
     lines = lowered(topi.matmul(a, b), [a, b], "llvm -mcpu=znver4")
     assert "for line in range" not in lines
+
+
+def test_a_stage_whose_transposed_read_is_staged_keeps_its_loops():
+    def convolved(x, w):
+        blocked = topi.transpose(topi.reshape(x, (2, 32, 56, 56)), (0, 2, 3, 1))
+        padded = topi.nn.pad(blocked, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        c, y, z, ci = (te.reduce_axis((0, n)) for n in (2, 3, 3, 32))
+
+        def element(o, i, j, oi):
+            return te.sum(
+                padded[c, 2 * i + y, 2 * j + z, ci] * w[o, c, y, z, ci, oi], [c, y, z, ci]
+            )
+
+        return te.compute((4, 28, 28, 32), element)
+
+    x, w = integers(64, 56, 56, dtype="float32"), integers(4, 2, 3, 3, 32, 32, dtype="float32")
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1))).reshape(2, 32, 58, 58)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, ::2]
+    expected = np.einsum("cnijyz,ocyznm->oijm", windows, w, optimize=True)
+    assert_array_equal(tedsl.jit(convolved)(x, w), expected)
