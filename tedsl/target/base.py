@@ -65,6 +65,11 @@ class Target(ABC):
         """Whether it has an instruction that beats loading lane by lane."""
         return False
 
+    @property
+    def table_permute(self) -> str | None:
+        """LLVM's name for an instruction with which each of 16 lanes picks one of 16 floats."""
+        return None
+
     def lanes(self, dtype: str) -> int:
         """How many values one register holds. Narrow floats are held as float32."""
         return self.vector_bytes // dtypes.itemsize(dtypes.computed_in(dtypes.canonical(dtype)))

@@ -94,6 +94,10 @@ class Cpu(Target):
         return 16 if self.is_x86 and "avx512f" not in self.features else 32
 
     @property
+    def table_permute(self) -> str | None:
+        return "llvm.x86.avx512.permvar.sf.512" if "avx512f" in self.features else None
+
+    @property
     def has_gathers(self) -> bool:
         return "avx512f" in self.features or (
             "avx2" in self.features and self.name not in _SLOW_GATHERS

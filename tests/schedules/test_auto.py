@@ -372,7 +372,7 @@ def test_a_stage_whose_transposed_read_is_staged_keeps_its_loops():
 
         def element(o, i, j, oi):
             return te.sum(
-                padded[c, 2 * i + y, 2 * j + z, ci] * w[o, c, y, z, ci, oi], [c, y, z, ci]
+                padded[c, 2 * i + y, 2 * j + z, ci] * w[o, c, y, z, ci, oi], axis=[c, y, z, ci]
             )
 
         return te.compute((4, 28, 28, 32), element)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tedsl.arith import Facts, exact
-from tedsl.codegen.llvm import division
+from tedsl.codegen.llvm import division, nibbles
 from tedsl.codegen.llvm.constants import constant_address
 from tedsl.codegen.llvm.control import cannot_wrap, is_index
 from tedsl.codegen.llvm.conversions import IN_MEMORY, IN_REGISTER
@@ -130,6 +130,13 @@ class Expressions(Reductions):
                 if all(is_uniform(self.values[side]) or cannot_wrap(side) for side in (x, y)):
                     return self.compare_indices(op, operands[0], operands[1], cannot_wrap(y - x))
         operands = [materialize(b, operand) for operand in operands]
+        if (permute := self.unit.target.table_permute) and (nibble := nibbles.nibble_of(node)):
+            source = self.values.get(nibble.source)
+            if (
+                isinstance(source, Value)
+                and source.type.lanes % nibbles.LANES == 0 < source.type.lanes
+            ):
+                return nibbles.looked_up(b, permute, nibble, source)
         match node:
             case Binary("floordiv" | "mod" as op) if self._divides_by_size(node):
                 top, size = operands
