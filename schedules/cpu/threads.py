@@ -47,7 +47,7 @@ def _share_out(nest: LoopNest, cycles: float, is_inside: bool) -> PlannedLoop | 
             if each_task / loop.extent < _TASK_CYCLES:
                 break
             chosen.append(loop)
-        elif tasks < 4 <= loop.extent and each_task >= PARALLEL_CYCLES:
+        elif _likely_tasks(nest, chosen) < 4 <= loop.extent and each_task >= PARALLEL_CYCLES:
             chosen, cycles = [loop], each_task
         else:
             break
@@ -55,3 +55,9 @@ def _share_out(nest: LoopNest, cycles: float, is_inside: bool) -> PlannedLoop | 
         loops = nest.shared[nest.shared.index(chosen[0]) : nest.shared.index(chosen[-1]) + 1]
         nest.call("parallel", nest.fuse(loops))
     return next(iter(chosen), None)
+
+
+def _likely_tasks(nest: LoopNest, loops: Sequence[PlannedLoop]) -> int:
+    """The first of three or more axes is a batch, which is often 1 if it is symbolic."""
+    axes = nest.features.axes
+    return math.prod(x.extent for x in loops if x.static or x.origin is not axes[0] or not axes[2:])

@@ -18,6 +18,7 @@ _WORTH_ROWS = 12  # Steps, from which a loop with rows may beat writing all out.
 _WORTH_WRAPPING = 256  # Steps, beside which it costs nothing that no tail can follow the tiles.
 _MOST_DIGITS = 8
 _MOST_COPIES = 256  # Of a formula, by unrolling.
+_MOST_SHORT = 32  # Of those, for short axes.
 _MOST_AXES = 3  # That are tried for the lanes, or for the rows, beside the obvious ones.
 _MERGED_ROW = 1024
 _ROWS_AT_ONCE = 4  # That are added to sums which wait in memory.
@@ -76,6 +77,8 @@ def _short_axes(features: Features, axis: Var | None) -> list[Unrolled]:
         return var in inside or any(abs(x.stride(var) or 0) <= SHORT_AXIS for x in accesses)
 
     short = [var for var in axes if var in cases or (_is_short(features, var) and pays(var))]
+    while math.prod(features.extents[var] for var in short) > _MOST_SHORT and short != cases:
+        short.remove(next(var for var in short if var not in cases))
     return [_whole(features, each) for each in dict.fromkeys([tuple(cases), tuple(short)])]
 
 

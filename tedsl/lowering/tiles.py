@@ -8,7 +8,9 @@ from tedsl.ir import (
     ONE,
     TRUE,
     ZERO,
+    Allocate,
     Binary,
+    Block,
     Compare,
     Const,
     Expr,
@@ -35,6 +37,7 @@ from tedsl.lowering.simplify import simplify_loops, written_size
 
 _MOST_EDGES = 2  # An edge of an edge gets no fast version of its own beyond this depth.
 _SMALL_BODY = 1000  # A body of more operations gets two versions at most, and never a third.
+_SMALL_SHARE = 150  # Two versions of a body repeat no more operations than this unchanged.
 _MOST_PEELED = 3
 
 Interiors = Mapping[Node, Interior]
@@ -116,6 +119,9 @@ def _by_iteration(loop: For, interiors: Interiors, facts: Facts, edges: int) -> 
         failed = {node: x.at_edge for node, x in interiors.items() if x.condition is not TRUE}
         slow = rewrite(slow, failed.get)
 
+    condition, inside = all_of(*conditions), facts.inside(loop.var, loop.start, loop.stop)
+    if _shared_size(fast, slow) > _SMALL_SHARE:
+        return loop.replace(body=(yield _where_they_differ(condition, fast, slow, inside, edges)))
     if ends := _interior_range(loop, conditions, facts):
         low, high = ends
         middle = loop.replace(start=low, stop=high, body=fast)
@@ -127,11 +133,47 @@ def _by_iteration(loop: For, interiors: Interiors, facts: Facts, edges: int) -> 
         elif low is loop.start and simplify(loop.stop - high, facts) is ONE:
             slow = substitute(slow, {loop.var: high})
 
-    condition, inside = all_of(*conditions), facts.inside(loop.var, loop.start, loop.stop)
-    known, otherwise = inside.given(condition), inside.given(condition, False)
+    return loop.replace(body=(yield _either(condition, fast, slow, inside, edges)))
+
+
+def _either(condition: Expr, fast: Stmt, slow: Stmt, facts: Facts, edges: int) -> Recursive[Stmt]:
+    known, otherwise = facts.given(condition), facts.given(condition, False)
     fast = yield _visit(simplify_loops(fast, known), known, edges)
     slow = yield _visit(simplify_loops(slow, otherwise), otherwise, edges + 1)
-    return loop.replace(body=If(condition, fast, slow))
+    return If(condition, fast, slow)
+
+
+def _pairs(fast: Stmt, slow: Stmt) -> list[tuple[Stmt, Stmt]]:
+    """The parts of two versions of a block, or of an allocation."""
+    if isinstance(fast, Allocate) and isinstance(slow, Allocate) and fast.shape == slow.shape:
+        return [(fast.body, slow.body)]
+    if isinstance(fast, Block) and isinstance(slow, Block) and len(fast.stmts) == len(slow.stmts):
+        return list(zip(fast.stmts, slow.stmts, strict=True))
+    return []
+
+
+def _shared_size(fast: Stmt, slow: Stmt) -> int:
+    """How much two versions have in common, such as producers that an edge does not concern."""
+    pending, size = [(fast, slow)], 0
+    for one, other in pending:
+        if one is not other:
+            pending += _pairs(one, other)
+        elif _plain_loops(one):
+            size += written_size(one)
+    return size
+
+
+def _where_they_differ(
+    condition: Expr, fast: Stmt, slow: Stmt, facts: Facts, edges: int
+) -> Recursive[Stmt]:
+    if fast is slow:
+        return (yield _visit(slow, facts, edges))
+    if not _shared_size(fast, slow):
+        return (yield _either(condition, fast, slow, facts, edges))
+    parts = []
+    for one, other in _pairs(fast, slow):
+        parts.append((yield _where_they_differ(condition, one, other, facts, edges)))
+    return slow.replace(body=parts[0]) if isinstance(slow, Allocate) else block(parts)
 
 
 def _interior_range(loop: For, conditions: list[Expr], facts: Facts) -> tuple[Expr, Expr] | None:
