@@ -68,7 +68,7 @@ def covering(references: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, s
     def either(first: Expr, second: Expr) -> Expr:
         return simplify(Select(tests[0], first, second), at)
 
-    extent = simplify(Binary("max", a.extent, b.extent), at)
+    extent: Expr = simplify(Binary("max", a.extent, b.extent), at)
     extent = extent if isinstance(extent, Const) else either(a.extent, b.extent)
     return Span(either(a.start, b.start), extent, either(a.last, b.last))
 

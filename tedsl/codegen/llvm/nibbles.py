@@ -33,7 +33,8 @@ def nibble_of(node: Node) -> Nibble | None:
                 part = inner
             case _:
                 return None
-    values = [simplify(replace_nodes(node, {part: Const(n, part.dtype)})) for n in range(LANES)]
+    codes = (Const(n, part.dtype) for n in range(LANES))
+    values: list[Expr] = [simplify(replace_nodes(node, {part: code})) for code in codes]
     table = [float(value.value) for value in values if isinstance(value, Const)]
     match source:
         case Binary("shr", whole, Const(shift)) if 0 <= shift <= _spare_bits(whole):
