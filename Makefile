@@ -1,6 +1,9 @@
 # Each command sets up the virtual environment that it needs. Only Python and make are required.
 PYTHON ?= python3
 
+# Many tests start a new Python, which would compile all sources again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: race test test-slow test-models lint suite gpu
 
 .venv-%/ready: pyproject.toml

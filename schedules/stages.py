@@ -39,7 +39,7 @@ _SHORT_SUM = 9  # Terms. Lowering writes such a reduction out wherever it stands
 _MOST_COPIES = 32  # Of the loads of an inlined formula, which bounds the size of the code.
 _MOST_DIVISIONS = 16
 _INDEX_STEP = 0.25  # Cycles for a clamp or a division of an index, which mostly leaves the loop.
-_RIMS = 1.5  # Cycles for each vector of a row, to pay for the masked loads at its two ends.
+_RIMS = 400  # Over the length of a row: what the masked loads at its ends add to each vector.
 _HANDOVER = 2.5  # Cycles to store a vector, and to bring it back from a cache.
 
 
@@ -263,7 +263,8 @@ def tap_cycles(stage: StageInfo, load: Load, target: Target) -> float:
     # Where a row is static and its lanes are plain, those of its rims are constant shuffles.
     is_plain = stage.is_static(row) and row is axes[-1]
     limits = (x for x in find(Binary, moving[-1]) if x.op in ("min", "max", "mod"))
-    return _RIMS * (not is_plain and any(row in x.variables for x in limits))
+    has_rims = not is_plain and any(row in x.variables for x in limits)
+    return has_rims * _RIMS / stage.extents[row]
 
 
 def _keeps_rows(stage: StageInfo, reader: StageInfo, load: Load) -> bool:

@@ -20,7 +20,7 @@ def rgb_blur(blur: Tensor) -> Schedule:
 
 def luma(grey: Tensor) -> Schedule:
     s = te.create_schedule(grey)
-    s[grey].vectorize(grey.op.axis[1], BYTES)
+    s[grey].vectorize(s[grey].fuse(*grey.op.axis), 4 * BYTES)
     return s
 
 

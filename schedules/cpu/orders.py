@@ -15,7 +15,7 @@ from tedsl.schedule.extraction import is_rectangular
 Order = Callable[[LoopNest], None]
 
 _CHUNK = 4096  # Elements that a producer hands over at a time, which stay in L1.
-_STRIPS = (16, 64)  # Rows over which a stencil's producer may be computed, or slide.
+_STRIPS = (16, 32, 64)  # Rows over which a stencil's producer may be computed, or slide.
 _BANDS = (48, 192)  # Likewise for a product: whole register tiles of any usual height.
 _SHORT_ROW = 16  # Vectors.
 _SQUARE = 64
