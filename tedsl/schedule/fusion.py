@@ -15,7 +15,19 @@ from tedsl.schedule.dependences import Phase, phases
 from tedsl.schedule.inline import formulas_of, inline
 from tedsl.schedule.loops import iteration_of
 from tedsl.schedule.placement import describe, gives_size, readers_of
-from tedsl.schedule.state import ROOT, RefusalError, Relation, Site, StageState, State, producer
+from tedsl.schedule.reshape_loops import with_heirs
+from tedsl.schedule.state import (
+    ROOT,
+    Fuse,
+    RefusalError,
+    Relation,
+    Site,
+    Skew,
+    Split,
+    StageState,
+    State,
+    producer,
+)
 
 
 def compute_with(state: State, stage: StageState, site: Site) -> State:
@@ -83,8 +95,23 @@ def follow_leaders(state: State, before: State | None = None) -> State:
             units=(*leader.units, *lacking),
             kinds={own.get(loop, loop): kind for loop, kind in leader.kinds.items()},
         )
-        state = state.with_stage(like_leader)
+        state = with_heirs(state, like_leader, _heirs(stage.loops, like_leader.relations))
     return state
+
+
+def _heirs(loops: Sequence[Var], relations: Sequence[Relation]) -> dict[Var, Var]:
+    """For each of these loops that the relations replace, the innermost one that comes of it."""
+    heirs = {loop: loop for loop in loops}
+    for relation in relations:
+        match relation:
+            case Split(parent, _, inner):
+                made = {parent: inner}
+            case Fuse(outer, inner, fused):
+                made = {outer: fused, inner: fused}
+            case Skew(_, inner, skewed):
+                made = {inner: skewed}
+        heirs = {loop: made.get(heir, heir) for loop, heir in heirs.items()}
+    return {loop: heir for loop, heir in heirs.items() if heir is not loop}
 
 
 def check_groups(state: State) -> None:

@@ -140,14 +140,16 @@ class _Space:
         def turn(axis: Range) -> tuple[int, bool]:
             """Steps come first, and then the reader's axes in their order."""
             place = simplify(self.places[axis])
-            position = max(n if var in place.variables else -1 for n, var in enumerate(spatial))
+            used = (n for n, var in enumerate(spatial) if var in place.variables)
+            position = max(used, default=-1)
             return position, any(x.op == "mod" for x in find(Binary, place))
 
-        self.places = {x: self.places[x] for x in sorted(self.places, key=turn) if spatial}
-        steps = [axis for axis in self.places if turn(axis)[0] < 0]
-        for step in steps:
-            any(self._join(read, axis, step) for axis in list(self.places) if turn(axis)[0] >= 0)
-        if not 0 < len(self.places) < before:
+        self.places = {x: self.places[x] for x in sorted(self.places, key=turn)}
+        for step in [axis for axis in self.places if turn(axis)[0] < 0]:
+            for axis in [axis for axis in self.places if turn(axis)[0] >= 0]:
+                if self._join(read, axis, step):
+                    break
+        if len(self.places) == before:
             raise RefusalError(f"{read} does not move with a sum of an axis and a reduction's step")
 
     def _join(self, read: Load, axis: Range, step: Range) -> bool:

@@ -27,7 +27,7 @@ def split(
 ) -> tuple[State, Var, Var]:
     """`split_loop`, with whatever was placed at the loop moved to the inner one."""
     stage, outer, inner = split_loop(stage, loop, count, counts_inner)
-    return _renamed(state, stage, {loop: inner}), outer, inner
+    return with_heirs(state, stage, {loop: inner}), outer, inner
 
 
 def fuse(state: State, stage: StageState, loops: Sequence[Var]) -> tuple[State, Var]:
@@ -50,7 +50,7 @@ def fuse(state: State, stage: StageState, loops: Sequence[Var]) -> tuple[State, 
     kinds = {**stage.kinds, fused: marked[0]} if marked else stage.kinds
     spliced = _spliced(stage.loops, loops[0], len(loops), [fused])
     stage = stage.but(relations=tuple(relations), loops=spliced, kinds=kinds)
-    return _renamed(state, stage, dict.fromkeys(loops, fused)), fused
+    return with_heirs(state, stage, dict.fromkeys(loops, fused)), fused
 
 
 def skew(state: State, stage: StageState, outer: Var, inner: Var, factor: int) -> tuple[State, Var]:
@@ -62,7 +62,7 @@ def skew(state: State, stage: StageState, outer: Var, inner: Var, factor: int) -
         loops=_spliced(stage.loops, inner, 1, [skewed]),
         kinds={**stage.kinds, skewed: stage.kind(inner)},
     )
-    return _renamed(state, stage, {inner: skewed}), skewed
+    return with_heirs(state, stage, {inner: skewed}), skewed
 
 
 def reorder(state: State, stage: StageState, loops: Sequence[Var]) -> State:
@@ -125,7 +125,7 @@ def _spliced(loops: tuple[Var, ...], at: Var, count: int, new: list[Var]) -> tup
     return (*loops[:start], *new, *loops[start + count :])
 
 
-def _renamed(state: State, stage: StageState, heirs: Mapping[Var, Var]) -> State:
+def with_heirs(state: State, stage: StageState, heirs: Mapping[Var, Var]) -> State:
     """The state with `stage`, and whatever was placed at a loop that is gone at its heir."""
     prefetches = tuple((b, heirs.get(loop, loop), ahead) for b, loop, ahead in stage.prefetches)
     state = state.with_stage(stage.but(prefetches=prefetches))

@@ -247,3 +247,19 @@ def test_other_chains_stay_in_range(first, second, wanted):
 def test_a_chain_with_no_repair_is_refused(first, second, reason):
     with pytest.raises(tedsl.ScheduleError, match=reason):
         streamed(chained(first, second)[1], 4)
+
+
+def test_a_stage_at_a_followers_loop_moves_along_when_the_leaders_is_split():
+    x, v = te.placeholder((6, N), name="x"), te.placeholder((N, D), name="v")
+    k = te.reduce_axis((0, N), "k")
+    top = te.compute((6,), lambda i: te.max(x[i, k], axis=k), name="top")
+    powers = te.compute(x.shape, lambda i, j: te.exp(x[i, j] - top[i]), name="powers")
+    total = te.compute((6,), lambda i: te.sum(powers[i, k], axis=k), name="total")
+    mixed = te.compute((6, D), lambda i, d: te.sum(powers[i, k] * v[k, d], axis=k), name="mixed")
+    s = te.create_schedule(out := te.compute((6, D), lambda i, d: mixed[i, d] / total[i]))
+    s.stream(total, step := s[total].op.reduce_axis[0])
+    s["mixed.block"].compute_at(s[mixed], s[mixed].op.reduce_axis[0])
+    s[total].split(step, 4)
+    a, b = normal(6, N), normal(N, D)
+    expected = np.exp(a) / np.exp(a).sum(1, keepdims=True) @ b
+    np.testing.assert_allclose(tedsl.build(s, [x, v, out])(a, b), expected, atol=1e-5)

@@ -84,3 +84,10 @@ def test_default_schedules_of_stencils_copy_borders_and_transposes_once(transpos
         x = integers(*shape).astype("float32")
         windows = sliding_window_view(np.pad(x.T if transposed else x, 1, "edge"), (3, 3))
         assert_array_equal(compiled(x), windows.sum((2, 3)))
+
+
+def test_a_sum_of_everything_has_no_windows():
+    x, k = te.placeholder((5,), name="x"), te.reduce_axis((0, 5), name="k")
+    y = te.compute((), lambda: te.sum(x[k], axis=k))
+    with pytest.raises(ScheduleError, match="does not move with a sum"):
+        te.create_schedule(y).precompute(y, x, windows=True)
