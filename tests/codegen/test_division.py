@@ -43,3 +43,16 @@ def test_a_size_that_is_negative_divides_indices():
 def test_no_loop_holds_a_division(lanes):
     loops = inner_loops(divided(lanes, f"{X86} -mcpu=haswell"))
     assert loops and not any("div" in loop for loop in loops)
+
+
+def test_a_quotient_of_a_loop_divided_by_a_size_needs_no_library():
+    x = te.placeholder((te.var("m"), te.var("n")), "int32", "x")
+    m, n = x.shape
+    y = te.compute((m * n * 7,), lambda f: x[f // 7 // n, f // 7 % n] & 1)
+    data = np.arange(15, dtype="int32").reshape(3, 5)
+    kernel = tedsl.build(te.create_schedule(y), [x, y])
+    assert kernel(data).tolist() == (data.ravel() & 1).repeat(7).tolist()
+    z = te.compute((m * 7,), lambda f: x[f // 7 // n % m, 0] & 1)
+    kernel = tedsl.build(te.create_schedule(z), [x, z])
+    assert kernel(data).tolist() == (data[np.arange(21) // 7 // 5 % 3, 0] & 1).tolist()
+    assert "i128" not in kernel.get_source("ll").split("\n", 4)[-1]

@@ -74,7 +74,12 @@ class Case:
         for stage in s._state.stages.values():
             if stage.definition.kind != "compute":
                 assert keeps_order(stage, self.traces[0]), f"{stage.name} is out of order"
-        program = tedsl.lower(s, self.args)
+        try:
+            program = tedsl.lower(s, self.args)
+        except tedsl.ScheduleError as error:
+            if str(error).startswith("cannot tensorize"):  # Only lowering knows a placed box.
+                return
+            raise
         if seed % 7 < 2:
             rebuilt = self.replayed(record.to_data(s)) if seed % 7 else self.from_source(s)
             assert str(tedsl.lower(rebuilt, self.args)) == str(program), "rebuilt otherwise"

@@ -1,9 +1,8 @@
 """Dividing int64s by a size: a multiplication by its reciprocal, which no loop works out again."""
 
 from tedsl.llvm.builder import Builder
-from tedsl.llvm.values import F64, I64, VOID, Type, Value
+from tedsl.llvm.values import F64, I32, I64, VOID, Type, Value, const
 
-_I128 = Type("i128")
 _EXACT_BELOW = 2**48  # Doubles keep a quotient's distance from the next integer up to here.
 _MAGIC, _MAGIC_BITS = 1.5 * 2**52, 0x4338 << 48  # Its sums with integers hold them in the low bits.
 
@@ -24,8 +23,8 @@ def _of_scalar(b: Builder, x: Value, size: Value) -> Value:
     # For negative x, x // d is ~(~x // d).
     sign = b.op("ashr", x, 63)
     top = b.op("xor", x, sign)
-    product = b.op("mul", *(b.cast("zext", v, _I128) for v in (top, _reciprocal(b, divisor))))
-    estimate = b.cast("trunc", b.op("lshr", product, 64), I64)
+    # The high half of the product. Given 128-bit numbers, LLVM may divide those in a library.
+    estimate = b.call("llvm.umul.fix.i64", I64, top, _reciprocal(b, divisor), const(I32, 64))
     short = b.compare("uge", b.op("sub", top, b.op("mul", estimate, divisor)), divisor)
     quotient = b.op("xor", b.op("add", estimate, b.cast("zext", short, I64)), sign)
     return b.select(b.compare("eq", size, 0), 0, quotient)
