@@ -1,6 +1,6 @@
 """Random computations, whose gradients must agree with finite differences and with PyTorch.
 
-python -m tests.fuzz.gradients [count]
+python -m tests.fuzz.gradients [count] [first seed]
 
 A computation is text. It is tensors to tedsl, and Python loops over scalars to PyTorch.
 """
@@ -201,5 +201,6 @@ def fuzz(seed, pytorch=False, **options):
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 1000):
+    count, first = [*map(int, sys.argv[1:]), *[1000, 0][len(sys.argv) - 1 :]]
+    for seed in range(first, first + count):
         fuzz(seed, pytorch=seed % 2 == 1, compiled=seed % 10 == 0, twice=seed % 8 == 2)

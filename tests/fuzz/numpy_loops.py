@@ -1,6 +1,6 @@
 """Random NumPy loops that assign, compiled in steps, against NumPy.
 
-python -m tests.fuzz.numpy_loops [count]
+python -m tests.fuzz.numpy_loops [count] [first seed]
 """
 
 import random
@@ -61,5 +61,6 @@ def fuzz(seed):
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 200):
+    count, first = [*map(int, sys.argv[1:]), *[200, 0][len(sys.argv) - 1 :]]
+    for seed in range(first, first + count):
         fuzz(seed)

@@ -1,6 +1,6 @@
 """Random NumPy programs with views and assignment. Each gives NumPy's answer, or is refused.
 
-python -m tests.fuzz.numpy_programs [count]
+python -m tests.fuzz.numpy_programs [count] [first seed]
 """
 
 import random
@@ -132,5 +132,6 @@ def fuzz(seed, compiled=False):
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 1000
-    print(sum(fuzz(seed, compiled=seed % 10 == 0) for seed in range(count)), "of", count, "traced")
+    count, first = [*map(int, sys.argv[1:]), *[1000, 0][len(sys.argv) - 1 :]]
+    seeds = range(first, first + count)
+    print(sum(fuzz(seed, compiled=seed % 10 == 0) for seed in seeds), "of", count, "traced")
