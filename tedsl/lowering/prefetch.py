@@ -48,6 +48,8 @@ def prefetch(
     inside = [
         x for x in references if loop in x.facts.loops and not any(i.reads for i in x.indices)
     ]
+    # What stays in place is there already, and would stretch the box back to it.
+    inside = [x for x in inside if any(loop in i.variables for i in x.indices)] or inside
     if not inside:
         return NOTHING
     index, extents = _box(buffer.shape, [(x.indices, x.facts) for x in inside], at)

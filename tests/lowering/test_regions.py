@@ -32,3 +32,12 @@ def test_a_size_that_may_broadcast_keeps_a_box_to_its_tile():
     for a, b in (21, 21), (1, 21), (21, 1), (1, 1), (1, 0):
         left, right = np.arange(a) + 5, np.arange(b)
         assert_array_equal(kernel(left, right), left * 3 + right)
+
+
+def test_a_read_that_stays_in_place_does_not_stretch_a_prefetch():
+    x = te.placeholder((4096,), name="x")
+    s = te.create_schedule(y := te.compute(x.shape, lambda i: x[i] * x[3]))
+    outer, inner = s[y].split(y.op.axis[0], 16)
+    s[y].vectorize(inner)
+    s[y].prefetch(x, outer, 8)
+    assert "prefetch(x[i_outer * 16 + 128])" in str(tedsl.lower(s, [x, y]))
