@@ -91,7 +91,16 @@ def survivors(rows, most, threshold, force_suppress=False, top_k=-1, id_index=0)
     return kept
 
 
-@pytest.mark.parametrize("options", [{}, {"force_suppress": True, "top_k": 9}, {"id_index": -1}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in ({"force_suppress": True, "top_k": 9}, {"id_index": -1})
+        ),
+    ],
+)
 def test_one_kernel_suppresses_any_boxes_with_limits_given_at_run_time(options):
     nms = tedsl.jit(lambda *x: vision.nms(*x, **options), dynamic=True)
     rng = np.random.default_rng(0)

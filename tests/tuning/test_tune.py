@@ -192,6 +192,7 @@ def test_the_final_overrules_a_lucky_trial(monkeypatch):
     assert result.choices == {"width": "1", "rows": "1"} and result.speedup == 1
 
 
+@pytest.mark.slow
 def test_times_from_different_cpus_are_ranked_apart(tmp_path, monkeypatch):
     def answer(job):
         width, rows = (step[3] for step in job.steps if step[0] == "split")
@@ -236,6 +237,7 @@ def test_an_interrupted_search_loses_no_finished_trial(tmp_path, how):
     assert tune(squares, X, log=log, trials=0).tuning.resumed == len(finished) >= 3
 
 
+@pytest.mark.slow
 def test_a_search_on_a_dask_cluster_survives_the_loss_of_a_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     log, killed_at = tmp_path / "log.jsonl", []

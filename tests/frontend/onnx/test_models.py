@@ -14,10 +14,9 @@ def test_minilm_compiled_once_matches_at_several_sizes_with_padding():
     assert_matches_onnx_runtime(models.minilm(), *runs, tolerance=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamo", EXPORTERS)
-@pytest.mark.parametrize(
-    "export", [models.resnet18, pytest.param(models.mobilenet, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("export", [models.resnet18, models.mobilenet])
 def test_a_convolutional_network_from_pytorch_matches(export, dynamo):
     pytest.importorskip("torch")
     assert_matches_onnx_runtime(export(dynamo), models.image_inputs(), tolerance=1e-4)

@@ -300,7 +300,8 @@ def test_a_graph_may_have_no_arguments_or_no_results():
     assert graph.build(graph.Function([graph.var("x", (3,))], []))(B) == ()
 
 
-@pytest.mark.parametrize("opt_level", [pytest.param(0, marks=pytest.mark.slow), 3])
+@pytest.mark.slow
+@pytest.mark.parametrize("opt_level", [0, 3])
 def test_a_chain_of_ten_thousand_operators_builds(opt_level):
     y = graph.var("x", (3,), "int32")
     for _ in range(5000):

@@ -180,13 +180,13 @@ def check(seed, count):
         assert_same(found, tuple(result.data for result in results))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_graphs_agree_with_numpy(seed):
     check(seed, 10)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12, 300))
+@pytest.mark.parametrize("seed", range(6, 300))
 def test_many_larger_random_graphs_agree_with_numpy(seed):
     check(seed, 18)
 

@@ -169,6 +169,7 @@ def test_registered_functions_do_not_take_each_others_names():
         graph.register_op(topi.log, "exp")
 
 
+@pytest.mark.slow
 def test_a_chain_of_ten_thousand_operators_is_typed_printed_and_read_back():
     y = v(4)
     for _ in range(5000):
