@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 import schedules
 import tedsl
 from tedsl import ScheduleError, te
+from tests.fuzz import stencils
 
 RNG = np.random.default_rng(0)
 WEIGHTS = np.array([1, -2, 3, 5, 7])
@@ -91,3 +92,8 @@ def test_a_sum_of_everything_has_no_windows():
     y = te.compute((), lambda: te.sum(x[k], axis=k))
     with pytest.raises(ScheduleError, match="does not move with a sum"):
         te.create_schedule(y).precompute(y, x, windows=True)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_stencils_give_numpys_answer(seed):
+    stencils.fuzz(seed)
