@@ -48,7 +48,7 @@ def compute_with(state: State, stage: StageState, site: Site) -> State:
     leader = next((each for each in staying if not each.compute_with), other)
     shared = Site(leader.op, leader.loops[depth - 1])
     own_site = state.group_leader(leader).compute_at
-    state = state.with_stage(leader.but(compute_with=None, compute_at=own_site))
+    state = state.with_stage(leader := leader.but(compute_with=None, compute_at=own_site))
     for each in joining:
         state = state.with_stage(
             each.but(compute_with=shared, follows=None, compute_at=ROOT, inlined=False)

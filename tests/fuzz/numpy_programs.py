@@ -124,7 +124,9 @@ def fuzz(seed, compiled=False):
             results = interpreted(scope["f"], *ours, inplace=True)
         assert_same((results, ours), (scope["f"](*theirs), theirs))
     except Exception as error:
-        if isinstance(error, tedsl.TedslError) and any(why in str(error) for why in REFUSALS):
+        # NumPy's `ufunc.at` writes even to a read-only view.
+        reasons = [*REFUSALS, "is read-only"] if ".at(" in text else REFUSALS
+        if isinstance(error, tedsl.TedslError) and any(why in str(error) for why in reasons):
             return False
         error.add_note(f"seed {seed}:\n{text}")
         raise

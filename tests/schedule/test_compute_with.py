@@ -104,3 +104,12 @@ def test_a_group_moves_with_its_leader():
     s[DOUBLED].compute_at(s[out], out.op.axis[0])
     assert loop_names(s, [X, out]) == ["j", "j", "i"]
     check(out, {X: DATA}, DATA[1:, :-1] * 2 - DATA[:-1, 1:] - 1, s)
+
+
+def test_a_follower_cannot_take_the_lead_for_more_loops_than_the_other_has():
+    sums = te.compute((6,), lambda i: te.sum(X[i, K], axis=K), name="sums")
+    first = te.compute((6,), lambda i: X[i, 0], name="first")
+    s = te.create_schedule([sums, first])
+    s[sums].compute_with(s[first], first.op.axis[0])
+    with pytest.raises(ScheduleError, match="2 loops are shared, but first has 1"):
+        s[first].compute_with(s[sums], K)
