@@ -3,12 +3,14 @@
 import doctest
 import runpy
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tedsl
+import topi
 from tedsl.lang.nested import leaves, map_leaves
 from tests.autodiff.checking import check, floats_among, normal
 
@@ -79,3 +81,9 @@ def test_gradients_agree_with_finite_differences(twice, monkeypatch):
         except Exception as error:
             error.add_note(f"in {operator.__name__}")
             raise
+
+
+def test_causal_attention_has_a_second_derivative_in_its_row_of_one_key():
+    query, key, value = (normal(3, 4, seed=seed) for seed in (5, 6, 7))
+    causal = partial(topi.nn.scaled_dot_product_attention, is_causal=True)
+    check(causal, query, key, value, twice=True)

@@ -1,10 +1,9 @@
 """Fully connected layers, batched products and attention."""
 
 import math
-from functools import partial
 
 from tedsl import te
-from tedsl.autodiff import breaking_ties, differentiated_as
+from tedsl.autodiff import differentiated_as
 from tedsl.errors import ArgumentError, DTypeError
 from tedsl.ir import dtypes
 from tedsl.lang import Tensor, Value, broadcast_index, broadcast_shapes, exact_quotient
@@ -213,8 +212,10 @@ def scaled_dot_product_attention(
         exps = te.compute(shape, weight, name="attention_exp")
         total = rows.reduce(te.sum, exps.__getitem__, "attention_sum")
         # The peak alone adds 1, so only a row with nothing to attend to sums to less.
-        at_one = partial(breaking_ties, ties="first")
-        share = rows.stage(lambda i: 1 / te.maximum(total(i), 1), "attention_scale", at_one)
+        # A lone key sums to just 1, where `maximum` would have a kink.
+        share = rows.stage(
+            lambda i: 1 / te.if_then_else(total(i) < 1, 1, total(i)), "attention_scale"
+        )
         mixed = te.compute((*shape[:-1], value.shape[-1]), mix, name="attention_mix")
         return te.compute(
             mixed.shape, lambda *i: (mixed[i] * share(i)).astype(query.dtype), name="attention"
