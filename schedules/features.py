@@ -195,6 +195,9 @@ class Features:
     def long(self, variables: Sequence[Var]) -> list[Var]:
         return [var for var in variables if self.extents[var] > 1 or var not in self.static]
 
+    def is_short(self, var: Var) -> bool:
+        return var in self.static and self.extents[var] <= SHORT_AXIS
+
     @cached_property
     def long_axes(self) -> list[Var]:
         """In a step of a scan, time is not among them."""

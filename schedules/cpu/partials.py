@@ -81,19 +81,12 @@ def for_cache(s: te.Schedule, features: Features, candidate: Candidate) -> te.Te
 
 
 def _can_cut(features: Features) -> bool:
-    stage = features.stage
-    is_plain = stage.is_compute and not stage.in_scan and bool(features.long(features.steps))
-    return (
-        is_plain and not any(axis.span.reads for axis in stage.reduce) and _is_first_plain(features)
-    )
-
-
-def _is_first_plain(features: Features) -> bool:
-    """The axes after it may depend on it, as those of a triangle do."""
-    spans = [axis.span for axis in features.stage.reduce]
-    return is_rectangular(spans) or (
-        is_rectangular(spans[:1]) and features.extents.get(spans[0].var, 1) > 1
-    )
+    """Later axes may depend on a long first one, as those of a triangle do, but not on data."""
+    stage, spans = features.stage, [axis.span for axis in features.stage.reduce]
+    if not stage.is_compute or stage.in_scan or not features.long(features.steps):
+        return False
+    fixed = spans[:1] if features.extents.get(spans[0].var, 1) > 1 else spans
+    return is_rectangular(fixed) and not any(span.reads for span in spans)
 
 
 def _first(tensors: te.Tensor | tuple[te.Tensor, ...]) -> te.Tensor:

@@ -9,7 +9,6 @@ from schedules.arithmetic import Tile
 from schedules.cpu.orders import Order
 from schedules.features import Features
 from schedules.nests import LoopNest, PlannedLoop, long_loops
-from schedules.stages import SHORT_AXIS
 from tedsl.ir import Var
 
 _STRIP_BYTES = 4096  # Enough to stream from memory.
@@ -45,9 +44,8 @@ def ordered_plans(features: Features, free: Collection[Var]) -> Iterator[tuple[T
 def _suits_lanes(features: Features, var: Var) -> bool:
     """A scatter's lanes gain nothing if data gives each its place. If they are few, they overlap
     those just stored, and must wait until those reach L1."""
-    is_short = var in features.static and features.extents[var] <= SHORT_AXIS
     is_apart = features.writes[0].stride(var) is None
-    return features.stage.definition.kind != "scatter" or not (is_short or is_apart)
+    return features.stage.definition.kind != "scatter" or not (features.is_short(var) or is_apart)
 
 
 def _with_rows(features: Features, tile: Tile) -> Iterator[Tile]:

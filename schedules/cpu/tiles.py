@@ -34,15 +34,9 @@ def lane_axes(features: Features) -> list[Var]:
     accesses = [*features.reads.values(), *features.writes]
     dense = [v for v in (*axes[::-1], *steps) if any(x.stride(v) in (1, -1) for x in accesses)]
     longest = sorted(axes, key=lambda var: min(features.extents[var], _WINDOW))[::-1]
-    others = longest[: _MOST_AXES if steps else 1] + [
-        x for x in steps if not _is_short(features, x)
-    ]
-    last = [var for var in axes if not _is_short(features, var)][-1:]
+    others = longest[: _MOST_AXES if steps else 1] + [x for x in steps if not features.is_short(x)]
+    last = [var for var in axes if not features.is_short(var)][-1:]
     return list(dict.fromkeys([*axes[-1:], *last, *dense, *others[: _MOST_AXES + 1]]))
-
-
-def _is_short(features: Features, var: Var) -> bool:
-    return var in features.static and features.extents[var] <= SHORT_AXIS
 
 
 def _whole(features: Features, variables: Sequence[Var]) -> Unrolled:
@@ -56,7 +50,7 @@ def _window(features: Features, axis: Var | None) -> Unrolled:
         if features.depth <= _WINDOW:
             return _whole(features, steps)
     after = features.steps[features.steps.index(axis) + 1 :] if axis in features.steps else []
-    short = [var for var in steps if var in after and _is_short(features, var)]
+    short = [var for var in steps if var in after and features.is_short(var)]
     # What a `%` picks, such as a nibble of a byte, is then a constant.
     digits = [halves(var)[1] for var, size in features.divisions if isinstance(size, Const)]
     short += [var for var in steps if var in digits and features.extents[var] <= _MOST_DIGITS]
@@ -76,7 +70,7 @@ def _short_axes(features: Features, axis: Var | None) -> list[Unrolled]:
         accesses = [*moving, *features.writes]
         return var in inside or any(abs(x.stride(var) or 0) <= SHORT_AXIS for x in accesses)
 
-    short = [var for var in axes if var in cases or (_is_short(features, var) and pays(var))]
+    short = [var for var in axes if var in cases or (features.is_short(var) and pays(var))]
     while math.prod(features.extents[var] for var in short) > _MOST_SHORT and short != cases:
         short.remove(next(var for var in short if var not in cases))
     return [_whole(features, each) for each in dict.fromkeys([tuple(cases), tuple(short)])]
@@ -226,11 +220,7 @@ def evened(count: int, extent: int) -> int:
 def _interleaved(features: Features, axis: Var, window: Unrolled) -> Iterator[Tile]:
     """Lanes that run through short last axes as memory does: r g b r g b ..."""
     after = features.long(features.axes[features.axes.index(axis) + 1 :])
-    if (
-        after
-        and all(_is_short(features, var) for var in after)
-        and features.ragged.isdisjoint(after)
-    ):
+    if after and all(features.is_short(var) for var in after) and features.ragged.isdisjoint(after):
         lanes = features.target.lanes(features.dtype)
         for width in (lanes, 2 * lanes):
             if width * math.prod(features.extents[var] for var in after) <= 16 * lanes:

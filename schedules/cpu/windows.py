@@ -23,9 +23,8 @@ def with_copies(s: te.Schedule, target: Target) -> te.Schedule:
         stage = StageInfo(op, False, False)
         found = [x for x in loads(*stage.definition.values) if is_window(stage, x)]
         for load in found if stage.is_compute and len(found) <= _MOST_READS else ():
-            if tap_cycles(stage, simplify(load, stage.facts), target) >= 1 or _has_functions(
-                stage, target
-            ):
+            cycles = tap_cycles(stage, simplify(load, stage.facts), target)
+            if cycles >= 1 or _has_functions(stage, target):
                 with suppress(ScheduleError):
                     s = _copied(s, stage, load)
     return s

@@ -36,12 +36,9 @@ def _statements(root: Stmt) -> list[Node]:
 def _may_roll(loop: For, sums: set[Buffer]) -> bool:
     if used := [load for load in loads(loop) if load.buffer in sums]:
         guards = (x.condition for x in _statements(loop) if isinstance(x, If))
-        return all(loop.var not in x.variables for x in (*used, *guards)) and _is_large(loop.body)
+        is_step = all(loop.var not in x.variables for x in (*used, *guards))
+        return is_step and written_size(loop.body) >= _LARGE_STEP
     return not is_short(loop)
-
-
-def _is_large(body: Stmt) -> bool:
-    return written_size(body) >= _LARGE_STEP
 
 
 def _is_edge(loop: For) -> bool:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeGuard
 
 from tedsl import poly
 from tedsl.arith import Facts, Polynomial, as_extremes, exact, highest, simplify
 from tedsl.arith.division import min_or_max
 from tedsl.ir import ZERO, Binary, Const, Expr, LoopKind, Select, Var, within
 from tedsl.lowering.guards import slack
+from tedsl.schedule.extraction import is_size
 from tedsl.schedule.loops import MOST_LANES
 
 _MOST_TESTS = 3
@@ -56,7 +56,7 @@ def covering(references: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, s
     Its extent is a constant if possible, since only then can loops over it be unrolled or
     vectorised, and its storage be kept in registers. `start` and `stop` bound the tensor.
     """
-    tests = [index.condition for index, _ in references if _is_chosen_by_sizes(index)]
+    tests = [x.condition for x, _ in references if isinstance(x, Select) and is_size(x.condition)]
     if not 0 < len(set(tests)) <= _MOST_TESTS:
         return _hull(references, at, start, stop)
     # A broadcast index is `i` or 0 throughout, and not everything from 0 to `i`.
@@ -71,12 +71,6 @@ def covering(references: Sequence[tuple[Expr, Facts]], at: Facts, start: Expr, s
     extent: Expr = simplify(Binary("max", a.extent, b.extent), at)
     extent = extent if isinstance(extent, Const) else either(a.extent, b.extent)
     return Span(either(a.start, b.start), extent, either(a.last, b.last))
-
-
-def _is_chosen_by_sizes(index: Expr) -> TypeGuard[Select]:
-    if not isinstance(index, Select) or index.condition.reads:
-        return False
-    return all(var.kind == "size" for var in index.condition.variables)
 
 
 def _branch(index: Expr, test: Expr, holds: bool) -> Expr:

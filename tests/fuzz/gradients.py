@@ -200,7 +200,10 @@ def fuzz(seed, pytorch=False, **options):
         raise
 
 
-if __name__ == "__main__":
-    count, first = [*map(int, sys.argv[1:]), *[1000, 0][len(sys.argv) - 1 :]]
+def main(count=1000, first=0):
     for seed in range(first, first + count):
         fuzz(seed, pytorch=seed % 2 == 1, compiled=seed % 10 == 0, twice=seed % 8 == 2)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

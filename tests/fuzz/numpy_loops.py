@@ -60,7 +60,10 @@ def fuzz(seed):
         raise
 
 
-if __name__ == "__main__":
-    count, first = [*map(int, sys.argv[1:]), *[200, 0][len(sys.argv) - 1 :]]
+def main(count=200, first=0):
     for seed in range(first, first + count):
         fuzz(seed)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

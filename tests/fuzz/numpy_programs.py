@@ -133,7 +133,10 @@ def fuzz(seed, compiled=False):
     return True
 
 
-if __name__ == "__main__":
-    count, first = [*map(int, sys.argv[1:]), *[1000, 0][len(sys.argv) - 1 :]]
+def main(count=1000, first=0):
     seeds = range(first, first + count)
     print(sum(fuzz(seed, compiled=seed % 10 == 0) for seed in seeds), "of", count, "traced")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

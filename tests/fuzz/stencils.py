@@ -78,7 +78,10 @@ def fuzz(seed):
     np.testing.assert_allclose(found, expected, atol=1e-3, err_msg=f"seed {seed}: {vars(stencil)}")
 
 
-if __name__ == "__main__":
-    count, first = [*map(int, sys.argv[1:]), *[200, 0][len(sys.argv) - 1 :]]
+def main(count=200, first=0):
     for seed in range(first, first + count):
         fuzz(seed)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
